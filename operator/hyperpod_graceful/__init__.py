@@ -1,0 +1,1 @@
+"""The operator and the command line. Every module is internal: only the commands are promised."""

@@ -1,0 +1,1 @@
+"""The operator: an admission webhook, kopf watches, and what is reported from them."""

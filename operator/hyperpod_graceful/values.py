@@ -1,0 +1,63 @@
+"""Reads values as people type them. Each reader raises ValueError with what it expected."""
+
+import json
+import re
+
+SIGNALS = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
+
+_TRUE = {"true", "yes", "y", "on", "1", "enabled"}
+_FALSE = {"false", "no", "n", "off", "0", "disabled"}
+_UNITS = {
+    **dict.fromkeys(("ms",), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+_PART = rf"({_NUMBER})\s*([a-z]+)\s*"
+
+
+def switch(text: str) -> bool:
+    word = text.strip().lower()
+    if word not in _TRUE | _FALSE:
+        raise ValueError("expected true or false")
+    return word in _TRUE
+
+
+def duration(text: str) -> float:
+    """Seconds, above zero."""
+    words = text.strip().lower()
+    if re.fullmatch(_NUMBER, words):
+        words += "s"
+    parts = re.findall(_PART, words) if re.fullmatch(f"(?:{_PART}){{1,4}}", words) else []
+    if not parts or any(unit not in _UNITS for _, unit in parts):
+        raise ValueError("expected a duration such as 90, 90s, 5m or 1h30m")
+    seconds = round(sum(float(number) * _UNITS[unit] for number, unit in parts), 3)
+    if seconds <= 0:
+        raise ValueError("expected a duration above zero")
+    return seconds
+
+
+def signal_name(text: str) -> str:
+    name = "SIG" + text.strip().upper().removeprefix("SIG")
+    if name not in SIGNALS:
+        raise ValueError(f"expected one of {', '.join(SIGNALS)}")
+    return name
+
+
+def container_name(text: str) -> str:
+    name = text.strip().lower()
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise ValueError("expected the name of a container")
+    return name
+
+
+def seconds_text(seconds: float) -> str:
+    """A number of seconds with no exponent and no needless decimals."""
+    return f"{seconds:.3f}".rstrip("0").rstrip(".")
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """Someone else's text, made short and safe for one line of a log or a warning."""
+    text = str(value)
+    return json.dumps(text if len(text) <= limit else text[:limit] + "...")

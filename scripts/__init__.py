@@ -1,0 +1,1 @@
+"""Development tools: installing, building images, the demo and the benchmarks."""
