@@ -1,0 +1,147 @@
+"""All that the patch knows of the agent's internals (1.0.0 to 1.1.3). It checks before it changes."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any
+
+from . import torch_internals, waiting
+from .api_guard import ApiGuard
+from .api_server import ApiServer
+from .history import POST_TRAIN, PRE_TRAIN, TRAIN, Worker
+from .hooking import Hooks
+from .outcome import describe
+from .supervisor import Supervisor
+
+Original = Callable[..., Any]
+
+_PACKAGE = "hyperpod_elastic_agent"
+
+
+def patch(supervisor: Supervisor) -> None:
+    hooks = Hooks()
+    _hook_agent(hooks, _AgentHooks(supervisor))
+    _hook_server(hooks, supervisor)
+    # Its SIGCHLD handler garbles exit codes and can turn a failure into a success. Crew reaps instead.
+    context = hooks.require(_module("pcontext.pcontext"), "HyperpodSubprocessContext")
+    if hasattr(context, "_reap_zombies"):
+        hooks.require(context, "__init__", "ENABLE_SIGCHLD_HANDLER")
+        hooks.assign(context, "ENABLE_SIGCHLD_HANDLER", False)
+    torch_internals.hook(hooks, supervisor)
+    hooks.install()
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{_PACKAGE}.{name}")
+
+
+def _hook_agent(hooks: Hooks, ours: "_AgentHooks") -> None:
+    if importlib.util.find_spec(f"{_PACKAGE}.elastic_agent"):  # since 1.1, one class a restart mode
+        base = hooks.require(_module("elastic_agent.hyperpod_elastic_agent"), "HyperPodElasticAgent")
+        plain = hooks.require(_module("elastic_agent.plr_hyperpod_elastic_agent"), "PLRHyperPodElasticAgent")
+        ipr = hooks.require(_module("elastic_agent.ipr_hyperpod_elastic_agent"), "IPRHyperPodElasticAgent")
+        hooks.around(ipr, "_stop_workers", ours.stop_workers)
+        hooks.around(ipr, "_pause_workers", ours.stop_workers)
+    else:
+        base = plain = hooks.require(_module("hyperpod_elastic_agent"), "HyperPodElasticAgent")
+    states = hooks.require(_module("server.util"), "AgentState")
+    for name in ("READY", "RUNNING", "COMPLETED", "FAULTED", "STOPPING"):
+        hooks.require(states, name)
+    hooks.require(base, "__init__", "_pre_train_wg", "_train_wg", "_post_train_wg")
+    hooks.require(plain, "_invoke_run", "_monitor_workers", "_stop_workers", "set_agent_state")
+    hooks.around(plain, "_stop_workers", ours.stop_workers)
+    hooks.around(base, "_start_workers", ours.start_workers, "_pcontext")
+    hooks.around(base, "_monitor_workers", ours.monitor_workers)
+    hooks.around(base, "_shutdown", ours.shutdown)
+    hooks.around(base, "set_agent_state", ours.set_state, "_agent_state")
+
+
+def _hook_server(hooks: Hooks, supervisor: Supervisor) -> None:
+    thread_class = hooks.require(_module("server.server"), "HyperPodElasticAgentServer")
+    hooks.require(thread_class, "__init__", "_server", "uvicorn")
+    hooks.require(importlib.import_module("uvicorn").Server, "main_loop")
+
+    def run(original: Original, thread: Any) -> None:
+        thread._server.config.app = ApiGuard(thread._server.config.app, supervisor)
+        server = ApiServer(thread._server)
+        with supervisor.turn():
+            supervisor.closers.append(server.stop)
+        server.serve(lambda: original(thread))
+        if supervisor.cause:
+            waiting.for_ever()  # an agent that is still starting would take our end for a crash
+
+    def shutdown(_: Original, thread: Any) -> None:
+        thread._server.should_exit = True  # and not force_exit, which skips the lifespan's shutdown
+
+    hooks.around(thread_class, "run", run, "_server")
+    hooks.around(thread_class, "shutdown", shutdown, "should_exit")
+
+
+class _AgentHooks:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._history = supervisor.history
+
+    def start_workers(self, original: Original, agent: Any, group: Any) -> Any:
+        stage = (
+            TRAIN if group is agent._train_wg else PRE_TRAIN if group is agent._pre_train_wg else POST_TRAIN
+        )
+        with self._supervisor.turn():
+            pids = original(agent, group)
+            workers = [Worker(local_rank, pid) for local_rank, pid in sorted(pids.items())]
+            polls = torch_internals.follow(agent._pcontext, workers, self._supervisor)
+            self._supervisor.crew.add(stage, group is (agent._post_train_wg or agent._train_wg), polls)
+            self._report(agent)
+        return pids
+
+    def monitor_workers(self, original: Original, agent: Any, group: Any) -> Any:
+        with self._supervisor.turn():
+            if not self._supervisor.facts:
+                self._supervisor.in_process = hasattr(agent, "_pause_workers")
+                ranks = agent._train_wg.spec.local_world_size
+                self._supervisor.facts = {"ranks": ranks, "nprocPerNode": os.environ.get("NPROC_PER_NODE")}
+            self._report(agent)
+        result = original(agent, group)
+        with self._supervisor.turn():
+            if self._history.doomed and result.state.name == "SUCCEEDED":
+                result.state = type(result.state).FAILED
+        return result
+
+    def stop_workers(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        self._supervisor.before_stop()
+        return original(*args, **kwargs)
+
+    def shutdown(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        with self._supervisor.turn():
+            pass  # an agent that crashes during a drain must not take the workers with it
+        return original(*args, **kwargs)
+
+    def set_state(self, original: Original, agent: Any, state: Any, *args: Any, **kwargs: Any) -> None:
+        supervisor, history = self._supervisor, self._history
+        with supervisor.lock:
+            if supervisor.cause:
+                return  # the API server calls this too, and must not be held
+            supervisor.crew.collect()
+            if history.doomed and state.name in ("COMPLETED", "FAULTED"):
+                state = type(state).FAULTED
+                if hasattr(agent, "_agent_reason"):  # 1.0 takes none
+                    args, kwargs = (), {"reason": "PeerTerminated", "message": history.doomed}
+            before = agent._agent_state
+            original(agent, state, *args, **kwargs)
+            if agent._agent_state is before:
+                return
+            reason = getattr(agent, "_agent_reason", None) or "unhealthy workers"
+            changes: dict[str, Callable[[], None]] = {
+                "RUNNING": supervisor.on_start,
+                "COMPLETED": history.completed,
+                "FAULTED": functools.partial(history.faulted, reason),
+                "STOPPING": history.stop_requested,
+            }
+            changes.get(state.name, lambda: None)()
+            self._report(agent)
+
+    def _report(self, agent: Any) -> None:
+        state = agent._agent_state.name.lower()
+        self._supervisor.report(state, describe(state, self._history))

@@ -1,0 +1,76 @@
+"""ASGI middleware in front of the agent's API. Until termination begins it changes no answer."""
+
+import contextlib
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from .history import Start
+from .supervisor import Supervisor
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class ApiGuard:
+    def __init__(self, app: Callable[[Message, Receive, Send], Awaitable[None]], supervisor: Supervisor):
+        self._app = app
+        self._supervisor = supervisor
+        self._stop_asked = False
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        route = f"{scope.get('method')} {scope.get('path')}"
+        terminating = self._supervisor.cause is not None
+        if route == "POST /shutdown":
+            self._supervisor.terminate(route)
+            await _answer(send, 200, b"")
+        elif route == "POST /stop" and terminating:
+            self._stop_asked = True
+            await _answer(send, 200, b"")
+        elif route == "POST /start" and terminating:
+            await _answer(send, 409, b'{"detail":"the agent is terminating"}')
+        elif route == "POST /start":
+            await self._app(scope, self._noting_start(receive), send)
+        elif route in ("GET /status", "POST /update"):
+            await self._app(scope, receive, self._never_ready(send))
+        else:
+            await self._app(scope, receive, send)
+
+    def _noting_start(self, receive: Receive) -> Receive:
+        body = bytearray()
+
+        async def noting() -> Message:
+            message = await receive()
+            body.extend(message.get("body", b""))
+            if not message.get("more_body"):
+                with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError):  # the agent answers
+                    fields = json.loads(body)
+                    numbers = (int(fields[key]) for key in ("faultCount", "nnodes", "rank"))
+                    self._supervisor.next_start = Start(*numbers)
+            return message
+
+        return noting
+
+    def _never_ready(self, send: Send) -> Send:
+        held = False
+
+        async def sending(message: Message) -> None:
+            nonlocal held
+            if self._supervisor.cause and message.get("status") == 200:
+                held = True  # the length is about to change
+            elif held:
+                status = json.loads(message["body"])
+                if self._stop_asked or status.get("status") == "ready":
+                    status["status"] = "stopping"
+                await _answer(send, 200, json.dumps(status, separators=(",", ":")).encode())
+            else:
+                await send(message)
+
+        return sending
+
+
+async def _answer(send: Send, status: int, body: bytes) -> None:
+    headers = [(b"content-length", str(len(body)).encode())]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,92 @@
+"""Loaded by every Python that has this folder on its path. Only in the agent does it start the patch.
+
+It must cost other processes next to nothing, and must parse on any Python 3.
+"""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PATCH = os.path.dirname(_HERE)
+
+
+def _restore_pythonpath() -> None:
+    # The placeholder stands for the value that we displaced: this file's content, or else nothing.
+    placeholder = os.path.join(os.path.dirname(_PATCH), "recorded-pythonpath")
+    if placeholder not in sys.path:
+        return
+    try:
+        with open(placeholder) as file:
+            recorded = file.read()
+    except OSError:
+        recorded = ""
+    # After `export PYTHONPATH=/x:$PYTHONPATH`, nothing is an empty entry: the working directory.
+    extended = os.environ.get("PYTHONPATH") != _HERE + os.pathsep + placeholder
+    entries = recorded.split(os.pathsep) if recorded or extended else []
+    index = sys.path.index(placeholder)
+    sys.path[index : index + 1] = [os.path.abspath(entry) for entry in entries]
+    _replace("PYTHONPATH", placeholder, entries)
+
+
+def _replace(variable: str, old: str, new: "list[str]") -> None:
+    entries = os.environ.get(variable, "").split(os.pathsep)
+    if old in entries:
+        entries = [kept for entry in entries for kept in (new if entry == old else [entry])]
+        if entries:
+            os.environ[variable] = os.pathsep.join(entries)
+        else:
+            del os.environ[variable]
+
+
+def _is_agent() -> bool:
+    argv = getattr(sys, "argv", None) or [""]
+    if argv[0] == "-m":
+        return getattr(sys, "orig_argv", argv)[-len(argv)].endswith("hyperpod_elastic_agent.run")
+    return os.path.basename(argv[0]) == "hyperpodrun"
+
+
+def _start_patch() -> None:
+    import signal
+
+    # Importing the patch takes a moment, and a signal in that moment must not be lost.
+    early = []
+    numbers = (int(signal.SIGTERM), int(signal.SIGINT))
+    before = {n: signal.signal(n, lambda number, _: early.append(number)) for n in numbers}
+    # The workers get the environment that they would have had without us.
+    _replace("PYTHONPATH", _HERE, [])
+    _replace("PATH", os.path.join(_PATCH, "bin"), [])
+    try:
+        if sys.version_info < (3, 10):
+            raise RuntimeError("it needs Python 3.10 or newer")
+        import importlib.util
+
+        # By location, because the folder around it may be another environment's site-packages.
+        name = "hyperpod_graceful_patch"
+        spec = importlib.util.spec_from_file_location(name, os.path.join(_PATCH, "__init__.py"))
+        assert spec is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        importlib.import_module(name + ".start").start(before, early)
+    except Exception as error:
+        sys.stderr.write("[hyperpod-graceful] the patch cannot load (%r); running as stock\n" % (error,))
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        for number in early:
+            os.kill(os.getpid(), number)
+
+
+def _run_theirs() -> None:
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+_restore_pythonpath()
+if _is_agent():
+    _start_patch()
+_run_theirs()

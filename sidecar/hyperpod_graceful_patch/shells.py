@@ -1,0 +1,55 @@
+"""Ends the scripts around the agent, so that commands after `hyperpodrun` do not run."""
+
+import os
+import signal
+import time
+
+from . import processes, protocol, waiting
+from .processes import Process
+from .state_folder import StateFolder
+
+_HOOK_SECONDS = 1.0
+
+
+def release(folder: StateFolder, launcher: Process | None, code: int, completed: bool, patience: int) -> None:
+    """The agent's last act. `patience` is how many seconds the scripts' own traps may take."""
+    # With no launcher to pass our code on, ending a script would turn a success into 143.
+    above = _scripts_above(launcher) if launcher or not completed else []
+    me = processes.find(os.getpid())
+    waited = _pids([*above, me] if me else above)
+    folder.write(protocol.RESULT, f"{code} {patience}\n{waited}\n{_pids(_readers(me) if me else [])}\n")
+    # A hook that is still open when the container ends is reported as failed.
+    if hook := processes.identified(folder.read(protocol.HOOK)):
+        waiting.until(lambda: not hook.alive(), time.monotonic() + _HOOK_SECONDS)
+    for script in reversed(above):  # outermost first, so that none sees its child end and goes on
+        script.send(signal.SIGKILL if script.ignores(signal.SIGTERM) else signal.SIGTERM)
+    if launcher:
+        launcher.send(signal.SIGTERM)
+
+
+def _scripts_above(launcher: Process | None) -> list[Process]:
+    # Our variable marks this container's processes: with hostPID the chain goes on into the node's.
+    found = []
+    process = processes.find(os.getppid())
+    while process and process.pid not in (1, launcher and launcher.pid):
+        if not process.has_variable(protocol.STATE):
+            break
+        found.append(process)
+        process = processes.find(process.parent)
+    return found
+
+
+def _readers(writer: Process) -> list[Process]:
+    """The `tee` and other filters that our output runs through."""
+    if not (writer.pipe(1) or writer.pipe(2)):
+        return []
+    candidates = [process for process in processes.everything() if process.has_variable(protocol.STATE)]
+    chain = [writer]
+    for process in chain:
+        pipes = {process.pipe(1), process.pipe(2)} - {None}
+        chain += [other for other in candidates if other not in chain and other.pipe(0) in pipes]
+    return chain[1:]
+
+
+def _pids(found: list[Process]) -> str:
+    return " ".join(str(process.pid) for process in found)

@@ -1,0 +1,51 @@
+"""The files through which the patch meets the launcher and the hooks. All of it is best effort."""
+
+import contextlib
+import os
+import time
+
+from . import processes, protocol
+
+
+class StateFolder:
+    def __init__(self, path: str | None) -> None:
+        self._path = path
+
+    def register(self) -> bool:
+        """Announces the agent, then tells whether termination began before it came.
+
+        The launcher does the same two steps in the other order, so one of us sees the other.
+        """
+        for stale in (protocol.RESULT, protocol.HOOK, protocol.STOCK):  # from before a container restart
+            self.remove(stale)
+        me = processes.find(os.getpid())
+        self.write(protocol.AGENT, f"{me.identity if me else ''}\n")
+        return any(self.age(name) is not None for name in (protocol.STOP, protocol.POD_GOING))
+
+    def step_aside(self, why: str) -> None:
+        self.write(protocol.STOCK, why)
+        self.remove(protocol.AGENT)
+
+    def age(self, name: str) -> float | None:
+        if self._path:
+            with contextlib.suppress(OSError):
+                return max(0.0, time.time() - os.stat(f"{self._path}/{name}").st_mtime)
+        return None
+
+    def read(self, name: str) -> str | None:
+        if self._path:
+            with contextlib.suppress(OSError), open(f"{self._path}/{name}") as file:
+                return file.read()
+        return None
+
+    def write(self, name: str, text: str) -> None:
+        if self._path:
+            with contextlib.suppress(OSError):
+                with open(f"{self._path}/{name}.new", "w") as file:
+                    file.write(text)
+                os.replace(f"{self._path}/{name}.new", f"{self._path}/{name}")
+
+    def remove(self, name: str) -> None:
+        if self._path:
+            with contextlib.suppress(OSError):
+                os.unlink(f"{self._path}/{name}")

@@ -1,0 +1,172 @@
+import ctypes
+import os
+import signal
+
+import pytest
+
+from tests.support.agent import PROGRAMS, WORKER
+
+pytestmark = pytest.mark.matrix
+
+HELD = (WORKER, "--save=0", "--save-until=go")
+
+
+def test_a_forty_second_checkpoint_completes_under_a_one_minute_timeout(agent):
+    job = agent("--shutdown-timeout=2", WORKER, "--save=40", run=["--drain-timeout", "1m"]).trains()
+    job.terminate().ends("interrupted", 143)
+    assert job.log.count("saved after 1 signal") == 2
+
+
+def test_dataloader_workers_go_on_serving_batches_after_the_signal(agent):
+    job = agent(PROGRAMS / "loader.py").trains()
+    job.terminate().ends("interrupted", 143)
+    assert job.log.count(": saved") == 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'python "$@"; echo "script went on"',
+        'python "$@" 2>&1 | tee -a worker.log',
+        'trap \'kill $child\' TERM; python "$@" & child=$!; wait $child; wait $child',
+        'uv run --offline --no-project --python "$(command -v python)" python "$@"',
+    ],
+    ids=["plain", "tee", "forwarding", "uv"],
+)
+def test_a_worker_behind_a_script_gets_the_signal_once_and_is_waited_for(agent, folder, script):
+    from uv import find_uv_bin
+
+    (folder / "worker.sh").write_text(script.replace("uv run", f"{find_uv_bin()} run"))
+    job = agent("--no-python", "bash", "worker.sh", *HELD).trains()
+    job.terminate().prints("got SIGTERM", 2).terminate()
+    assert job.api.state() == "running"
+    job.touch("go").ends("interrupted", 143)
+    assert job.log.count("saved after 1 signal") == 2
+
+
+def test_a_script_whose_command_just_dies_does_not_go_on_to_the_next(agent, folder):
+    (folder / "worker.sh").write_text(f"python {WORKER}; python {WORKER} --name next")
+    job = agent("--no-python", "bash", "worker.sh").trains()
+    job.terminate().ends("interrupted", 143)
+    assert "next:" not in job.log
+
+
+def test_a_worker_that_ignores_the_signal_is_killed_at_the_deadline_and_named(agent):
+    job = agent(WORKER, "--ignore", ranks=1, run=["--drain-timeout", "1"]).trains(rank=3, nnodes=4)
+    detail = job.terminate().ends("timed-out", 124)
+    assert detail == f"killed at the deadline: rank 3 (pid {job.worker_pids()[0]})"
+
+
+def test_a_worker_that_cannot_be_killed_does_not_keep_the_agent(agent):
+    job = agent(WORKER, "--ignore", ranks=1, run=["--drain-timeout", "1"]).trains()
+    # A tracer that asks to see the exit holds the process even against SIGKILL, as a driver can.
+    seize, detach, trace_exit = 0x4206, 17, 0x40
+    ptrace, pid = ctypes.CDLL(None).ptrace, job.worker_pids()[0]
+    assert ptrace(seize, pid, None, ctypes.c_void_p(trace_exit)) == 0
+    try:
+        assert job.terminate().exit_code() == 124
+        assert "giving up on what SIGKILL does not end" in job.log
+    finally:
+        ptrace(detach, pid, None, None)
+
+
+def test_a_failed_save_gives_its_code_and_the_others_still_save(agent):
+    job = agent(WORKER, "--save=1", "--failed-save=7").trains()
+    assert job.terminate().ends("failed", 7) == "rank 0 exited with code 7"
+    assert "rank 1: saved" in job.log
+
+
+def test_what_a_worker_started_is_waited_for_and_then_killed(agent):
+    helper = "until [ -e go ]; do sleep 0.05; done; echo uploaded; exec sleep 600"
+    job = agent(WORKER, "--save=0", "--spawn", helper, ranks=1, run=["--drain-timeout", "5"]).trains()
+    job.terminate().prints("waiting for what they started").touch("go").ends("interrupted", 143)
+    assert "uploaded" in job.log
+    assert "killing at the deadline: 'sleep'" in job.log
+
+
+def test_during_the_drain_stop_shortens_nothing_and_start_is_refused(agent):
+    job = agent(*HELD, "--exit=143").trains().terminate().prints("got SIGTERM", 2)
+    assert job.api.state() == "running"
+    assert job.stop().api.state() == "stopping"
+    assert job.api.start(faultCount=1) == 409
+    job.touch("go")
+    seen = set()
+    job.wait(lambda: seen.add(job.api.state()) or job.process.poll() is not None, "the exit")
+    job.ends("interrupted", 143)
+    assert seen <= {"stopping", None}
+    assert job.log.count("saved after 1 signal") == 2
+
+
+def test_a_stop_at_the_same_moment_does_not_cut_the_checkpoint_short(agent):
+    job = agent("--monitor-interval=0.001", WORKER, "--save=1").trains()
+
+    job.stop()
+    job.terminate().ends("interrupted", 143)
+    assert job.log.count("saved after 1 signal") == 2
+
+
+def test_a_stop_that_is_under_way_no_longer_kills_at_its_own_timeout(agent):
+    job = agent("--shutdown-signal=SIGTERM", "--shutdown-timeout=3", WORKER, "--save=5").trains()
+    job.stop().prints("got SIGTERM", 2).terminate().ends("interrupted", 143)
+    assert job.log.count("saved after 1 signal") == 2
+
+
+def test_shutdown_drains_like_a_signal(agent):
+    job = agent(WORKER, "--save=0.2").trains()
+    assert job.api.call("POST", "/shutdown")[0] == 200
+    job.ends("interrupted", 143)
+    assert job.log.count("saved after 1 signal") == 2
+
+
+def stages(pre, post):
+    return (
+        *(f"--pre-train-script={WORKER}", f"--pre-train-args=--name pre {pre}"),
+        *(f"--post-train-script={WORKER}", f"--post-train-args=--name post {post}"),
+    )
+
+
+def test_no_stage_starts_after_an_interrupted_pre_train_script(agent):
+    job = agent(*stages("--save=0.2", "--finish"), WORKER).start().prints("pre: training")
+    assert job.terminate().ends("interrupted", 143) == "the pre-train script exited after SIGTERM"
+    assert "rank 0:" not in job.log
+
+
+def test_the_post_train_script_does_not_start_after_interrupted_training(agent):
+    job = agent(*stages("--finish", "--finish"), WORKER, "--save=0.5").start().prints(": training", 3)
+    job.terminate().ends("interrupted", 143)
+    assert "post:" not in job.log
+
+
+def test_a_running_post_train_script_is_not_signalled_and_may_finish(agent):
+    job = agent(*stages("--finish", "--finish-on=go"), WORKER, "--finish").start().prints("post: training")
+    job.terminate().prints("letting the post-train script finish").touch("go").ends("completed", 0)
+    assert "post: finished" in job.log
+
+
+def test_a_post_train_script_is_killed_at_the_deadline(agent):
+    job = agent(*stages("--finish", ""), WORKER, "--finish", run=["--drain-timeout=1"])
+    assert "the post-train script" in job.start().prints("post: training").terminate().ends("timed-out", 124)
+
+
+@pytest.mark.since_1_1
+def test_a_script_for_elastic_events_checkpoints_on_usr1(agent):
+    job = agent(PROGRAMS / "elastic.py", ranks=1, run=["--drain-signal", "usr1"]).trains()
+    assert job.terminate().ends("interrupted", 143) == "1 of 1 workers exited after SIGUSR1"
+    assert "rank 0: saved" in job.log
+
+
+def test_the_users_own_signal_coordination_is_kept(agent):
+    mine = {"HYPERPOD_SIGNAL_COORDINATION": "disabled"}
+    job = agent(WORKER, "--show", ranks=1, run=["--drain-signal", "usr1"], env=mine).trains()
+    assert '"HYPERPOD_SIGNAL_COORDINATION": "disabled"' in job.log
+
+
+def test_sigint_reaches_workers_although_the_launcher_runs_scripts_in_the_background(agent, folder):
+    (folder / "plain.py").write_text(
+        "import time\ntry:\n print('rank: training', flush=True); time.sleep(600)\n"
+        "except KeyboardInterrupt:\n print('saved')"
+    )
+    job = agent("plain.py", ranks=1, shape="AGENT; true", run=["--drain-signal=SIGINT"]).trains()
+    os.killpg(job.process.pid, signal.SIGINT)  # Ctrl-C
+    job.ends("interrupted", 143)
+    assert "saved" in job.log

@@ -1,0 +1,134 @@
+"""Runs the real agent on this machine, with or without us, and plays its operator."""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from hyperpod_graceful.agent_api import AgentApi, free_port
+from scripts import toolchain
+from tests.support.closing import assert_clean_end
+from tests.support.waiting import until
+
+PROGRAMS = Path(__file__).parent / "programs"
+WORKER = str(PROGRAMS / "worker.py")
+CLI = str(Path(sys.executable).parent / "hyperpod-graceful")
+ENVIRONMENT = os.environ.get("AGENT_ENVIRONMENT", "agent")
+
+
+def training_environ(folder, environment=ENVIRONMENT):
+    """A training environment: it holds the agent and torch, and nothing of ours."""
+    return {
+        "PATH": f"{toolchain.prefix(environment)}/bin:/usr/bin:/bin",
+        "HOME": str(folder),
+        "TMPDIR": str(folder),
+        "NNODES": "1",
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "LANG": "C.UTF-8",
+    }
+
+
+class Agent:
+    """`shape` is a bash script, in which AGENT stands for the agent's command and ARGS for its options."""
+
+    def __init__(
+        self, folder, *words, ranks=2, shape=None, front=(), run=(), stock=False, env=None, cli=CLI, **more
+    ):
+        self.folder, self.ranks, self.stock = Path(folder), ranks, stock
+        self.api = AgentApi(free_port())
+        options = [
+            *("--server-host=127.0.0.1", f"--server-port={self.api.port}", f"--nproc_per_node={ranks}"),
+            *("--rdzv-conf", f"resource_config_dir={folder}", *map(str, words)),
+        ]
+        command = ["hyperpodrun", *options]
+        if shape:
+            script = shape.replace("AGENT", "hyperpodrun ARGS").replace("ARGS", shlex.join(options))
+            command = ["bash", "-c", script]
+        command = [*front, *command] if stock else [cli, "run", *run, "--", *front, *command]
+        self._log = self.folder / f"agent-{self.api.port}.log"
+        # Everything that the agent starts inherits the mark, so none of it can hide.
+        self._mark = str(self._log)
+        environ = {**training_environ(folder, **more), "TEST_MARK": self._mark, **(env or {})}
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                command, env=environ, cwd=folder, stdout=log, stderr=log, start_new_session=True
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def tail(self):
+        """The log's end, without the noise of polling."""
+        return "\n".join([line for line in self.log.splitlines() if "GET /status" not in line][-30:])
+
+    def wait(self, condition, what, seconds=60):
+        def met():
+            exited = self.process.poll() is not None
+            value = condition()
+            assert value or not exited, f"exited with {self.process.returncode} before {what}:\n{self.tail}"
+            return value
+
+        return until(met, lambda: f"{what}:\n{self.tail}", seconds)
+
+    def reaches(self, state):
+        self.wait(lambda: self.api.state() == state, f"state {state}")
+        return self
+
+    def prints(self, text, times=1):
+        self.wait(lambda: self.log.count(text) >= times, f"{times} x {text!r}")
+        return self
+
+    def start(self, **fields):
+        assert self.reaches("ready").api.start(**fields) == 200
+        return self
+
+    def trains(self, **fields):
+        before = self.log.count(": training")
+        return self.start(**fields).prints(": training", before + self.ranks)
+
+    def stop(self, **body):
+        assert self.api.call("POST", "/stop", body or None)[0] == 200
+        return self
+
+    def terminate(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self
+
+    def touch(self, name):
+        (self.folder / name).touch()
+        return self
+
+    def exit_code(self, seconds=60):
+        until(lambda: self.process.poll() is not None, lambda: f"the exit:\n{self.tail}", seconds, 0.002)
+        return self.process.returncode
+
+    def ends(self, outcome, code):
+        """Ends cleanly, with the closing line last and no process left. Returns the line's detail."""
+        actual = self.exit_code()
+        detail = assert_clean_end(self.log, actual, outcome, code)
+        assert "outcome=" in self.log.splitlines()[-1], self.tail
+        assert self.processes() == []
+        return detail
+
+    def worker_pids(self):
+        return [int(pid) for pid in re.findall(r"training as pid (\d+)", self.log)]
+
+    def processes(self):
+        found = psutil.process_iter(["environ", "cmdline"])
+        return [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
+
+    def close(self):
+        while left := self.processes():
+            for process in left:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self.process.wait()
