@@ -1,0 +1,115 @@
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import yaml
+
+from hyperpod_graceful import injection
+from hyperpod_graceful.cli import main
+from hyperpod_graceful.containers import Sidecar
+from hyperpod_graceful.settings import Settings, resolve
+
+FIXTURES = Path(__file__).parent / "fixtures/manifests"
+NAMES = sorted(file.name for file in FIXTURES.iterdir())
+IMAGE = "example.com/hyperpod-graceful:1"
+
+
+def fixture(name):
+    return (FIXTURES / name).read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def inject(tmp_path, capsysbinary):
+    def run(data, options=("--image", IMAGE), code=0):
+        (file := tmp_path / "job").write_bytes(data if isinstance(data, bytes) else data.encode())
+        assert main(["inject", str(file), *options]) == code
+        out, err = capsysbinary.readouterr()
+        return out.decode(), err.decode()
+
+    return run
+
+
+def annotations(owner):
+    return (owner.get("metadata") or {}).get("annotations", {})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_output_means_each_template_injected_by_itself_and_nothing_else(inject, name):
+    expected = json.loads(json.dumps(list(yaml.safe_load_all(fixture(name)))))  # with nothing shared
+    for job in (item for document in expected for item in document.get("items", [document])):
+        for group in job.get("spec", {}).get("replicaSpecs", []):
+            settings, _ = resolve([annotations(group["template"]), annotations(job)], Settings(enabled=True))
+            group["template"] = injection.inject(group["template"], settings, Sidecar(IMAGE)).pod
+    out, _ = inject(fixture(name))
+    assert list(yaml.safe_load_all(out)) == expected
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_is_a_no_op_on_its_own_output(inject, name):
+    once, _ = inject(fixture(name))
+    twice, err = inject(once, options=())
+    assert twice == once != fixture(name)
+    assert "it already has the sidecar" in err
+
+
+def test_a_file_in_block_style_only_gains_lines(inject):
+    out, _ = inject(fixture("direct.yaml"))
+    remaining = iter(out.splitlines())
+    assert all(line in remaining for line in fixture("direct.yaml").splitlines())
+
+
+def test_other_documents_stay_byte_for_byte(inject):
+    out, _ = inject(fixture("shell.yaml"))
+    assert out.split("---")[0] == fixture("shell.yaml").split("---")[0]
+
+
+def test_an_alias_stays_where_it_is_still_right(inject):
+    out, _ = inject(fixture("anchors.yaml"))
+    assert "template: *template" in out and "<<: *first" in out
+    assert "*env" not in out and "*pod" not in out
+
+
+def test_json_gives_json_with_the_same_indentation(inject):
+    out, _ = inject(fixture("job.json"))
+    assert out == json.dumps(json.loads(out), indent=4) + "\n"
+
+
+def test_a_file_from_powershell_gives_utf_8_with_its_line_endings(inject):
+    plain, _ = inject(fixture("shell.yaml"))
+    out, _ = inject(fixture("shell.yaml").replace("\n", "\r\n").encode("utf-16"))
+    assert out == plain.replace("\n", "\r\n")
+
+
+def test_a_disabled_job_is_left_alone_and_said_to_be(inject):
+    text = fixture("direct.yaml").replace("gang: 'true'", "enabled: 'off'")
+    out, err = inject(text)
+    assert out == text
+    assert "job:16: this template is left as it is: hyperpod-graceful/enabled turns it off" in err
+
+
+def test_the_default_image_comes_with_a_note(inject):
+    out, err = inject(fixture("direct.yaml"), options=())
+    assert f"image: hyperpod-graceful:{version('hyperpod-graceful')}\n" in out
+    assert "the cluster must be able to pull it" in err
+
+
+def test_each_warning_goes_to_stderr_once(inject):
+    assert inject(fixture("direct.yaml"))[1] == ""
+    assert inject(fixture("shell.yaml"))[1].count("did you mean hyperpod-graceful/drain-timeout?") == 1
+    assert inject(fixture("hooks.yaml"))[1].count("has an HTTP preStop hook") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("kind: Secret\n", (), "there is no HyperPodPyTorchJob"),
+        (fixture("direct.yaml"), ("--image", ""), "is not the name of an image"),
+        (fixture("direct.yaml").replace("- name: trainer", "- tty: true"), (), "job:19: "),
+        (fixture("hooks.yaml").replace("value: /app", "value: 1"), (), "job:25: PYTHONPATH"),
+    ],
+    ids=["no job", "an empty image", "a container with no name", "a number as PYTHONPATH"],
+)
+def test_bad_input_exits_2_and_prints_no_manifest(inject, text, options, message):
+    out, err = inject(text, options, code=2)
+    assert out == "" and message in err
