@@ -23,6 +23,7 @@ _WRAPPERS = {
 }
 _WRAP_WITH_RUN = {"uv", "poetry", "pixi", "conda", "mamba", "micromamba"}  # not `conda install python`
 _DEEPEST_SHELL = 3
+_MOST_COMMANDS = 1000  # the webhook has little time
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ def programs(words: list[Word], variables: Variables, depth: int = 0) -> Iterato
 def _script_programs(script: Word, variables: Variables, depth: int) -> Iterator[Program]:
     if depth == _DEEPEST_SHELL or len(script.text) > LONGEST_ARGUMENT:
         raise Unreadable
-    for command in shell.commands(script.text, variables):
+    for number, command in enumerate(shell.commands(script.text, variables)):
+        if number == _MOST_COMMANDS:
+            raise Unreadable
         inner = list(programs([Word(text, script.path) for text in command.words], variables, depth + 1))
         for program in inner:
             # An inner script's last command ends as the shell that runs it does.
