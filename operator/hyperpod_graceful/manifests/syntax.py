@@ -14,7 +14,7 @@ from hyperpod_graceful.errors import InputError
 from hyperpod_graceful.manifests.placeholders import UNRENDERED
 from hyperpod_graceful.manifests.source import Source
 
-_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*["/]|\s*//')
 _BLANK = re.compile(r"\s*")
 
 
@@ -23,15 +23,19 @@ class _NoBreakSpace(Exception):
 
 
 class _Scanner(Scanner):
-    """Accepts a tab after a key or a value, as YAML and Kubernetes do and ruamel does not."""
-
     def scan_to_next_token(self) -> None:
+        """Accepts a tab after a key or a value, as YAML and Kubernetes do and ruamel does not."""
         super().scan_to_next_token()
         while self.reader.peek() == "\t" and not self.allow_simple_key:
             self.reader.forward()
             super().scan_to_next_token()
-        if self.reader.peek() == "\u00a0":  # YAML would take it as the start of a key, without a word
-            raise _NoBreakSpace(self.reader.index)
+
+    def scan_plain(self) -> Any:
+        """Refuses a no-break space that stands for a space: YAML would silently take it as text."""
+        token = super().scan_plain()
+        if re.match(r"(?:-|\S+:)?\u00a0", token.value):
+            raise _NoBreakSpace(token.start_mark.index)
+        return token
 
 
 def json_spans(source: Source) -> list[tuple[int, int]]:
@@ -76,15 +80,19 @@ def yaml_events(source: Source, start: int, end: int) -> Iterator[Any]:
 
 def explain(source: Source, offset: int, cause: str, tabs: bool = True) -> InputError:
     """An error at that place. What the line holds often says more than the parser's own complaint."""
-    offset = min(offset, len(source.text) - 1)
-    line = source.text[source.text.rfind("\n", 0, offset) + 1 : source.text.find("\n", offset)]
-    indentation = line[: len(line) - len(line.lstrip())]
-    if re.search(r"\{\{[- .$a-z]", line):
+    text = source.text
+    offset = min(offset, len(text) - 1)
+    line = text[text.rfind("\n", 0, offset) + 1 : text.find("\n", offset)]
+    if tabs and re.match(r" *\t", line):
+        cause = "this line is indented with a tab; YAML allows only spaces"
+    elif tabs and text[offset - 1] == "\t":
+        cause = "there is a tab within this line; use a space, or put the value in quotes"
+    elif line.startswith("```"):
+        cause = "this is a Markdown code fence; remove it, and the one at the end"
+    elif line.lstrip().startswith(("//", "/*")):
+        cause = "neither JSON nor YAML has comments of this kind; remove it"
+    elif re.search(r"\{\{[- .$a-z]", line):
         cause = UNRENDERED
     elif re.search(r"\$\{\w", line):
         cause += "; if the ${...} on this line is a placeholder, fill it in first"
-    elif tabs and "\t" in indentation:
-        cause = "this line is indented with a tab; YAML allows only spaces"
-    elif tabs and source.text[offset - 1] == "\t":
-        cause = "there is a tab within this line; use a space, or put the value in quotes"
     return source.error(source.line_at(offset), cause)
