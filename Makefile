@@ -1,9 +1,21 @@
+# Needs only Python and make. Everything else is installed, pinned, into .tools/.
 PYTHON ?= python3
+NAMESPACE ?= hyperpod-graceful
+PLATFORM ?= linux/amd64
+
 BOOT := .tools/boot
 DEV := $(CURDIR)/.tools/dev/bin
 CHART := charts/hyperpod-graceful
+PYTEST := $(DEV)/python -m pytest
+SANDBOX := $(DEV)/python -m tests.sandbox
+# Without bytecode every import of torch takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: tools lint
+.PHONY: demo tools lint test test-unit test-agent test-cluster test-kind test-matrix test-sagemaker \
+	test-random sandbox bench manifests deploy
+
+demo: tools
+	@$(DEV)/python -m scripts.demo
 
 $(BOOT)/ready: requirements-dev.txt
 	$(PYTHON) -m venv $(BOOT)
@@ -17,3 +29,47 @@ lint: tools
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
+	$(DEV)/helm lint --strict $(CHART)
+
+test: test-unit test-agent test-cluster
+
+test-unit: tools
+	$(PYTEST) -q -n 2 tests/unit
+
+test-agent: tools
+	@$(DEV)/python -m scripts.toolchain agent frameworks
+	$(PYTEST) -q -n 3 tests/agent
+
+# Tests that break the installation run after the others, one at a time.
+CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not disruptive" && "$$@" -m disruptive' - $(PYTEST) -q tests/cluster
+
+test-cluster: tools
+	$(SANDBOX) --or-skip $(CLUSTER_TESTS)
+
+test-kind: tools
+	$(SANDBOX) --kind $(CLUSTER_TESTS)
+
+test-matrix: tools
+	$(DEV)/python -m scripts.matrix $(ONLY)
+
+test-sagemaker: tools
+	$(PYTEST) -q tests/sagemaker
+
+test-random: tools
+	$(DEV)/python -m tests.random_termination
+
+# Through the environment, so that make leaves CMD's quotes and dollars alone.
+unexport CMD
+sandbox: export SANDBOX_CMD := $(value CMD)
+sandbox: tools
+	@$(SANDBOX) bash $${SANDBOX_CMD:+-c "$$SANDBOX_CMD"}
+
+bench: tools
+	$(DEV)/python -m tests.bench $(ONLY)
+
+manifests: tools
+	$(DEV)/python -m scripts.plain_install
+
+# Uses your docker, helm and kubectl context.
+deploy:
+	@PLATFORM='$(PLATFORM)' BASE='$(BASE)' sh scripts/deploy.sh '$(IMAGE)' '$(NAMESPACE)' $(HELM_ARGS)

@@ -35,6 +35,17 @@ def programs() -> Path:
     return cached("debian", _PACKAGES, unpack) / "usr/bin"
 
 
+def root_file_system_from_docker() -> Path:
+    """The same as root_file_system, for machines that have Docker rather than root and apt."""
+
+    def export(folder: Path) -> None:
+        recipe = f"FROM debian:{_SUITE}-slim\nRUN apt-get update && apt-get install -y {_IN_IMAGES.replace(',', ' ')}"
+        output = f"--output=type=tar,dest={folder}/root.tar"
+        subprocess.run(["docker", "buildx", "build", output, "-"], input=recipe, text=True, check=True)
+
+    return cached("debian-root-docker", (_SUITE, _IN_IMAGES), export) / "root.tar"
+
+
 def root_file_system() -> Path:
     """A minimal Debian with Python, as a tar file. It stands in for a base image, as none can be pulled."""
     tools = programs()

@@ -60,8 +60,7 @@ def _end(supervisor: Supervisor, folder: StateFolder, cause: str) -> int:
         console.settle(0.2)  # nobody else will wait for `tee`
 
     patience = math.ceil(max(0.0, deadline - time.monotonic()) + _CLOSING_SECONDS)
-    shells.release(folder, launcher, ending.exit, ending.outcome == "completed", patience)
-    return ending.exit
+    return shells.release(folder, launcher, ending.exit, ending.outcome == "completed", patience)
 
 
 def _record(supervisor: Supervisor, ending: Ending, seconds: float, cause: str) -> dict[str, object]:

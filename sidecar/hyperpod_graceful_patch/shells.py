@@ -11,8 +11,8 @@ from .state_folder import StateFolder
 _HOOK_SECONDS = 1.0
 
 
-def release(folder: StateFolder, launcher: Process | None, code: int, completed: bool, patience: int) -> None:
-    """The agent's last act. `patience` is how many seconds the scripts' own traps may take."""
+def release(folder: StateFolder, launcher: Process | None, code: int, completed: bool, patience: int) -> int:
+    """The agent's last act. Their own traps may take `patience` seconds. Returns the code to exit with."""
     # With no launcher to pass our code on, ending a script would turn a success into 143.
     above = _scripts_above(launcher) if launcher or not completed else []
     me = processes.find(os.getpid())
@@ -21,10 +21,13 @@ def release(folder: StateFolder, launcher: Process | None, code: int, completed:
     # A hook that is still open when the container ends is reported as failed.
     if hook := processes.identified(folder.read(protocol.HOOK)):
         waiting.until(lambda: not hook.alive(), time.monotonic() + _HOOK_SECONDS)
+    # A script outlives a trap that does not exit. Failing at least keeps it from `&& publish`.
+    survives = any(script.catches(signal.SIGTERM) for script in above)
     for script in reversed(above):  # outermost first, so that none sees its child end and goes on
         script.send(signal.SIGKILL if script.ignores(signal.SIGTERM) else signal.SIGTERM)
     if launcher:
         launcher.send(signal.SIGTERM)
+    return code or (128 + signal.SIGTERM if launcher and survives else 0)
 
 
 def _scripts_above(launcher: Process | None) -> list[Process]:

@@ -53,10 +53,14 @@ def follow(context: Any, workers: list[Worker], supervisor: Supervisor) -> dict[
 
         return gated
 
+    def poll_function(worker: Worker) -> Any:
+        if worker.signals:  # it waits for leave to exit, which the agent is not there to give
+            context._worker_finished_event.set()
+        return context._pc.processes[worker.local_rank].exitcode
+
     if not hasattr(context, "subprocess_handlers"):  # --run-path uses multiprocessing
         context._close = gate(context._close, workers)
-        started = context._pc.processes
-        return {w: functools.partial(getattr, started[w.local_rank], "exitcode") for w in workers}
+        return {worker: functools.partial(poll_function, worker) for worker in workers}
     handlers = {worker: context.subprocess_handlers[worker.local_rank] for worker in workers}
     for worker, handler in handlers.items():
         handler.close = gate(handler.close, [worker])

@@ -28,7 +28,7 @@ def test_dataloader_workers_go_on_serving_batches_after_the_signal(agent):
     [
         'python "$@"; echo "script went on"',
         'python "$@" 2>&1 | tee -a worker.log',
-        'trap \'kill $child\' TERM; python "$@" & child=$!; wait $child; wait $child',
+        "trap 'kill $child' TERM; python \"$@\" & child=$!; wait $child; wait $child",
         'uv run --offline --no-project --python "$(command -v python)" python "$@"',
     ],
     ids=["plain", "tee", "forwarding", "uv"],

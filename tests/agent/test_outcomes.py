@@ -36,7 +36,9 @@ def test_an_agent_that_is_still_importing_torch_ends_idle(agent):
     job.terminate().ends("idle", 0)
 
 
-@pytest.mark.parametrize(("how", "code", "words"), [(3, 3, "exited with code 3"), (-9, 137, "died of SIGKILL")])
+@pytest.mark.parametrize(
+    ("how", "code", "words"), [(3, 3, "exited with code 3"), (-9, 137, "died of SIGKILL")]
+)
 def test_a_failed_worker_gives_its_code_even_after_stop(agent, how, code, words):
     job = agent(WORKER, f"--fail={how}").start().reaches("faulted")
     assert re.search(rf"(code|exitcode\\?\":) {how}\b", job.api.call("GET", "/status")[1].decode())
@@ -83,7 +85,9 @@ def test_a_failed_worker_is_never_taken_for_a_success_at_the_fastest_poll(agent,
 
 
 def test_orphans_are_reaped(agent, folder):
-    (folder / "orphan.sh").write_text("(sleep 600 & echo $! >orphan.new; mv orphan.new orphan); exec sleep 600")
+    (folder / "orphan.sh").write_text(
+        "(sleep 600 & echo $! >orphan.new; mv orphan.new orphan); exec sleep 600"
+    )
     job = agent("--no-python", "sh", "orphan.sh", ranks=1).start()
     job.wait((folder / "orphan").exists, "the orphan")
     orphan = psutil.Process(int((folder / "orphan").read_text()))

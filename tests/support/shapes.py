@@ -5,7 +5,9 @@ SHAPES = {
     "module": "python -m hyperpod_elastic_agent.run ARGS; echo went on",
     "python-which": 'python "$(command -v hyperpodrun)" ARGS',
     "tee": "AGENT 2>&1 | tee tee.log",
-    "nested": "cat >inner.sh <<'END'\nAGENT\necho went on\nEND\nsh -c 'bash inner.sh; echo went on' | tee tee.log",
+    "nested": (
+        "cat >inner.sh <<'END'\nAGENT\necho went on\nEND\nsh -c 'bash inner.sh; echo went on' | tee tee.log"
+    ),
     "login": "cat >login.sh <<'END'\nPATH=$KEPT\nAGENT\necho went on\nEND\nKEPT=$PATH bash -l login.sh",
     "venv": (
         "python -m venv --without-pip --system-site-packages venv && . venv/bin/activate"

@@ -39,9 +39,9 @@ def _replace(variable: str, old: str, new: "list[str]") -> None:
 
 
 def _is_agent() -> bool:
-    argv = getattr(sys, "argv", None) or [""]
+    argv = [str(word) for word in getattr(sys, "argv", None) or [""]]
     if argv[0] == "-m":
-        return getattr(sys, "orig_argv", argv)[-len(argv)].endswith("hyperpod_elastic_agent.run")
+        return str(getattr(sys, "orig_argv", argv)[-len(argv)]).endswith("hyperpod_elastic_agent.run")
     return os.path.basename(argv[0]) == "hyperpodrun"
 
 

@@ -1,0 +1,28 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "graceful.name" . }}
+  labels:
+    {{- include "graceful.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, limitranges]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [sagemaker.amazonaws.com]
+    resources: [hyperpodpytorchjobs]
+    verbs: [get, list, watch]
+  # To notice the CRD if it is installed after us.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [hyperpodpytorchjobs.sagemaker.amazonaws.com]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, get, update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ include "graceful.name" . }}]
+    verbs: [get{{ if not .Values.certificates.certManager.enabled }}, update{{ end }}]

@@ -1,0 +1,13 @@
+{{- if .Values.metrics.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "graceful.metadata" (list . "") | nindent 2 }}
+    {{- with .Values.metrics.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "graceful.selector" . | nindent 6 }}
+  endpoints:
+    - port: metrics
+{{- end }}

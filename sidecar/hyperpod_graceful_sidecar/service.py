@@ -1,0 +1,96 @@
+"""The sidecar's four tasks. None depends on another, so a taken port costs only the peer notices."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Iterator, Mapping
+
+import uvicorn
+from starlette.applications import Starlette
+
+from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_sidecar import lookout
+from hyperpod_graceful_sidecar.api import build_app
+from hyperpod_graceful_sidecar.follower import Follower
+from hyperpod_graceful_sidecar.timeline import note
+
+_POD_PERIOD = 0.2  # SIGTERM usually gets to the agent first, so this need not be quick
+_BIND_PERIOD = 2
+
+
+def run(folder: str, environ: Mapping[str, str]) -> None:
+    follower = Follower()
+    host = environ.get(protocol.HOST, "127.0.0.1")
+    port = int(environ.get(protocol.PORT, protocol.DEFAULT_PORT))
+    agent_port = int(environ.get(protocol.AGENT_PORT, protocol.DEFAULT_AGENT_PORT))
+
+    async def tasks() -> None:
+        await asyncio.gather(
+            _listen(follower, folder),
+            _watch_pod(follower, folder, environ.get(protocol.DRAIN_AFTER, "0")),
+            _serve(build_app(follower, environ.get(protocol.TOKEN, "")), host, port),
+            lookout.look(follower, list(dict.fromkeys([host, "127.0.0.1"])), agent_port),
+        )
+
+    asyncio.run(tasks())
+
+
+async def _listen(follower: Follower, folder: str) -> None:
+    path = os.path.join(folder, protocol.SOCKET)
+    try:
+        server = await asyncio.start_unix_server(follower.follow, path)
+        os.chmod(path, 0o666)  # the trainer may run as anyone
+    except OSError as error:
+        note("warning", f"cannot follow the agent ({error}); SIGTERM still drains it")
+        return
+    await server.serve_forever()
+
+
+async def _watch_pod(follower: Follower, folder: str, drain_after: str) -> None:
+    while not os.path.exists(os.path.join(folder, protocol.POD_GOING)):
+        await asyncio.sleep(_POD_PERIOD)
+    note(
+        "going", "the pod is being terminated" + ("" if drain_after == "0" else "; its preStop hook is first")
+    )
+    if drain_after != protocol.NEVER:
+        await asyncio.sleep(float(drain_after))
+        follower.terminate()
+
+
+async def _serve(app: Starlette, host: str, port: int) -> None:
+    listener, warned = None, False
+    while listener is None:
+        try:
+            listener = socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except OSError as error:
+            if not warned:
+                note(
+                    "warning",
+                    f"cannot listen on port {port} ({os.strerror(error.errno or 0)}): no peer notices",
+                )
+            warned = True
+            await asyncio.sleep(_BIND_PERIOD)
+    if warned:
+        note("listening", f"port {port} is free now")
+    options = uvicorn.Config(
+        app,
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_level="error",
+        limit_concurrency=200,
+        proxy_headers=False,
+    )
+    await _QuietServer(options).serve([listener])
+
+
+class _QuietServer(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # main.leave handles them
+
+    async def main_loop(self) -> None:
+        await asyncio.Event().wait()  # uvicorn's wakes ten times a second, in every pod, for nothing

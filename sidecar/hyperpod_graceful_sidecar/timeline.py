@@ -1,0 +1,16 @@
+"""The sidecar's log: a line for each change, for people and for `status`."""
+
+import contextlib
+import os
+import re
+import time
+
+STATES = ("loading", "init", "ready", "running", "completed", "faulted", "stopping", "draining", "unpatched")
+LINE = re.compile(r"^\d\d:\d\d:\d\d (?P<word>[a-z]+) +(?P<text>.*)$", re.MULTILINE)
+
+
+def note(word: str, text: str, at: float | None = None) -> None:
+    line = f"{time.strftime('%H:%M:%S', time.gmtime(at))} {word:<9} {text}"[:500]
+    printable = "".join(character if character.isprintable() else " " for character in line)
+    with contextlib.suppress(OSError):
+        os.write(1, f"{printable}\n".encode())

@@ -1,0 +1,87 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import hyperpod_graceful_patch
+from scripts import toolchain
+from tests.support.agent import WORKER
+
+AWKWARD = ["two words", 'it\'s "quoted"', "$$", "$(HOME)", "*", "", "line\nbreak"]
+
+
+def seen_by_worker(job):
+    seen = json.loads(re.search(r"sees (.*)", job.trains().log)[1])
+    return seen["arguments"], seen["environ"], seen["path"]
+
+
+@pytest.mark.parametrize(
+    ("inherited", "shape"),
+    [
+        (None, None),
+        ("/a:/b", None),
+        ("/a", "export PYTHONPATH=/x:$PYTHONPATH; AGENT; true"),
+        (None, "export PYTHONPATH=$PYTHONPATH:/x; AGENT; true"),
+        ("/a", "export PYTHONPATH=/x; AGENT; true"),
+    ],
+)
+def test_workers_see_what_they_would_without_us(agent, inherited, shape):
+    env = {
+        "my.setting": "it's\nodd",
+        "with-dash": "$(true)",
+        **({"PYTHONPATH": inherited} if inherited else {}),
+    }
+    jobs = [agent(WORKER, "--show", *AWKWARD, ranks=1, shape=shape, env=env, stock=s) for s in (True, False)]
+    (arguments, theirs, their_path), (our_arguments, ours, our_path) = map(seen_by_worker, jobs)
+    assert arguments == our_arguments == [word.replace("$$", "$") for word in AWKWARD]  # torch's own doing
+    assert our_path == their_path
+    differing = {name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)}
+    own = r"HYPERPOD_GRACEFUL_.*|TEST_MARK|MASTER_PORT|.*_PATH|.*_FILE|.*_RUN_ID|PWD|_"
+    assert [name for name in differing if not re.fullmatch(own, name)] == []
+    jobs[1].terminate().ends("interrupted", 143)
+
+
+@pytest.mark.parametrize("shape", [None, "export PYTHONPATH=$PWD/mine:$PYTHONPATH; AGENT; true"])
+def test_their_sitecustomize_runs_exactly_once_in_each_process(agent, folder, shape):
+    (folder / "mine").mkdir()
+    mine = "import os, sys\nif 'run' not in sys.argv: os.write(1, b'mine in %d\\n' % os.getpid())"
+    (folder / "mine/sitecustomize.py").write_text(mine)  # `run` is a Python too, with the agent's pid
+    job = agent(WORKER, shape=shape, env={} if shape else {"PYTHONPATH": str(folder / "mine")}).trains()
+    agent_pid = re.search(r"Started server process \[(\d+)", job.log)[1]
+    for pid in (agent_pid, *job.worker_pids()):
+        assert job.log.count(f"mine in {pid}\n") == 1
+    job.terminate().ends("interrupted", 143)
+
+
+def assert_ran_as_stock(job, words):
+    job.start().reaches("completed").terminate().exit_code()
+    assert "SignalException" in job.log
+    assert "outcome=" not in job.log
+    assert job.log.count(words) == 1
+
+
+def test_an_agent_with_unknown_internals_runs_as_stock(agent, folder):
+    package = next(toolchain.prefix("agent").glob("lib/python3.*/site-packages/hyperpod_elastic_agent"))
+    copy = shutil.copytree(package, folder / "newer" / package.name)
+    for source in copy.rglob("*.py"):
+        source.write_text(source.read_text().replace("_post_train_wg", "_closing_group"))
+    job = agent(WORKER, "--finish", env={"PYTHONPATH": str(folder / "newer")}, environment="agent")
+    assert_ran_as_stock(job, "[hyperpod-graceful] this agent is not one that the patch knows")
+    assert job.log.count("[hyperpod-graceful]") == 1
+
+
+def test_a_patch_that_cannot_load_leaves_the_agent_stock(agent, folder):
+    patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, folder / "patch")
+    (patch / "drain.py").write_text("half a file (")
+    job = agent(WORKER, "--finish", stock=True, front=["sh", str(patch / "launch.sh")])
+    assert_ran_as_stock(job, "[hyperpod-graceful] the patch cannot load")
+
+
+def test_an_agent_that_escaped_the_patch_is_never_called_idle(agent):
+    shape = "PYTHONPATH= python -m hyperpod_elastic_agent.run ARGS; true"
+    job = agent(WORKER, "--save=0.3", shape=shape).trains().terminate()
+    assert job.exit_code() == 143
+    assert "training ran without the patch" in job.log
+    assert job.log.count("saved after 1 signal") == 2

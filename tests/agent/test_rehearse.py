@@ -1,0 +1,43 @@
+import socket
+import subprocess
+
+from tests.support.agent import CLI, WORKER, training_environ
+
+
+def rehearse(folder, *words):
+    environ = {name: value for name, value in training_environ(folder).items() if name != "NNODES"}
+    command = [CLI, "rehearse", *words]
+    return subprocess.run(command, env=environ, text=True, capture_output=True, timeout=120)
+
+
+def test_it_times_a_checkpoint_and_suggests_a_timeout(folder):
+    done = rehearse(folder, "--after", "4s", "--", "hyperpodrun", WORKER, "--save=1")
+    assert done.returncode == 0, done.stdout
+    assert "saved after 1 signal" in done.stdout
+    assert "[rehearse] outcome: interrupted\n[rehearse] exit code: 143" in done.stdout
+    assert "hyperpod-graceful/drain-timeout: " in done.stdout
+
+
+def test_it_terminates_a_job_at_its_end_and_exits_one_for_a_failure(folder):
+    done = rehearse(folder, "--", "hyperpodrun", WORKER, "--fail=3")
+    assert done.returncode == 1
+    assert "outcome: failed\n[rehearse] exit code: 3" in done.stdout
+
+
+def test_stock_shows_todays_ending(folder):
+    done = rehearse(folder, "--stock", "--", "hyperpodrun", WORKER, "--finish")
+    assert "SignalException" in done.stderr
+    assert "exit code: 1" in done.stdout
+
+
+def test_a_command_that_exits_early_is_reported(folder):
+    done = rehearse(folder, "--", "hyperpodrun", "--no-such-option")
+    assert done.returncode == 1
+    assert "exited with 2 before it was terminated" in done.stdout
+
+
+def test_a_port_in_use_is_refused_before_anything_is_sent_to_it(folder):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = rehearse(folder, "--", "hyperpodrun", f"--server-port={taken.getsockname()[1]}", WORKER)
+    assert done.returncode == 2
+    assert "cannot listen" in done.stderr
