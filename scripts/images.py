@@ -20,7 +20,7 @@ _BASE = "localhost/base:test"
 # The training image again, with entrypoints as users' images have them.
 ENTRYPOINTS = {
     "localhost/training-agent-entrypoint:test": ["hyperpodrun"],
-    "localhost/training-script-entrypoint:test": ["bash", "-c", 'hyperpodrun "$@"', "entrypoint"],
+    "localhost/training-script-entrypoint:test": ["bash", "-c", 'hyperpodrun "$@"; exit', "entrypoint"],
     "localhost/training-tini-entrypoint:test": [
         "tini",
         "--",

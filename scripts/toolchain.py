@@ -51,7 +51,6 @@ ENVIRONMENTS = {
     "matrix-first-agent": training("3.10", "2.4.0", "1.0.0", "0.30.6"),
     "matrix-oldest": training("3.10", "2.4.0", "1.1.2", "0.30.6"),
     "matrix-last-agent": training("3.12", "2.10.0", "1.1.3", "0.58.0"),
-    "matrix-newest": training("3.12", "2.14.1", "1.1.2", "0.58.0"),
 }
 
 

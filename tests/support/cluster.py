@@ -1,11 +1,15 @@
 """kubectl, helm and the node, for whatever runs inside the sandbox."""
 
+import base64
 import json
 import os
+import re
 import subprocess
 
+from hyperpod_graceful import certificates
 from scripts import images
 from scripts.toolchain import ROOT
+from tests.support.waiting import until
 
 RELEASE = SYSTEM = "hyperpod-graceful"
 CHART = str(ROOT / "charts/hyperpod-graceful")
@@ -49,7 +53,38 @@ def install_chart(*settings, wait=True):
     run("helm", "upgrade", "--install", RELEASE, CHART, "-n", SYSTEM, "--create-namespace", *values)
     if wait:
         kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}", "--timeout=120s")
+        settle_operator(get("-n", SYSTEM, "deployment", RELEASE)["spec"]["replicas"])
 
 
 def operator_pods():
     return get("-n", SYSTEM, "pods", "-l", "app.kubernetes.io/name=hyperpod-graceful")["items"]
+
+
+def settle_operator(replicas=2):
+    """Waits until the old pods have gone and the new ones are ready."""
+
+    def settled():
+        pods = operator_pods()
+        ready = [pod for pod in pods if any(s["ready"] for s in pod["status"].get("containerStatuses", []))]
+        return len(pods) == len(ready) == replicas and not any(
+            "deletionTimestamp" in p["metadata"] for p in pods
+        )
+
+    until(settled, f"{replicas} replicas of the operator", 120, 0.5)
+
+
+def operator_metric(series):
+    """Its value in each replica."""
+    paths = [
+        f"/api/v1/namespaces/{SYSTEM}/pods/{p['metadata']['name']}:9090/proxy/metrics"
+        for p in operator_pods()
+    ]
+    pages = [kubectl("get", "--raw", path) for path in paths]
+    return [
+        float(re.search(rf"^hyperpod_graceful_{re.escape(series)} (.*)", page, re.M)[1]) for page in pages
+    ]
+
+
+def trusted_certificates():
+    client = get("mutatingwebhookconfiguration", RELEASE)["webhooks"][0]["clientConfig"]
+    return certificates.parse(base64.b64decode(client["caBundle"]))

@@ -1,0 +1,51 @@
+"""Plain DDP that checkpoints when it is preempted, and resumes. Usage: ddp.py CHECKPOINT_DIR STEPS"""
+
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+checkpoint, steps = Path(sys.argv[1], "checkpoint.pt"), int(sys.argv[2])
+
+# The handler only takes note. Saving here could catch the model in the middle of a step.
+preempted = threading.Event()
+signal.signal(signal.SIGTERM, lambda *_: preempted.set())
+
+dist.init_process_group("gloo")  # "nccl" on GPUs, with the model and the flag below on the device
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+optimizer = torch.optim.Adam(model.parameters())
+step = 0
+if checkpoint.exists():
+    saved = torch.load(checkpoint, weights_only=True)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    step = saved["step"]
+
+while step < steps:
+    optimizer.zero_grad()
+    batch = torch.randn(16, 8)
+    torch.nn.functional.mse_loss(model(batch), batch.sum(1, keepdim=True)).backward()
+    optimizer.step()
+    step += 1
+    if dist.get_rank() == 0:
+        print(f"step {step}", flush=True)
+    # Ranks get the signal at different moments, and must all stop after the same step.
+    flag = torch.tensor(int(preempted.is_set()))
+    dist.all_reduce(flag)
+    if flag:
+        break
+
+if dist.get_rank() == 0:
+    # Renamed once it is whole, so that a kill never leaves half a checkpoint.
+    partial = checkpoint.with_suffix(".partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, partial)
+    partial.replace(checkpoint)
+    print(f"saved at {step}", flush=True)
+dist.barrier()
+dist.destroy_process_group()
+# Exit 0 means "finished" to the training operator, so unfinished work says otherwise.
+sys.exit(0 if step == steps else 128 + signal.SIGTERM)

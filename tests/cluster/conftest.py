@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from tests.support import cluster
+from tests.support.space import Space
+
+
+@pytest.fixture(autouse=True)
+def _in_the_sandbox():
+    if "SANDBOX" not in os.environ:
+        why = os.environ.get("NO_SANDBOX", "cluster tests run inside the sandbox: use `make test-cluster`")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
+@pytest.fixture
+def spaces(tmp_path):
+    made = []
+
+    def make(**options):
+        made.append(Space(tmp_path, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def space(spaces):
+    return spaces()
+
+
+@pytest.fixture
+def reinstall():
+    """Changes the chart's values for one test."""
+    yield cluster.install_chart
+    cluster.install_chart()

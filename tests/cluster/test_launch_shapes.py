@@ -1,0 +1,173 @@
+import base64
+import json
+import re
+import shlex
+
+import pytest
+
+from scripts import images, wheels
+from tests.support.jobs import WORKER, agent, job, template
+from tests.support.shapes import SHAPES
+
+SAVING = agent(WORKER, "--save=1")
+AGENT_ENTRYPOINT, SCRIPT_ENTRYPOINT, TINI_ENTRYPOINT = images.ENTRYPOINTS
+HOOK = {
+    "preStop": {"exec": {"command": ["sh", "-c", "touch hook-began; until [ -e go ]; do sleep 0.1; done"]}}
+}
+
+
+def script(shape, words=SAVING):
+    return ["bash", "-c", shape.replace("AGENT", "hyperpodrun ARGS").replace("ARGS", shlex.join(words[1:]))]
+
+
+def assert_saved(space, pod):
+    pod.ends("interrupted", 143)
+    assert "saved after 1 signal" in pod.log
+    assert "went on" not in pod.log
+    assert space.events("FailedPreStopHook") == []
+
+
+def preempt(space, pod_template):
+    pod = space.submit(job(pod_template)).pod().prints(": training")
+    space.delete_job()
+    assert_saved(space, pod)
+    return pod
+
+
+# The other shapes differ only inside the container, and tests/agent covers them.
+@pytest.mark.parametrize("name", ["module", "tee", "nested", "login", "venv", "publish", "sleep", "trap"])
+def test_a_script(space, name):
+    pod = preempt(space, template(script(SHAPES[name])))
+    assert ("trap ran" in pod.log) == (name == "trap")
+
+
+TEMPLATES = {
+    "absolute-path": template(["/opt/conda/bin/hyperpodrun"], args=SAVING[1:]),
+    "tini": template(["tini", "--", *script(SHAPES["sleep"])]),
+    "host-network": template(SAVING, spec={"hostNetwork": True}),
+    "bound-to-hostname": template(script('exec hyperpodrun --server-host="$HOSTNAME" ARGS')),
+    "no-command-tini": template(image=TINI_ENTRYPOINT, args=SAVING[1:]),
+}
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_pod(space, name):
+    preempt(space, TEMPLATES[name])
+
+
+def test_a_trainer_that_is_not_the_first_container(space):
+    pod = template(SAVING)
+    idle = ["sh", "-c", "trap exit TERM; sleep 600 & wait"]
+    pod["spec"]["containers"].insert(0, {"name": "exporter", "image": images.TRAINING, "command": idle})
+    assert preempt(space, pod).body["spec"]["containers"][0]["command"] == idle
+
+
+def test_stock_behind_tee_never_gets_the_signal(space):
+    pod_template = template(script(SHAPES["tee"]), spec={"terminationGracePeriodSeconds": 3})
+    pod = space.submit(job(pod_template, annotations={})).pod().prints(": training")
+    space.delete_job()
+    assert pod.terminated()["exitCode"] == 137
+    assert "got SIGTERM" not in pod.log
+
+
+def test_an_agent_installed_at_start_up(space):
+    wheel = wheels.agent()
+    data = {wheel.name: base64.b64encode(wheel.read_bytes()).decode()}
+    space.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "wheel"}, "binaryData": data})
+    install = "python -m venv --without-pip --system-site-packages /v && . /v/bin/activate"
+    install += " && python -m pip install -q --no-index --no-deps --ignore-installed /wheel/*.whl"
+    pod = template(
+        script(f"{install} && AGENT && echo went on"),
+        spec={"volumes": [{"name": "wheel", "configMap": {"name": "wheel"}}]},
+        volumeMounts=[{"name": "wheel", "mountPath": "/wheel"}],
+    )
+    assert "/v/lib/" in preempt(space, pod).log
+
+
+def test_termination_during_that_install_is_idle(space):
+    shape = "mkfifo wait.txt; echo installing; pip install --no-index -r wait.txt && AGENT"
+    pod = space.submit(job(template(script(shape), spec={"terminationGracePeriodSeconds": 3600}))).pod()
+    pod.prints("installing")
+    space.delete_job()
+    pod.ends("idle", 0)
+
+
+@pytest.mark.parametrize(
+    "pod_template",
+    [template(SAVING, lifecycle=HOOK), template(image=SCRIPT_ENTRYPOINT, args=SAVING[1:], lifecycle=HOOK)],
+    ids=["command", "no-command"],
+)
+def test_the_users_prestop_hook_runs_first(space, pod_template):
+    pod = space.submit(job(pod_template)).pod().prints(": training")
+    space.delete_job()
+    pod.notes("its preStop hook is first")
+    pod.exec("sh", "-c", "until [ -e hook-began ]; do sleep 0.1; done")
+    assert "got SIGTERM" not in pod.log
+    space.touch("go")
+    assert_saved(space, pod)
+
+
+@pytest.mark.parametrize(
+    "shape", [{"command": script(SHAPES["tee"])}, {"image": TINI_ENTRYPOINT, "args": SAVING[1:]}]
+)
+def test_after_a_liveness_kill_the_restarted_container_trains(space, shape):
+    probe = {
+        "exec": {"command": ["sh", "-c", "! rm /shared/sick"]},
+        "periodSeconds": 1,
+        "failureThreshold": 1,
+    }
+    probe["timeoutSeconds"] = 10
+    pod = (
+        space.submit(job(template(livenessProbe=probe, **shape), jobMaxRetryCount=1))
+        .pod()
+        .prints(": training")
+    )
+    space.touch("sick")
+    pod.prints(": training", 2)
+    assert pod.status()["restartCount"] == 1
+    space.delete_job()
+    assert pod.terminated()["exitCode"] == 143
+    assert pod.log.count("saved after 1 signal") == pod.log.count("outcome=interrupted") == 2
+
+
+SOURCES = {
+    "image": ({}, images.IMAGE_PYTHONPATH),
+    "literal": ({"env": [{"name": "PYTHONPATH", "value": "/literal:$(WORD)"}]}, "/literal:it's"),
+    "valueFrom": (
+        {
+            "env": [
+                {"name": "PYTHONPATH", "valueFrom": {"configMapKeyRef": {"name": "env", "key": "PYTHONPATH"}}}
+            ]
+        },
+        "/mine:/b",
+    ),
+    "envFrom": ({"envFrom": [{"configMapRef": {"name": "env"}}]}, "/mine:/b"),
+}
+
+
+@pytest.mark.parametrize("with_command", [True, False], ids=["command", "no-command"])
+@pytest.mark.parametrize("source", SOURCES)
+def test_pythonpath_and_arguments_arrive_as_they_would_without_us(space, source, with_command):
+    given, expected = SOURCES[source]
+    data = {
+        "PYTHONPATH": "/mine:/b",
+        "sitecustomize.py": "import os; os.write(1, b'mine in %d\\n' % os.getpid())",
+    }
+    space.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "env"}, "data": data})
+    words = agent(
+        WORKER, "--save=0", "--show", "two words", 'a "b"', "$(WORD)", "$$(WORD)", "$(UNSET)", "a$$b"
+    )
+    pod = template(
+        words[:5] if with_command else None,
+        args=words[5:] if with_command else words[1:],
+        image=AGENT_ENTRYPOINT,
+        env=[{"name": "WORD", "value": "it's"}, {"name": "odd.name", "value": "kept"}, *given.get("env", [])],
+        envFrom=given.get("envFrom", []),
+        spec={"volumes": [{"name": "mine", "configMap": {"name": "env"}}]},
+        volumeMounts=[{"name": "mine", "mountPath": "/mine"}],
+    )
+    log = preempt(space, pod).log
+    seen = json.loads(re.search(r"sees (.*)", log)[1])
+    assert seen["arguments"] == ["two words", 'a "b"', "it's", "$(WORD)", "$(UNSET)", "a$b"]
+    assert (seen["environ"]["PYTHONPATH"], seen["environ"]["odd.name"]) == (expected, "kept")
+    assert log.count("mine in 1\n") == expected.startswith("/mine")

@@ -1,0 +1,94 @@
+import json
+import re
+
+from hyperpod_graceful.endings import stored
+from hyperpod_graceful.service.recorder import LARGE_JOB
+from tests.support import cluster
+from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
+
+
+def status(space, *options):
+    return cluster.run("hyperpod-graceful", "status", "job", "-n", space.name, *options, check=False)
+
+
+def logged_endings(space):
+    log = cluster.kubectl(
+        "-n", cluster.SYSTEM, "logs", f"deployment/{cluster.RELEASE}", "--all-pods", "--tail=-1"
+    )
+    lines = [json.loads(line.split(" ", 1)[1]) for line in log.splitlines()]
+    return [line for line in lines if line["message"] == "pod ended" and line["namespace"] == space.name]
+
+
+def test_status_shows_a_live_job_and_then_one_that_is_gone(space):
+    pod = template(agent(WORKER, "--ignore"), ours(drain_timeout="1"))
+    pods = space.submit(job(pod, spares=1)).pods(2)
+    (trainer,) = space.printing(": training")
+    (spare,) = set(pods) - {trainer}
+    trainer.notes("train x1")
+    spare.notes("ready")
+    rows = json.loads(status(space, "-o", "json").stdout)["pods"]
+    assert [(r["pod"], r["rank"], r["state"]) for r in rows] == [
+        (trainer.name, 0, "running"),
+        (spare.name, None, "ready"),
+    ]
+
+    space.delete_job()
+    trainer.ends("timed-out", 124)
+    spare.ends("idle", 0)
+    assert [space.event(reason)["type"] for reason in ("PodTimedOut", "PodIdle")] == ["Warning", "Normal"]
+    assert space.event("PodIdle")["involvedObject"]["kind"] == "HyperPodPyTorchJob"
+    header, first, second = status(space).stdout.splitlines()
+    assert header.split() == ["POD", "RANK", "STATE", "EXIT", "DRAIN", "CAUSE"]
+    assert re.match(rf"{trainer.name} +0 +timed-out +124 +[\d.]+s +killed at the deadline: rank 0", first)
+    assert second.split()[:4] == [spare.name, "-", "idle", "0"]
+
+    assert sorted(line["outcome"] for line in logged_endings(space)) == ["idle", "timed-out"]
+    for series in ('outcomes_total{outcome="timed-out"}', "drain_seconds_sum", "injections_total"):
+        assert sum(cluster.operator_metric(series)) >= 1
+
+
+def test_status_of_a_job_that_never_was_says_so(space):
+    done = status(space)
+    assert done.returncode == 2
+    assert f"no job job in namespace {space.name}" in done.stderr
+
+
+def test_a_large_jobs_endings_share_an_event_and_each_is_logged_once(space):
+    count = LARGE_JOB + 14
+    space.create(unattended_job(replicas=count), *(bare_pod(f"p{rank}") for rank in range(count)))
+    # These pods never run, so we play the kubelet's part of reporting their end.
+    for rank in range(count):
+        record = json.dumps({"v": 1, "outcome": "interrupted", "seconds": 2.5, "detail": "x", "rank": rank})
+        end = {"exitCode": 143, "message": record, "containerID": f"test://{rank}"}
+        end["finishedAt"] = space.pods(count)[rank].body["metadata"]["creationTimestamp"]
+        patch = {"status": {"containerStatuses": [{"name": "trainer", "state": {"terminated": end}}]}}
+        space.kubectl("patch", "pod", f"p{rank}", "--subresource=status", "--patch", json.dumps(patch))
+    space.wait(lambda: len(logged_endings(space)) >= count, "every ending", period=1)
+    event = space.event("PodInterrupted")
+    assert len(stored(event)) == len(logged_endings(space)) == count
+    assert event["message"].startswith(f"{count} pods ended interrupted")
+    assert [row["rank"] for row in json.loads(status(space, "-o", "json").stdout)["pods"]] == list(
+        range(count)
+    )
+
+
+def test_an_agent_without_the_patch_gets_a_line_and_an_event(space):
+    pod = space.submit(job(template(["env", "-u", "PYTHONPATH", "/opt/conda/bin/hyperpodrun", WORKER]))).pod()
+    pod.notes("the agent is up without the patch")
+    assert pod.name in space.event("AgentUnpatched")["message"]
+    assert "runs without the patch" in status(space).stdout
+
+
+def test_a_finished_job_that_holds_gpus_and_a_rank_mismatch_are_reported(space):
+    pod = template(agent(WORKER, "--finish"), resources={"limits": {"nvidia.com/gpu": 2}})
+    space.submit(job(pod, ranks=2, cleanPodPolicy="None")).pod().notes("1 rank(s) but NPROC_PER_NODE is 2")
+    assert "still hold 2 GPUs" in space.event("FinishedJobHoldsGPUs")["message"]
+
+
+def test_doctor_passes_here_and_says_what_to_do_about_an_excluded_namespace(space):
+    healthy = cluster.run("kubectl", "hyperpod-graceful", "doctor", "-n", space.name).stdout
+    assert [line.split()[0] for line in healthy.splitlines()] == ["ok"] * 5
+    assert space.get("pods")["items"] == []
+    excluded = cluster.run("hyperpod-graceful", "doctor", "-n", "kube-system", check=False)
+    assert excluded.returncode == 1
+    assert re.search(r"FAIL  injection: .*\n +Fix: .*namespaceSelector", excluded.stdout)

@@ -1,0 +1,56 @@
+"""Builds the jobs and pods that the cluster tests submit."""
+
+from hyperpod_graceful.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, PREFIX
+from scripts import images
+
+WORKER = "/programs/worker.py"
+TOGETHER = "/programs/together.py"
+QUIET = "--server-log-level=warning"
+
+
+def ours(**settings):
+    return {PREFIX + key.replace("_", "-"): value for key, value in settings.items()}
+
+
+def agent(*words, ranks=1):
+    return ["hyperpodrun", QUIET, f"--nproc_per_node={ranks}", *words]
+
+
+def template(command=None, annotations=None, spec=None, **container):
+    trainer = {
+        "name": "trainer",
+        "image": images.TRAINING,
+        "workingDir": "/shared",
+        **({"command": command} if command else {}),
+        **container,
+    }
+    mounts = [{"name": name, "mountPath": f"/{name}"} for name in ("programs", "shared")]
+    trainer["volumeMounts"] = [*mounts, *container.get("volumeMounts", [])]
+    return {"metadata": {"annotations": annotations or {}}, "spec": {"containers": [trainer], **(spec or {})}}
+
+
+def job(pod_template, name="job", replicas=1, spares=0, ranks=1, annotations=None, labels=None, **policy):
+    group = {"name": "pods", "replicas": replicas, "spares": spares, "template": pod_template}
+    annotations = ours(enabled="true") if annotations is None else annotations
+    return {
+        "apiVersion": JOB_API_VERSION,
+        "kind": JOB_KIND,
+        "metadata": {"name": name, "annotations": annotations, "labels": labels or {}},
+        "spec": {"nprocPerNode": str(ranks), "replicaSpecs": [group], "runPolicy": policy},
+    }
+
+
+def unattended_job(**options):
+    """One for which the stand-in makes no pods."""
+    return job(template(agent(WORKER)), labels={"stand-in/ignore": "true"}, **options)
+
+
+def bare_pod(name="pod", of="job", annotations=None, spec=None, **container):
+    """A job's pod that is admitted but never scheduled, unless `spec` says otherwise."""
+    trainer = {"name": "trainer", "image": images.TRAINING, "command": ["hyperpodrun"], **container}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {JOB_LABEL: of} if of else {}, "annotations": annotations or {}},
+        "spec": {"containers": [trainer], "schedulerName": "nobody", **(spec or {})},
+    }

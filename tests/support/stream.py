@@ -1,0 +1,41 @@
+"""A stream of pod creations through the real API server, while a test does something to the operator."""
+
+import contextlib
+import threading
+from collections import Counter
+
+from hyperpod_graceful.injection import is_injected
+from hyperpod_graceful.kube import ApiError, Kube
+from tests.support.jobs import bare_pod, ours
+from tests.support.waiting import until
+
+
+@contextlib.contextmanager
+def every_pod_injected(space):
+    kube, done, results = Kube.from_kubeconfig(), threading.Event(), Counter()
+    pod = bare_pod(annotations=ours(enabled="true"))
+
+    def create():
+        while not done.wait(0.02):
+            try:
+                created = kube.send("POST", f"/api/v1/namespaces/{space.name}/pods", pod, dryRun="All")
+                results["injected" if is_injected(created) else "missed"] += 1
+            except ApiError as error:
+                results[str(error)] += 1
+
+    def flows():
+        before = results.total()
+        until(lambda: results.total() > before + 20, "the stream of pods")
+
+    threads = [threading.Thread(target=create) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    try:
+        flows()
+        yield
+        flows()
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert list(results) == ["injected"], results

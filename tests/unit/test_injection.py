@@ -1,0 +1,101 @@
+import copy
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hyperpod_graceful.containers import Sidecar
+from hyperpod_graceful.injection import LAUNCHER, inject
+from hyperpod_graceful.service.limits import fit
+from hyperpod_graceful.settings import Settings
+from tests.support.jobs import bare_pod
+
+ON, SIDECAR = Settings(enabled=True), Sidecar("ours:1")
+PODS = {
+    "command": bare_pod(args=["--server-port", "9000", "train.py"]),
+    "no-command": bare_pod(command=None, lifecycle={"preStop": {"sleep": {"seconds": 3}}}),
+}
+
+
+def injected(pod, settings=ON):
+    return inject(pod, settings, SIDECAR, "token").pod
+
+
+@pytest.mark.parametrize("name", PODS)
+def test_the_result_is_the_golden_one(name):
+    """UPDATE_GOLDEN=1 rewrites them."""
+    golden = Path(__file__).parent / f"fixtures/injected-{name}.json"
+    if os.environ.get("UPDATE_GOLDEN"):
+        golden.write_text(json.dumps(injected(PODS[name]), indent=1) + "\n")
+    assert injected(PODS[name]) == json.loads(golden.read_text())
+
+
+@pytest.mark.parametrize("name", PODS)
+def test_it_is_pure_and_idempotent_and_keeps_unknown_fields(name):
+    pod = copy.deepcopy(PODS[name])
+    for part in (pod, pod["metadata"], pod["spec"], pod["spec"]["containers"][0]):
+        part["fromTheFuture"] = {"a": [1, None]}
+    before = copy.deepcopy(pod)
+    once = injected(pod)
+    assert pod == before
+    assert json.dumps(once).count('"fromTheFuture": {"a": [1, null]}') == 4
+    again = inject(once, Settings(enabled=True, drain_timeout=99), Sidecar("newer:2"), "other")
+    assert (again.pod, again.skipped) == (once, "already-injected")
+
+
+def test_the_container_is_the_named_one_else_the_agents_else_the_first():
+    pod = bare_pod(command=["sh", "-c", "cd /x && hyperpodrun a.py"])
+    pod["spec"]["containers"][:0] = [{"name": name, "command": ["run.sh"]} for name in ("first", "named")]
+
+    def launched(settings):
+        result = inject(pod, settings, SIDECAR)
+        return [
+            c["name"] for c in result.pod["spec"]["containers"] if c["command"][:4] == LAUNCHER
+        ], result.warnings
+
+    assert launched(Settings(enabled=True, container="named")) == (["named"], ())
+    names, (warning,) = launched(Settings(enabled=True, container="absent"))
+    assert names == ["trainer"]
+    assert 'no container "absent"' in warning
+    pod["spec"]["containers"].pop()
+    assert launched(ON) == (["first"], ())
+
+
+@pytest.mark.parametrize(
+    "pod",
+    [
+        bare_pod(spec={"volumes": [{"name": "hyperpod-graceful"}]}),
+        bare_pod(volumeMounts=[{"name": "mine", "mountPath": "/hyperpod-graceful/x"}]),
+    ],
+)
+def test_a_pod_that_the_injection_would_make_invalid_is_skipped(pod):
+    result = inject(pod, ON, SIDECAR)
+    assert (result.pod, result.skipped, len(result.warnings)) == (pod, "name-taken", 1)
+
+
+def test_the_sidecar_is_not_root_even_in_a_root_pod_and_avoids_declared_ports():
+    pod = bare_pod(spec={"securityContext": {"runAsUser": 0}}, ports=[{"containerPort": 17070}])
+    (sidecar,) = injected(pod)["spec"]["initContainers"]
+    assert sidecar["securityContext"]["runAsUser"] == 65532
+    assert sidecar["env"][-1] == {"name": "HYPERPOD_GRACEFUL_PORT", "value": "17071"}
+
+
+def test_the_users_command_runs_even_if_the_patch_was_never_delivered():
+    command = injected(bare_pod(command=["printf", "%s|", "a b", "$HOME"]))["spec"]["containers"][0][
+        "command"
+    ]
+    done = subprocess.run(command, text=True, capture_output=True)
+    assert (done.returncode, done.stdout) == (0, "a b|$HOME|")
+    assert done.stderr == "[hyperpod-graceful] the patch was not delivered; running as stock\n"
+
+
+def test_the_sidecars_resources_are_fitted_into_limit_ranges():
+    limits = [
+        {"type": "Container", "min": {"memory": "0.5Gi"}, "max": {"cpu": "50m"}},
+        {"type": "Pod", "min": {"cpu": "4"}},
+    ]
+    assert fit(SIDECAR.resources, limits) == {
+        kind: {"cpu": "50m", "memory": "0.5Gi"} for kind in ("requests", "limits")
+    }

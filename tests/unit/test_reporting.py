@@ -1,0 +1,99 @@
+import asyncio
+import json
+from dataclasses import replace
+
+import pytest
+
+from hyperpod_graceful.commands.status import Row, ended_row, merge, of_latest_run
+from hyperpod_graceful.endings import ANNOTATION, Ending, read_ending, stored
+from hyperpod_graceful.service.inventory import Job, read_job
+from hyperpod_graceful.service.recorder import ending_event, event_key
+from hyperpod_graceful.service.watches import Known
+
+ENDING = Ending(
+    "id", "pod-0", 5.0, "interrupted", 143, "8 of 8 workers exited after SIGTERM", 4.2, "SIGTERM", 0, 1
+)
+
+
+def read(message, code=1):
+    return read_ending(
+        "pod", {"containerID": "c://1", "exitCode": code, "message": message, "reason": "OOMKilled"}, 0
+    )
+
+
+@pytest.mark.parametrize(
+    "message", [None, "", "Killed", "[]", '{"outcome": "great"}', '{"outcome": []}', "[" * 4000]
+)
+def test_a_container_with_no_record_is_unknown(message):
+    ending = read(message, 137)
+    assert (ending.outcome, ending.exit, ending.alarming) == ("unknown", 137, True)
+    assert "OOMKilled" in ending.detail
+
+
+def test_a_record_is_the_pods_own_word():
+    ending = read(
+        json.dumps(
+            {"outcome": "failed", "exit": 0, "detail": "a\n\x1bb", "seconds": float("nan"), "rank": "x"}
+        )
+    )
+    assert (ending.exit, ending.detail, ending.seconds, ending.rank) == (1, "a  b", None, None)
+
+
+def test_events_written_as_version_one_stay_readable_whatever_is_added():
+    row = '{"id":"i","pod":"p","at":1,"outcome":"idle","exit":0,"detail":"d","seconds":0.1,"later":1}'
+    event = {"metadata": {"annotations": {"hyperpod-graceful/endings": f'{{"v":1,"endings":[{row}]}}'}}}
+    assert stored(event) == [Ending("i", "p", 1, "idle", 0, "d", 0.1)]
+
+
+def test_five_thousand_pods_take_a_few_events_and_none_is_left_out():
+    job, groups = Job("team", "job", "uid", size=5000), {}
+    for rank in range(5000):
+        ending = replace(
+            ENDING, id=f"{rank:012}", pod=f"a-long-job-name-workers-5df4585b48-{rank}", rank=rank
+        )
+        groups.setdefault(event_key(job, ending), []).append(ending)
+    events = [ending_event(job, key, endings) for key, endings in groups.items()]
+    assert len(events) == 13
+    assert sum(len(stored(event)) for event in events) == 5000
+
+
+def test_an_event_never_outgrows_its_annotation():
+    event = ending_event(
+        Job("team", "job"), "name", [replace(ENDING, id=str(number)) for number in range(5000)]
+    )
+    assert len(event["metadata"]["annotations"][ANNOTATION]) < 256 * 1024
+    assert stored(event)[-1].id == "4999"
+
+
+def test_status_shows_an_ending_once_and_a_restarted_pod_twice():
+    assert merge([ended_row(ENDING)], [ENDING]) == [ended_row(ENDING)]
+    assert merge([Row("pod-0", 0, "running")], [ENDING]) == [ended_row(ENDING), Row("pod-0", 0, "running")]
+
+
+def test_status_leaves_out_an_earlier_job_of_the_same_name():
+    old, new = (
+        {"involvedObject": {"uid": uid}, "firstTimestamp": at} for uid, at in (("a", "1"), ("b", "2"))
+    )
+    assert of_latest_run([old, new], None) == [new]
+    assert of_latest_run([old, new], {"metadata": {"uid": "c"}}) == []
+
+
+@pytest.mark.parametrize(
+    ("policy", "condition", "keeps"),
+    [("None", "Complete", True), ("OnlyComplete", "Failed", True), ("OnlyComplete", "Completed", False)],
+)
+def test_a_job_is_finished_whatever_else_is_true(policy, condition, keeps):
+    conditions = [{"type": each, "status": "True"} for each in ("Running", condition)]
+    body = {"spec": {"runPolicy": {"cleanPodPolicy": policy}}, "status": {"conditions": conditions}}
+    job = read_job({"metadata": {"name": "j", "namespace": "n", "uid": "u"}, **body})
+    assert (job.finished, job.keeps_pods) == (True, keeps)
+
+
+def test_what_was_deleted_while_the_watch_was_down_is_forgotten():
+    async def play():
+        known, forgotten = Known(listing_seconds=0), asyncio.Queue()
+        for uid, kind in (("gone", "ADDED"), ("stays", "ADDED"), ("stays", None)):
+            known.take(uid, kind, lambda: None, lambda uid=uid: forgotten.put_nowait(uid))
+        return await asyncio.wait_for(forgotten.get(), 30), forgotten.empty()
+
+    assert asyncio.run(play()) == ("gone", True)

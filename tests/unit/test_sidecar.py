@@ -1,0 +1,117 @@
+"""The real sidecar process on loopback, with the test in the agent's and the operator's places.
+
+The messages are written out as version 1 defined them. Sidecars of that version are still running
+under newer operators, so these literals must never change.
+"""
+
+import asyncio
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from hyperpod_graceful.agent_api import free_port
+from hyperpod_graceful_sidecar import lookout
+from hyperpod_graceful_sidecar.follower import Follower
+from tests.support.waiting import until
+
+NOTICE = {"v": 1, "attempt": "0/2", "why": "a peer", "at": 5.0}
+RUNNING = {"v": 1, "at": 3600, "state": "running", "text": "fine", "rank": 1, "attempt": 0, "training": "0/2"}
+
+
+class Sidecar:
+    def __init__(self, root):
+        self.state, self.port, self._log = root / "state", free_port(), root / "log"
+        for name in ("state", "patch"):
+            (root / name).mkdir()
+        given = {"STATE": self.state, "PORT": self.port, "TOKEN": "secret", "AGENT_PORT": self.port}
+        environ = {**os.environ, **{f"HYPERPOD_GRACEFUL_{key}": str(value) for key, value in given.items()}}
+        with self._log.open("w") as log:
+            command = [sys.executable, "-m", "hyperpod_graceful", "sidecar"]
+            self.process = subprocess.Popen(command, env=environ, stdout=log, stderr=log)
+        self.agent = socket.socket(socket.AF_UNIX)
+        until(lambda: self.agent.connect_ex(str(self.state / "sidecar.sock")) == 0, "its socket")
+        self.agent.settimeout(30)
+        self.report(RUNNING, "01:00:00 running   fine\n")
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def report(self, message, logged):
+        self.agent.sendall(json.dumps(message).encode() + b"\n")
+        until(lambda: logged in self.log, lambda: f"{logged!r} in {self.log}")
+
+    def told(self):
+        return [json.loads(line) for line in self.agent.recv(65536).splitlines()]
+
+    def call(self, method, path, body=None, token="secret"):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        connection.request(method, path, body, {"Authorization": f"Bearer {token}"} if token else {})
+        with connection.getresponse() as response:
+            answer = response.status, response.read().decode()
+        connection.close()
+        return answer
+
+
+@pytest.fixture
+def sidecar():
+    with tempfile.TemporaryDirectory() as root:
+        running = Sidecar(Path(root))
+        yield running
+        running.process.terminate()
+        assert running.process.wait(30) == 0
+        running.agent.close()
+        assert "Traceback" not in running.log
+
+
+def test_it_serves_the_agents_state(sidecar):
+    state = {"v": 1, "agent": "patched", "state": "running", "rank": 1, "attempt": 0, "training": "0/2"}
+    assert json.loads(sidecar.call("GET", "/v1/state")[1]) == state
+
+
+def test_a_notice_from_a_newer_operator_is_passed_on(sidecar):
+    assert sidecar.call("POST", "/v1/notice", json.dumps({**NOTICE, "added": "later"}))[0] == 200
+    assert sidecar.told() == [{**NOTICE, "type": "notice"}]
+
+
+def test_requests_without_the_token_or_with_a_bad_body_change_nothing(sidecar):
+    for token in (None, "wrong", "secret2", "sécret"):
+        assert sidecar.call("POST", "/v1/notice", json.dumps(NOTICE), token)[0] == 401
+        assert sidecar.call("GET", "/v1/state", None, token)[0] == 401
+    changed = [{"why": "a\n00:00:00 ended"}, {"at": "soon"}, {"at": float("nan")}, {"attempt": 0}]
+    for body in ["", "{", "[]", "null", "[" * 4000, *(json.dumps({**NOTICE, **each}) for each in changed)]:
+        assert sidecar.call("POST", "/v1/notice", body)[0] == 400
+    assert sidecar.call("POST", "/v1/notice", " " * 5000) == (
+        413,
+        "the body must state its length, at most 4096 bytes",
+    )
+    assert sidecar.call("POST", "/v2/notice", json.dumps(NOTICE))[0] == 404
+    (sidecar.state / "pod-going").touch()
+    assert sidecar.told() == [{"v": 1, "type": "terminate"}]  # the first that the agent hears
+
+
+def test_no_text_can_forge_a_line_of_the_timeline(sidecar):
+    sidecar.report({**RUNNING, "text": "a\n01:00:01 completed b"}, "running   a 01:00:01 completed b\n")
+
+
+def test_an_agent_that_vanishes_is_noted(sidecar):
+    sidecar.agent.close()
+    until(lambda: "went without an outcome" in sidecar.log, "the note")
+
+
+def test_it_says_so_if_no_agent_ever_appears(capfd):
+    async def watch():
+        follower = Follower()
+        looking = asyncio.create_task(lookout.look(follower, [], 0, patience=0))
+        await asyncio.sleep(0)  # its first round
+        looking.cancel()
+
+    asyncio.run(watch())
+    assert "does the command ever reach hyperpodrun?" in capfd.readouterr().out

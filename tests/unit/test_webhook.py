@@ -1,0 +1,92 @@
+"""The webhook's server on loopback. The API server that it would read from is faked."""
+
+import asyncio
+import base64
+import io
+import json
+import threading
+
+import jsonpatch
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+
+from hyperpod_graceful.containers import Sidecar
+from hyperpod_graceful.injection import is_injected
+from hyperpod_graceful.service.admission import Admission
+from hyperpod_graceful.service.config import Config
+from hyperpod_graceful.service.events import Events
+from hyperpod_graceful.service.inventory import Inventory
+from hyperpod_graceful.service.web import MOST_BYTES, webhook_app
+from tests.support.jobs import bare_pod, ours
+
+CONFIG = Config("system", "name", Sidecar("ours:1"))
+
+
+class Reads:
+    def __init__(self, hangs=False):
+        self.paths, self.answer = [], threading.Event()
+        if not hangs:
+            self.answer.set()
+
+    def find(self, path, _timeout):
+        self.paths.append(path)
+        self.answer.wait(30)
+        annotations = ours(enabled="true") if path.endswith("/job") else {}
+        return {"metadata": {"name": "job", "namespace": "team", "uid": "1", "annotations": annotations}}
+
+
+def post(*bodies, path="/pods", kube=None, seconds=30):
+    kube = kube or Reads()
+
+    async def send():
+        app = webhook_app(Admission(CONFIG, Inventory(kube, seconds), Events(kube)), asyncio.Event())
+        async with TestClient(TestServer(app, host="127.0.0.1")) as client:
+            responses = await asyncio.gather(*(client.post(path, data=io.BytesIO(body)) for body in bodies))
+            return [(response.status, await response.text()) for response in responses]
+
+    return asyncio.run(send())
+
+
+def review(body, **options):
+    request = {"uid": "u", "namespace": "team", "object": body, "dryRun": True}
+    ((status, text),) = post(json.dumps({"request": request}).encode(), **options)
+    response = json.loads(text)["response"]
+    assert (status, response["uid"], response["allowed"]) == (200, "u", True)
+    patch = json.loads(base64.b64decode(response["patch"])) if "patch" in response else []
+    return jsonpatch.apply_patch(body, patch), response.get("warnings", [])
+
+
+def test_a_job_that_the_watch_has_not_seen_is_read():
+    pod, warnings = review(bare_pod(spec={"future": None}))
+    assert is_injected(pod)
+    assert (pod["spec"]["future"], warnings) == (None, [])
+
+
+def test_an_api_server_that_hangs_costs_only_the_layers_that_it_holds():
+    kube = Reads(hangs=True)
+    pod, warnings = review(bare_pod(annotations=ours(enabled="true")), kube=kube, seconds=0.1)
+    kube.answer.set()
+    assert is_injected(pod)
+    assert "could not read the job's annotations" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    "broken", [{}, {"metadata": {"labels": {"HPJob": "job"}}, "spec": {"containers": []}}]
+)
+def test_an_error_of_ours_admits_the_pod_unchanged_with_a_warning(broken):
+    pod, (warning,) = review(broken)
+    assert pod == broken
+    assert warning.startswith("hyperpod-graceful: the pod is not injected, because of an error of ours")
+
+
+def test_a_job_of_any_shape_is_admitted_unchanged():
+    assert review({"spec": {"replicaSpecs": 7}}, path="/jobs")[0] == {"spec": {"replicaSpecs": 7}}
+
+
+@pytest.mark.parametrize("path", ["/pods", "/jobs"])
+def test_malformed_and_oversized_requests_are_refused_clearly(path):
+    bodies = [b"", b"{", b"[]", b"\xff", b'{"request": 1}', b'{"request": {"uid": 1}}', b"[" * 100_000]
+    assert set(post(*bodies, path=path)) == {(400, "expected an AdmissionReview in JSON, with request.uid")}
+    ((status, text),) = post(bytes(MOST_BYTES + 1), path=path)
+    assert status == 413
+    assert str(MOST_BYTES) in text
