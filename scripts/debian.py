@@ -39,7 +39,8 @@ def root_file_system_from_docker() -> Path:
     """The same as root_file_system, for machines that have Docker rather than root and apt."""
 
     def export(folder: Path) -> None:
-        recipe = f"FROM debian:{_SUITE}-slim\nRUN apt-get update && apt-get install -y {_IN_IMAGES.replace(',', ' ')}"
+        packages = _IN_IMAGES.replace(",", " ")
+        recipe = f"FROM debian:{_SUITE}-slim\nRUN apt-get update && apt-get install -y {packages}"
         output = f"--output=type=tar,dest={folder}/root.tar"
         subprocess.run(["docker", "buildx", "build", output, "-"], input=recipe, text=True, check=True)
 

@@ -9,7 +9,8 @@ from scripts import toolchain
 _VERSIONS = """
 import platform
 from importlib.metadata import version
-print(version("hyperpod-elastic-agent"), platform.python_version(), version("torch"), version("uvicorn"), sep=" | ")
+agent = version("hyperpod-elastic-agent")
+print(agent, platform.python_version(), version("torch"), version("uvicorn"), sep=" | ")
 """
 
 

@@ -1,4 +1,4 @@
-"""Lightning that checkpoints when it is preempted, and resumes. Usage: with_lightning.py CHECKPOINT_DIR STEPS"""
+"""Lightning that checkpoints on preemption, and resumes. Usage: with_lightning.py CHECKPOINT_DIR STEPS"""
 
 import os
 import signal

@@ -90,7 +90,7 @@ def cert_manager_kinds():
 def test_with_cert_manager_the_operator_serves_whatever_is_in_the_secret(
     space, cert_manager_kinds, reinstall
 ):
-    """cert-manager's images cannot be had here, so the test writes what it would: the Secret and the caBundle."""
+    """The test plays cert-manager: it writes the Secret and the caBundle."""
     reinstall("certificates.certManager.enabled=true", wait=False)
     asked = cluster.get("-n", SYSTEM, "certificates", RELEASE)["spec"]
     issued = [certificates.issue(asked["dnsNames"][0], time.time(), lifetime) for lifetime in (1000, 2000)]

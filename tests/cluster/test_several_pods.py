@@ -2,7 +2,6 @@ import json
 import re
 import time
 
-
 from hyperpod_graceful.pods import read_pod
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 

@@ -103,7 +103,7 @@ def _cgroups():
                 (group / inherited).write_text((parent / inherited).read_text())
         yield groups
     finally:
-        until(lambda: all([_remove(group) for group in groups]), "the cluster's cgroups to empty")
+        until(lambda: all(map(_remove, groups)), "the cluster's cgroups to empty")
 
 
 def _remove(group):

@@ -50,7 +50,7 @@ class Agent:
         command = ["hyperpodrun", *options]
         if shape:
             script = shape.replace("AGENT", "hyperpodrun ARGS").replace("ARGS", shlex.join(options))
-            command = ["bash", "-c", script]
+            command = ["bash", "-c", script.replace("PORT", str(self.api.port))]
         command = [*front, *command] if stock else [cli, "run", *run, "--", *front, *command]
         self._log = self.folder / f"agent-{self.api.port}.log"
         # Everything that the agent starts inherits the mark, so none of it can hide.

@@ -14,7 +14,7 @@ from hyperpod_graceful.settings import Settings
 from scripts.plain_install import TARGET, render, template
 from scripts.toolchain import ROOT
 
-EXTRAS = "metrics.serviceMonitor metrics.prometheusRule networkPolicy certificates.certManager".split()
+EXTRAS = ["metrics.serviceMonitor", "metrics.prometheusRule", "networkPolicy", "certificates.certManager"]
 EVERYTHING = [f"--set={name}.enabled=true" for name in EXTRAS]
 
 

@@ -1,0 +1,168 @@
+"""The benchmarks that run in the sandbox. They read processes directly, so not on kind."""
+
+import contextlib
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from statistics import median
+
+import psutil
+
+from hyperpod_graceful.injection import is_injected
+from hyperpod_graceful.kube import Kube
+from tests.bench.figures import TRAP, alternate, percentile
+from tests.support import cluster
+from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
+from tests.support.space import Space
+from tests.support.waiting import until
+
+AGENT = " ".join(agent(WORKER, "--save=0"))
+AT_ONCE = ["bash", "-c", "trap exit TERM; echo waiting; sleep 600 & wait"]
+ON, OFF = ours(enabled="true"), {}
+
+
+@contextlib.contextmanager
+def new_space():
+    with tempfile.TemporaryDirectory() as folder:
+        space = Space(folder)
+        try:
+            yield space
+        finally:
+            space.close()
+
+
+def processes(command):
+    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"][-1:] == [command]]
+
+
+def megabytes(process):
+    return process.memory_info().rss / 1e6
+
+
+def deletion():
+    """from deleting a pod until it is gone"""
+    kube = Kube.from_kubeconfig()
+
+    def time_to_go(script, annotations, wanted):
+        command = (
+            ["bash", "-c", script.replace("AGENT", AGENT).replace("PORT", "8080")] if script else AT_ONCE
+        )
+        spare = wanted == "spare"
+        with new_space() as space:
+            pods = space.submit(job(template(command), annotations=annotations, spares=int(spare))).pods(
+                1 + spare
+            )
+            (busy,) = space.printing(": training" if script else "waiting")
+            pod = next(each for each in pods if (each is not busy) == spare)
+            began = time.perf_counter()
+            kube.send("DELETE", f"/api/v1/namespaces/{space.name}/pods/{pod.name}", None)
+            until(lambda: pod.gone, "the pod to go", period=0.005)
+            return time.perf_counter() - began
+
+    contenders = {"a pod that exits at once": partial(time_to_go, None, OFF, "trainer")}
+    for what, script in (("spare", "exec AGENT"), ("| tee", "AGENT 2>&1 | tee tee.log")):
+        for name, words in (("stock", (script, OFF)), ("bash trap", (TRAP, OFF)), ("ours", (script, ON))):
+            contenders[f"{what}: {name}"] = partial(time_to_go, *words, what)
+    alternate(contenders, 5, "s")
+
+
+def start_up():
+    """from creating a pod until its command runs"""
+    kube = Kube.from_kubeconfig()
+    now = ["bash", "-c", "echo began $EPOCHREALTIME; trap exit TERM; sleep 600 & wait"]
+
+    def measure(annotations, **container):
+        with new_space() as space:
+            body = bare_pod(annotations=annotations, spec={"schedulerName": "default-scheduler"}, **container)
+            began = time.time()
+            kube.send("POST", f"/api/v1/namespaces/{space.name}/pods", body)
+            seconds = float(space.pod().prints("\n").log.split()[1]) - began
+            space.pod().delete().terminated()
+            return seconds
+
+    contenders = {"stock": partial(measure, OFF, command=now), "ours": partial(measure, ON, command=now)}
+    alternate({**contenders, "ours, with no command": partial(measure, ON, command=None, args=now)}, 7, "s")
+
+
+def sidecar():
+    """beside a training agent, over a minute"""
+    with new_space() as space:
+        space.submit(job(template(agent(WORKER)))).pod().prints(": training").notes("train x1")
+        (process,) = [each for each in processes("sidecar") if each.username() != "root"]
+        before = sum(process.cpu_times()[:2])
+        time.sleep(60)
+        print(
+            f"  {megabytes(process):.1f} MB resident, {(sum(process.cpu_times()[:2]) - before) / 60:.2%} of a core"
+        )
+
+
+def create_pods(space, count, prefix, of="job"):
+    """The milliseconds that each creation took, five at a time, and how many were injected."""
+    kube = Kube.from_kubeconfig()
+    env = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(30)]  # as real jobs have
+
+    def create(number):
+        body = bare_pod(f"{prefix}-{number}", of, env=env)
+        began = time.perf_counter()
+        pod = kube.send("POST", f"/api/v1/namespaces/{space}/pods", body)
+        return (time.perf_counter() - began) * 1000, is_injected(pod)
+
+    with ThreadPoolExecutor(5) as threads:
+        results = list(threads.map(create, range(count)))
+    return [taken for taken, _ in results], sum(injected for _, injected in results)
+
+
+@contextlib.contextmanager
+def quiet_namespace(name):
+    """With a job, and without the watch that a Space would keep on its thousands of pods."""
+    cluster.kubectl("create", "namespace", name)
+    cluster.kubectl("-n", name, "wait", "--for=create", "serviceaccount/default")
+    cluster.kubectl("-n", name, "create", "-f", "-", body=unattended_job())
+    yield name
+    cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{name}/pods")
+
+
+def operators_at_rest():
+    until(lambda: all(each.cpu_percent(1) < 3 for each in processes("operator")), "the operator to rest", 300)
+    return processes("operator")
+
+
+def admission():
+    """a burst of 1,000 pods with 5 in flight; the whole creation, of which the webhook is a part"""
+    with quiet_namespace("burst") as space:
+        for name, of in (("no webhook", None), ("ours", "job")):
+            times, injected = create_pods(space, 1000, of or "plain", of)
+            print(
+                f"  {name:<24}median {median(times):.1f} ms, p99 {percentile(times, 0.99):.1f} ms, {injected} injected"
+            )
+
+
+def operator_memory():
+    """resident memory of the larger replica"""
+
+    def report(when):
+        print(f"  {when:<34}{max(map(megabytes, operators_at_rest())):.0f} MB", flush=True)
+
+    def cpu_seconds():
+        return max(sum(each.cpu_times()[:2]) for each in operators_at_rest())
+
+    def restart():
+        cluster.kubectl("-n", cluster.SYSTEM, "delete", "pods", "--all")
+        cluster.settle_operator()
+
+    restart()
+    with quiet_namespace("many") as space:
+        report("no pods")
+        for count, prefix, total in ((500, "first", "500"), (4500, "more", "5,000")):
+            assert create_pods(space, count, prefix)[1] == count
+            report(f"{total} injected pods")
+        before, began = cpu_seconds(), time.monotonic()
+        create_pods(space, 2000, "unrelated", of=None)
+        report("and 2,000 unrelated pods")
+        print(f"  which took {(cpu_seconds() - before) / (time.monotonic() - began):.1%} of a core meanwhile")
+        restart()
+        report("restarted, listing all 5,000")
+
+
+ALL = [start_up, sidecar, deletion, admission, operator_memory]
