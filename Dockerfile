@@ -12,7 +12,7 @@ COPY sidecar sidecar
 RUN /opt/hyperpod-graceful/venv/bin/pip install --no-cache-dir --no-deps . \
  && /opt/hyperpod-graceful/venv/bin/pip uninstall --yes pip \
  && cp -R sidecar/hyperpod_graceful_patch /opt/hyperpod-graceful/patch \
- && cp sidecar/hyperpod_graceful_sidecar/deliver.sh /opt/hyperpod-graceful/venv/bin/hyperpod-graceful-deliver \
+ && install sidecar/image/* /opt/hyperpod-graceful/venv/bin \
  && chmod -R a+rX /opt/hyperpod-graceful
 
 FROM ${BASE}
@@ -21,4 +21,4 @@ RUN python3 -m compileall -q -x 'site-packages|/tests?/|lib2to3' "$(python3 -c '
 COPY --from=build /opt/hyperpod-graceful /opt/hyperpod-graceful
 ENV PATH=/opt/hyperpod-graceful/venv/bin:/usr/local/bin:/usr/bin:/bin
 USER 65532:65532
-ENTRYPOINT ["hyperpod-graceful"]
+ENTRYPOINT ["hyperpod-graceful-entrypoint"]

@@ -18,8 +18,9 @@ demo: tools
 	@$(DEV)/python -m scripts.demo
 
 $(BOOT)/ready: requirements-dev.txt
-	$(PYTHON) -m venv $(BOOT)
-	$(BOOT)/bin/pip install --quiet $$(grep -E '^(uv|py-rattler)==' requirements-dev.txt)
+	@echo "preparing $(BOOT)" >&2
+	@$(PYTHON) -m venv $(BOOT)
+	@$(BOOT)/bin/pip install --quiet $$(grep -E '^(uv|py-rattler)==' requirements-dev.txt)
 	@touch $@
 
 tools: $(BOOT)/ready

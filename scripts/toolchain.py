@@ -24,10 +24,14 @@ class Environment:
     reads: tuple[str, ...] = ()  # files whose change makes it stale
 
 
+def _server(uvicorn: str) -> tuple[str, ...]:
+    return ("fastapi==0.168.4", "psutil==7.2.2", f"uvicorn[standard]=={uvicorn}")
+
+
 def training(python: str, torch: str, agent: str, uvicorn: str, *more: str) -> Environment:
     return Environment(
         (f"python={python}", f"pytorch-cpu={torch}", "libblas * *openblas", "numpy", "pip"),
-        ("fastapi==0.168.4", "psutil==7.2.2", f"uvicorn[standard]=={uvicorn}", *more),
+        (*_server(uvicorn), *more),
         agent,
     )
 
@@ -51,6 +55,11 @@ ENVIRONMENTS = {
     "matrix-first-agent": training("3.10", "2.4.0", "1.0.0", "0.30.6"),
     "matrix-oldest": training("3.10", "2.4.0", "1.1.2", "0.30.6"),
     "matrix-last-agent": training("3.12", "2.10.0", "1.1.3", "0.58.0"),
+    "matrix-clashing-torch": training("3.12", "2.12.1", "1.1.2", "0.58.0"),
+    # Only PyPI has the newest torch, as a CUDA build of several GB.
+    "matrix-newest": Environment(
+        ("python=3.12", "pip"), ("torch==2.16.0", "numpy", *_server("0.58.0")), "1.1.2"
+    ),
 }
 
 

@@ -43,9 +43,9 @@ def inject(pod: Json, settings: Settings, sidecar: Sidecar, token: str | None = 
     if _name_taken(pod["spec"]):
         return Injection(pod, "name-taken", (f"the pod is not injected: {SKIPS['name-taken']}",))
 
-    pod = copy.deepcopy(pod)
-    spec = pod["spec"]
-    # Copied again because a YAML alias may share the container, or its parts, with another one.
+    # Only what changes is copied: a whole pod would take longer than all the rest.
+    spec = {**pod["spec"], "containers": list(pod["spec"]["containers"])}
+    pod = {**pod, "spec": spec}
     index = spec["containers"].index(training_container(spec, settings.container))
     trainer = spec["containers"][index] = copy.deepcopy(spec["containers"][index])
     warnings = []

@@ -4,27 +4,24 @@ import os
 import signal
 import time
 
-from hyperpod_graceful_patch import protocol, waiting
+from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_sidecar.timeline import note
-
-_DELIVERY_SECONDS = 5
 
 
 def main(_args: object = None) -> int:
-    # At once, because PID 1 ignores a signal that it has no handler for.
+    # Before the slow imports, so that it can leave at any moment.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, leave)
+    started = time.monotonic()
     folder = os.environ.get(protocol.STATE, protocol.POD_STATE)
-    # The trainer waits for the postStart hook, which shares our small CPU limit: let it go first.
-    patch = os.path.join(os.path.dirname(folder), "patch")
-    if waiting.until(lambda: os.path.isdir(patch), time.monotonic() + _DELIVERY_SECONDS, 0.05):
+    if os.path.isdir(os.path.join(os.path.dirname(folder), "patch")):
         note("started", "the patch is in place")
     else:
         note("warning", "the patch was not delivered, so the job runs as stock")
 
     from hyperpod_graceful_sidecar import service
 
-    service.run(folder, os.environ)
+    service.run(folder, os.environ, started)
     return 0
 
 

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import os
 import socket
+import time
 from collections.abc import Iterator, Mapping
 
 import uvicorn
 from starlette.applications import Starlette
 
 from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.state_folder import StateFolder
 from hyperpod_graceful_sidecar import lookout
 from hyperpod_graceful_sidecar.api import build_app
 from hyperpod_graceful_sidecar.follower import Follower
@@ -19,7 +21,7 @@ _POD_PERIOD = 0.2  # SIGTERM usually gets to the agent first, so this need not b
 _BIND_PERIOD = 2
 
 
-def run(folder: str, environ: Mapping[str, str]) -> None:
+def run(folder: str, environ: Mapping[str, str], started: float) -> None:
     follower = Follower()
     host = environ.get(protocol.HOST, "127.0.0.1")
     port = int(environ.get(protocol.PORT, protocol.DEFAULT_PORT))
@@ -28,7 +30,7 @@ def run(folder: str, environ: Mapping[str, str]) -> None:
     async def tasks() -> None:
         await asyncio.gather(
             _listen(follower, folder),
-            _watch_pod(follower, folder, environ.get(protocol.DRAIN_AFTER, "0")),
+            _watch_pod(follower, folder, environ.get(protocol.DRAIN_AFTER, "0"), started),
             _serve(build_app(follower, environ.get(protocol.TOKEN, "")), host, port),
             lookout.look(follower, list(dict.fromkeys([host, "127.0.0.1"])), agent_port),
         )
@@ -47,8 +49,10 @@ async def _listen(follower: Follower, folder: str) -> None:
     await server.serve_forever()
 
 
-async def _watch_pod(follower: Follower, folder: str, drain_after: str) -> None:
-    while not os.path.exists(os.path.join(folder, protocol.POD_GOING)):
+async def _watch_pod(follower: Follower, folder: str, drain_after: str, started: float) -> None:
+    # A mark from before our start is our predecessor's, which the postStart hook is about to remove.
+    marks = StateFolder(folder)
+    while (age := marks.age(protocol.POD_GOING)) is None or age > time.monotonic() - started:
         await asyncio.sleep(_POD_PERIOD)
     note(
         "going", "the pod is being terminated" + ("" if drain_after == "0" else "; its preStop hook is first")

@@ -1,13 +1,18 @@
 """The benchmarks that run in the sandbox. They read processes directly, so not on kind."""
 
 import contextlib
+import json
+import re
+import ssl
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
 import psutil
+import urllib3
 
 from hyperpod_graceful.injection import is_injected
 from hyperpod_graceful.kube import Kube
@@ -19,6 +24,7 @@ from tests.support.waiting import until
 
 AGENT = " ".join(agent(WORKER, "--save=0"))
 AT_ONCE = ["bash", "-c", "trap exit TERM; echo waiting; sleep 600 & wait"]
+ENV = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(30)]  # as real jobs have
 ON, OFF = ours(enabled="true"), {}
 
 
@@ -89,21 +95,21 @@ def sidecar():
     """beside a training agent, over a minute"""
     with new_space() as space:
         space.submit(job(template(agent(WORKER)))).pod().prints(": training").notes("train x1")
-        (process,) = [each for each in processes("sidecar") if each.username() != "root"]
+        (process,) = [each for each in processes("sidecar") if "entrypoint" not in str(each.info)]
         before = sum(process.cpu_times()[:2])
         time.sleep(60)
+        share = (sum(process.cpu_times()[:2]) - before) / 60
         print(
-            f"  {megabytes(process):.1f} MB resident, {(sum(process.cpu_times()[:2]) - before) / 60:.2%} of a core"
+            f"  {megabytes(process) + megabytes(process.parent()):.1f} MB resident with its shell, {share:.2%} of a core"
         )
 
 
 def create_pods(space, count, prefix, of="job"):
     """The milliseconds that each creation took, five at a time, and how many were injected."""
     kube = Kube.from_kubeconfig()
-    env = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(30)]  # as real jobs have
 
     def create(number):
-        body = bare_pod(f"{prefix}-{number}", of, env=env)
+        body = bare_pod(f"{prefix}-{number}", of, env=ENV)
         began = time.perf_counter()
         pod = kube.send("POST", f"/api/v1/namespaces/{space}/pods", body)
         return (time.perf_counter() - began) * 1000, is_injected(pod)
@@ -128,14 +134,52 @@ def operators_at_rest():
     return processes("operator")
 
 
+def webhook_calls():
+    """The API server's own histogram of its calls to our pod webhook: by bound in seconds, and their sum."""
+    page = cluster.kubectl("get", "--raw", "/metrics")
+    series = (
+        r'webhook_admission_duration_seconds_(?:bucket|sum){name="pods\.hyperpod[^}]*?(?:le="([^"]+)")?} (.*)'
+    )
+    return Counter({bound or "sum": float(value) for bound, value in re.findall(series, page)})
+
+
+def call_directly(space, count):
+    """The milliseconds that each of these calls to one replica took, five at a time, over TLS."""
+    context = ssl.create_default_context(
+        cadata=b"".join(c.pem for c in cluster.trusted_certificates()).decode()
+    )
+    url = f"https://{cluster.operator_pods()[0]['status']['podIP']}:9443/pods"
+    pool = urllib3.PoolManager(
+        maxsize=5, ssl_context=context, server_hostname=f"{cluster.RELEASE}.{cluster.SYSTEM}.svc"
+    )
+    body = json.dumps({"request": {"uid": "u", "namespace": space, "object": bare_pod(env=ENV)}})
+
+    def call(_):
+        began = time.perf_counter()
+        assert "patch" in pool.request("POST", url, body=body).json()["response"]
+        return (time.perf_counter() - began) * 1000
+
+    with ThreadPoolExecutor(5) as threads:
+        return list(threads.map(call, range(count)))
+
+
 def admission():
-    """a burst of 1,000 pods with 5 in flight; the whole creation, of which the webhook is a part"""
+    """bursts of 1,000 pods with 5 in flight"""
+
+    def report(what, times, more=""):
+        print(f"  {what:<32}median {median(times):.1f} ms, p99 {percentile(times, 0.99):.1f} ms{more}")
+
     with quiet_namespace("burst") as space:
-        for name, of in (("no webhook", None), ("ours", "job")):
-            times, injected = create_pods(space, 1000, of or "plain", of)
-            print(
-                f"  {name:<24}median {median(times):.1f} ms, p99 {percentile(times, 0.99):.1f} ms, {injected} injected"
-            )
+        report("the webhook alone", call_directly(space, 1000))
+        report("whole creation, no webhook", create_pods(space, 1000, "plain", of=None)[0])
+        before = webhook_calls()
+        times, injected = create_pods(space, 1000, "job")
+        report("whole creation, ours", times, f", {injected} injected")
+        calls = webhook_calls() - before
+        shares = ", ".join(
+            f"{calls[bound] / calls['+Inf']:.1%} within {bound} s" for bound in ("0.025", "0.1")
+        )
+        print(f"  of that, by the API server: mean {calls['sum'] / calls['+Inf'] * 1000:.1f} ms, {shares}")
 
 
 def operator_memory():

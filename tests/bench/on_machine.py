@@ -106,7 +106,7 @@ def python_start():
 
 
 def peer_notice():
-    """a job of 1,000 pods is deleted, to the last simulated sidecar's notice (one process plays both sides)"""
+    """from deleting 1,000 pods to the last notice; one process plays the operator and the sidecars"""
     requests = []
 
     async def measure():

@@ -26,13 +26,13 @@ def build(job, group):
     for container in template["spec"]["containers"]:
         container["env"] = [
             *({"name": k, "value": str(v)} for k, v in given.items()),
-            *container.get("env", []),
+            *(container.get("env") or []),
         ]
     replicas = group.get("replicas", 1) + group.get("spares", 0)
     spec = {"replicas": replicas, "selector": {"matchLabels": selector}, "template": template}
     if kind == "StatefulSet":
         spec["podManagementPolicy"] = "Parallel"
-    metadata = {"name": f"{name}-{group['name']}", "namespace": job["metadata"]["namespace"]}
+    metadata = {"name": f"{name}-{group['name']}".lower(), "namespace": job["metadata"]["namespace"]}
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
 

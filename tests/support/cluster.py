@@ -38,7 +38,17 @@ def on_node(*words):
 
 def signal_container(status, name):
     """From outside, since a container's first process cannot be stopped or killed from within."""
-    on_node("ctr", "-n", "k8s.io", "tasks", "kill", "--signal", name, status["containerID"].split("//")[1])
+    on_node(
+        "ctr",
+        "-n",
+        "k8s.io",
+        "tasks",
+        "kill",
+        "--all",
+        "--signal",
+        name,
+        status["containerID"].split("//")[1],
+    )
 
 
 def install_crd():

@@ -57,7 +57,7 @@ def trial_pod() -> Json:
         "runAsNonRoot": True,
         "seccompProfile": {"type": "RuntimeDefault"},
     }
-    resources = {kind: {"cpu": "1", "memory": "1Gi"} for kind in ("requests", "limits")}
+    resources = {kind: {"cpu": "100m", "memory": "128Mi"} for kind in ("requests", "limits")}
     trainer = {"name": "trainer", "image": "never-pulled", "command": ["hyperpodrun"]}
     return {
         "apiVersion": "v1",

@@ -34,7 +34,8 @@ def ending_event(job: Job, name: str, endings: list[Ending]) -> Json:
     last = endings[-1]
     pods = len({ending.pod for ending in endings})
     after = "" if last.seconds is None else f" after {last.seconds:g}s"
-    message = f"pod {last.pod}: {last.outcome}, exit {last.exit}{after}: {last.detail}"
+    code = "" if last.exit is None else f", exit {last.exit}"
+    message = f"pod {last.pod}: {last.outcome}{code}{after}: {last.detail}"
     if pods > 1:
         message = f"{pods} pods ended {last.outcome}; the latest is {message}"
     reason = "Pod" + last.outcome.title().replace("-", "")

@@ -25,10 +25,24 @@ _RESTART_SECONDS = 2
 _LISTING_SECONDS = 60  # a listing is over after this long
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf would copy every object to find what changed, which only its other kinds of handler need."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:  # type: ignore[override]
+        return {}
+
+    def fetch(self, **_: Any) -> None:  # type: ignore[override]
+        return None
+
+    def store(self, **_: Any) -> None:  # type: ignore[override]
+        return None
+
+
 def kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     # kopf removes its default finalizer wherever it sees it, even another operator's. We add none.
     settings.persistence.finalizer = f"{NAME}/unused"
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.posting.enabled = False
     # Filtered by the API server, so unrelated pods and CRDs cost us nothing.
     settings.watching.label_selectors["", "v1", "pods"] = JOB_LABEL
