@@ -56,6 +56,8 @@ def root_file_system() -> Path:
         command = [tools / "mmdebstrap", "--quiet", "--variant=essential", f"--include={_IN_IMAGES}"]
         command += [f"--keyring={keyring}", "--dpkgopt=force-unsafe-io", _SUITE, folder / "root.tar"]
         environ = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-        subprocess.run(["unshare", "--mount", *command], check=True, env=environ, stdin=subprocess.DEVNULL)
+        subprocess.run(
+            ["unshare", "--mount", *map(str, command)], check=True, env=environ, stdin=subprocess.DEVNULL
+        )
 
     return cached("debian-root", (_SUITE, _IN_IMAGES), bootstrap) / "root.tar"

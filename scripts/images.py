@@ -96,8 +96,8 @@ def _build_with_buildah(folder: Path) -> None:
     def buildah(command: str, *words: object, policy: bool = True) -> None:
         options = ["--quiet", f"--signature-policy={folder}/policy.json"] if policy else []
         # Its own namespaces: no mount is left behind, and the build has no network.
-        line = ["unshare", "--mount", "--net", tools / "buildah", *store, command, *options, *map(str, words)]
-        subprocess.run(line, check=True, env=environ, stdout=subprocess.DEVNULL)
+        line = ["unshare", "--mount", "--net", tools / "buildah", *store, command, *options, *words]
+        subprocess.run(list(map(str, line)), check=True, env=environ, stdout=subprocess.DEVNULL)
 
     buildah("pull", f"docker-archive:{folder}/image.tar")
     (folder / "image.tar").unlink()

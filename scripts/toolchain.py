@@ -24,14 +24,15 @@ class Environment:
     reads: tuple[str, ...] = ()  # files whose change makes it stale
 
 
-def _server(uvicorn: str) -> tuple[str, ...]:
-    return ("fastapi==0.168.4", "psutil==7.2.2", f"uvicorn[standard]=={uvicorn}")
+# The agent's dependencies, at both ends of what it allows.
+_OLDEST = ("fastapi==0.113.0", "psutil==7.2.2", "uvicorn[standard]==0.30.6")
+_NEWEST = ("fastapi==0.168.4", "psutil==7.2.2", "uvicorn[standard]==0.58.0")
 
 
-def training(python: str, torch: str, agent: str, uvicorn: str, *more: str) -> Environment:
+def training(python: str, torch: str, agent: str, *pip: str) -> Environment:
     return Environment(
-        (f"python={python}", f"pytorch-cpu={torch}", "libblas * *openblas", "numpy", "pip"),
-        (*_server(uvicorn), *more),
+        (f"python={python}", f"pytorch =={torch}", "numpy", "pip"),
+        pip,
         agent,
     )
 
@@ -48,18 +49,16 @@ ENVIRONMENTS = {
             *("runc=1.4.1", "cni-plugins=1.3.0", "coredns=1.8.4", "buildah=1.43.0"),
         )
     ),
-    "agent": training("3.11", "2.8.0", "1.1.2", "0.58.0"),
+    "agent": training("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
     "frameworks": training(
-        "3.11", "2.8.0", "1.1.2", "0.58.0", "lightning==2.6.6", "transformers[torch]==5.27.1"
+        "3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST, "lightning==2.6.6", "transformers[torch]==5.27.1"
     ),
-    "matrix-first-agent": training("3.10", "2.4.0", "1.0.0", "0.30.6"),
-    "matrix-oldest": training("3.10", "2.4.0", "1.1.2", "0.30.6"),
-    "matrix-last-agent": training("3.12", "2.10.0", "1.1.3", "0.58.0"),
-    "matrix-clashing-torch": training("3.12", "2.12.1", "1.1.2", "0.58.0"),
+    "matrix-first-agent": training("3.10", "2.4.0 cpu_generic*", "1.0.0", *_OLDEST),
+    "matrix-oldest": training("3.10", "2.4.0 cpu_generic*", "1.1.2", *_OLDEST),
+    "matrix-last-agent": training("3.12", "2.10.0 cpu_generic*", "1.1.3", *_NEWEST),
+    "matrix-clashing-torch": training("3.11", "2.12.1 cpu_mkl*", "1.1.2", *_NEWEST),
     # Only PyPI has the newest torch, as a CUDA build of several GB.
-    "matrix-newest": Environment(
-        ("python=3.12", "pip"), ("torch==2.16.0", "numpy", *_server("0.58.0")), "1.1.2"
-    ),
+    "matrix-newest": Environment(("python=3.12", "pip"), ("torch==2.16.0", "numpy", *_NEWEST), "1.1.2"),
 }
 
 

@@ -10,16 +10,26 @@ import time
 
 from . import protocol, waiting
 
-
-def say(text: str, patience: float = 0.2) -> None:
-    """To standard output, which is what `| tee` reads. A full pipe must not hold up the drain."""
-    waiting.within(patience, lambda: _write(f"{protocol.TAG} {text}\n".encode(errors="replace")))
+_PATIENCE = 0.2  # a full pipe must not hold up the drain
 
 
-def settle(seconds: float) -> None:
-    """Waits until what was written has been read, so that two streams end up in one order."""
-    waiting.within(seconds, _flush)
-    waiting.until(lambda: not _unread(1) and not _unread(2), time.monotonic() + seconds, 0.001)
+def say(text: str) -> None:
+    waiting.within(_PATIENCE, _flush)
+    waiting.within(_PATIENCE, lambda: _write(text, [1, 2]))
+
+
+def say_last(text: str, patience: float, until_read: bool) -> None:
+    """The process's output ends here, as if it had exited: a thread that still polls cannot add to it."""
+    waiting.within(patience, _flush)
+    streams = []
+    with contextlib.suppress(OSError):
+        for descriptor in (1, 2):
+            streams.append(os.dup(descriptor))
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    _wait_until_read(streams)  # or the log could put the two streams in another order
+    waiting.within(patience, lambda: _write(text, streams))
+    if until_read:
+        _wait_until_read(streams)
 
 
 def _flush() -> None:
@@ -28,12 +38,16 @@ def _flush() -> None:
             stream.flush()
 
 
-def _write(line: bytes) -> None:
-    _flush()
-    for descriptor in (1, 2):
+def _write(text: str, descriptors: list[int]) -> None:
+    """To standard output, which is what `| tee` reads, or else to standard error."""
+    for descriptor in descriptors:
         with contextlib.suppress(OSError):
-            os.write(descriptor, line)
+            os.write(descriptor, f"{protocol.TAG} {text}\n".encode(errors="replace"))
             return
+
+
+def _wait_until_read(descriptors: list[int]) -> None:
+    waiting.until(lambda: not any(map(_unread, descriptors)), time.monotonic() + _PATIENCE, 0.001)
 
 
 def _unread(descriptor: int) -> bool:

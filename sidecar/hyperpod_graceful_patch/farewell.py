@@ -51,16 +51,14 @@ def _end(supervisor: Supervisor, folder: StateFolder, cause: str) -> int:
     if supervisor.closers:
         waiting.within(spare, *supervisor.closers)
         waiting.within(0.5, atexit._run_exitfuncs)
-    console.settle(0.2)
+    launcher = processes.identified(config.launcher)
+    surroundings = shells.Surroundings(folder, launcher)
     line = f"outcome={ending.outcome} exit={ending.exit} seconds={seconds} detail={json.dumps(ending.detail)}"
     supervisor.report("ended", line)
-    console.say(line, patience=max(0.5, deadline - time.monotonic()))
-    launcher = processes.identified(config.launcher)
-    if not launcher:
-        console.settle(0.2)  # nobody else will wait for `tee`
+    # With no launcher, nobody else waits for `tee`.
+    console.say_last(line, patience=max(0.5, deadline - time.monotonic()), until_read=not launcher)
 
-    patience = math.ceil(max(0.0, deadline - time.monotonic()) + _CLOSING_SECONDS)
-    return shells.release(folder, launcher, ending.exit, ending.outcome == "completed", patience)
+    return surroundings.release(ending, math.ceil(max(0.0, deadline - time.monotonic()) + _CLOSING_SECONDS))
 
 
 def _record(supervisor: Supervisor, ending: Ending, seconds: float, cause: str) -> dict[str, object]:

@@ -5,29 +5,36 @@ import signal
 import time
 
 from . import processes, protocol, waiting
+from .outcome import Ending
 from .processes import Process
 from .state_folder import StateFolder
 
 _HOOK_SECONDS = 1.0
 
 
-def release(folder: StateFolder, launcher: Process | None, code: int, completed: bool, patience: int) -> int:
-    """The agent's last act. Their own traps may take `patience` seconds. Returns the code to exit with."""
-    # With no launcher to pass our code on, ending a script would turn a success into 143.
-    above = _scripts_above(launcher) if launcher or not completed else []
-    me = processes.find(os.getpid())
-    waited = _pids([*above, me] if me else above)
-    folder.write(protocol.RESULT, f"{code} {patience}\n{waited}\n{_pids(_readers(me) if me else [])}\n")
-    # A hook that is still open when the container ends is reported as failed.
-    if hook := processes.identified(folder.read(protocol.HOOK)):
-        waiting.until(lambda: not hook.alive(), time.monotonic() + _HOOK_SECONDS)
-    # A script outlives a trap that does not exit. Failing at least keeps it from `&& publish`.
-    survives = any(script.catches(signal.SIGTERM) for script in above)
-    for script in reversed(above):  # outermost first, so that none sees its child end and goes on
-        script.send(signal.SIGKILL if script.ignores(signal.SIGTERM) else signal.SIGTERM)
-    if launcher:
-        launcher.send(signal.SIGTERM)
-    return code or (128 + signal.SIGTERM if launcher and survives else 0)
+class Surroundings:
+    def __init__(self, folder: StateFolder, launcher: Process | None) -> None:
+        self._folder, self._launcher = folder, launcher
+        self._me = [me] if (me := processes.find(os.getpid())) else []
+        self._readers = _readers(self._me[0]) if self._me and launcher else []
+
+    def release(self, ending: Ending, patience: int) -> int:
+        """The agent's last act. The scripts' traps may take `patience` seconds. Returns its exit code."""
+        launcher = self._launcher
+        # With no launcher to pass our code on, ending a script would turn a success into 143.
+        above = _scripts_above(launcher) if launcher or ending.outcome != "completed" else []
+        lines = (f"{ending.exit} {patience}", _pids([*above, *self._me]), _pids(self._readers))
+        self._folder.write(protocol.RESULT, "\n".join(lines) + "\n")
+        # A hook that is still open when the container ends is reported as failed.
+        if hook := processes.identified(self._folder.read(protocol.HOOK)):
+            waiting.until(lambda: not hook.alive(), time.monotonic() + _HOOK_SECONDS)
+        # A script outlives a trap that does not exit. Failing at least keeps it from `&& publish`.
+        survives = any(script.catches(signal.SIGTERM) for script in above)
+        for script in reversed(above):  # outermost first, so that none sees its child end and goes on
+            script.send(signal.SIGKILL if script.ignores(signal.SIGTERM) else signal.SIGTERM)
+        if launcher:
+            launcher.send(signal.SIGTERM)
+        return ending.exit or (128 + signal.SIGTERM if launcher and survives else 0)
 
 
 def _scripts_above(launcher: Process | None) -> list[Process]:

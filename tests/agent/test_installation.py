@@ -10,10 +10,13 @@ from tests.support.shapes import SHAPES
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installation_outside_the_checkout_ends_a_completed_job_cleanly(agent, folder, source):
-    wanted = wheels.project(folder) if source == "wheel" else f"git+{toolchain.ROOT.as_uri()}"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "--quiet"]
-    subprocess.run([*pip, "--no-deps", wanted], check=True)
+    python = folder / "venv/bin/python"
+    if source == "wheel":
+        install = ["uv", "pip", "install", "--python", python, wheels.project(folder)]
+    else:  # the wheel's case shows that the dependencies resolve, and pip is slow with them
+        install = ["pip", "--python", python, "install", "--no-deps", f"git+{toolchain.ROOT.as_uri()}"]
+    subprocess.run([sys.executable, "-m", *install], check=True)
 
     cli = folder / "venv/bin/kubectl-hyperpod_graceful"
     job = agent(WORKER, "--finish", cli=str(cli), shape=SHAPES["overwritten-pythonpath"])

@@ -99,9 +99,8 @@ def sidecar():
         before = sum(process.cpu_times()[:2])
         time.sleep(60)
         share = (sum(process.cpu_times()[:2]) - before) / 60
-        print(
-            f"  {megabytes(process) + megabytes(process.parent()):.1f} MB resident with its shell, {share:.2%} of a core"
-        )
+        resident = megabytes(process) + megabytes(process.parent())
+        print(f"  {resident:.1f} MB resident with its shell, {share:.2%} of a core")
 
 
 def create_pods(space, count, prefix, of="job"):

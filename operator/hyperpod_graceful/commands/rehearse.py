@@ -25,6 +25,8 @@ _LEAST_TIMEOUT = 10
 def main(args: argparse.Namespace) -> int:
     command, api = _with_server(run.words(args))
     grace = (args.drain_timeout or protocol.DEFAULT_DRAIN_TIMEOUT) + MARGIN
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the job is not left behind
+    _say(f"waiting for the agent at {api.host}:{api.port}")
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch, "record")
         # Without resource_config_dir the agent writes under /opt/ml, which takes root.

@@ -22,6 +22,8 @@ def words(args: argparse.Namespace) -> list[str]:
     command: list[str] = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise InputError("no command; give one after --, as in: -- hyperpodrun --nproc_per_node=2 train.py")
+    if not os.path.exists("/proc/self/stat"):
+        raise InputError("this command needs Linux, with /proc mounted")
     if not shutil.which(command[0]):
         raise InputError(f"cannot run {quoted(command[0])}: not found, or not executable")
     return command

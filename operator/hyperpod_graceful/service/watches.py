@@ -28,13 +28,13 @@ _LISTING_SECONDS = 60  # a listing is over after this long
 class _NoDiffs(kopf.DiffBaseStorage):
     """kopf would copy every object to find what changed, which only its other kinds of handler need."""
 
-    def build(self, **_: Any) -> kopf.BodyEssence:  # type: ignore[override]
+    def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
 
-    def fetch(self, **_: Any) -> None:  # type: ignore[override]
+    def fetch(self, **_: Any) -> None:
         return None
 
-    def store(self, **_: Any) -> None:  # type: ignore[override]
+    def store(self, **_: Any) -> None:
         return None
 
 
