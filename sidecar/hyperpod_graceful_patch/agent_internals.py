@@ -49,7 +49,7 @@ def _hook_agent(hooks: Hooks, ours: "_AgentHooks") -> None:
     states = hooks.require(_module("server.util"), "AgentState")
     for name in ("READY", "RUNNING", "COMPLETED", "FAULTED", "STOPPING"):
         hooks.require(states, name)
-    hooks.require(base, "__init__", "_pre_train_wg", "_train_wg", "_post_train_wg")
+    hooks.around(base, "__init__", ours.init, "_pre_train_wg", "_train_wg", "_post_train_wg")
     hooks.require(plain, "_invoke_run", "_monitor_workers", "_stop_workers", "set_agent_state")
     hooks.around(plain, "_stop_workers", ours.stop_workers)
     hooks.around(base, "_start_workers", ours.start_workers, "_pcontext")
@@ -84,6 +84,12 @@ class _AgentHooks:
         self._supervisor = supervisor
         self._history = supervisor.history
 
+    def init(self, original: Original, agent: Any, *args: Any, **kwargs: Any) -> None:
+        original(agent, *args, **kwargs)
+        self._supervisor.in_process = hasattr(agent, "_pause_workers")
+        ranks = agent._train_wg.spec.local_world_size
+        self._supervisor.facts = {"ranks": ranks, "nprocPerNode": os.environ.get("NPROC_PER_NODE")}
+
     def start_workers(self, original: Original, agent: Any, group: Any) -> Any:
         stage = (
             TRAIN if group is agent._train_wg else PRE_TRAIN if group is agent._pre_train_wg else POST_TRAIN
@@ -98,10 +104,6 @@ class _AgentHooks:
 
     def monitor_workers(self, original: Original, agent: Any, group: Any) -> Any:
         with self._supervisor.turn():
-            if not self._supervisor.facts:
-                self._supervisor.in_process = hasattr(agent, "_pause_workers")
-                ranks = agent._train_wg.spec.local_world_size
-                self._supervisor.facts = {"ranks": ranks, "nprocPerNode": os.environ.get("NPROC_PER_NODE")}
             self._report(agent)
         result = original(agent, group)
         with self._supervisor.turn():

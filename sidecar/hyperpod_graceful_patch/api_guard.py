@@ -1,4 +1,4 @@
-"""ASGI middleware in front of the agent's API. Until termination begins it changes no answer."""
+"""ASGI middleware in front of the agent's API. From start-up to termination it changes no answer."""
 
 import contextlib
 import json
@@ -25,6 +25,9 @@ class ApiGuard:
         if route == "POST /shutdown":
             self._supervisor.terminate(route)
             await _answer(send, 200, b"")
+        elif scope["type"] == "http" and not self._supervisor.facts:
+            # Agent 1.0 serves while it is half constructed, and would answer with a traceback.
+            await _answer(send, 503, b'{"detail":"the agent is starting"}')
         elif route == "POST /stop" and terminating:
             self._stop_asked = True
             await _answer(send, 200, b"")

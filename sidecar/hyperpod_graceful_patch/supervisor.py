@@ -32,7 +32,7 @@ class Supervisor:
         self.stepped_aside = False
         self.next_start = Start()
         self.in_process = False
-        self.facts: Message = {}  # sent with every report
+        self.facts: Message = {}  # known once the agent is constructed, and sent with every report
         self.closers: list[Callable[[], None]] = []  # stop the API server and flush the workers' logs
         self._link = link
         self._gang_draining = False

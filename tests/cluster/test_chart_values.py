@@ -48,9 +48,9 @@ def test_defaults_selection_pull_secrets_and_the_off_switch(spaces, reinstall):
 @pytest.mark.disruptive
 def test_certificates_are_renewed_before_they_expire_with_no_failed_admission(space, reinstall):
     with every_pod_injected(space):
-        reinstall("certificates.lifetime=45s", "webhook.failurePolicy=Fail")
+        reinstall("certificates.lifetime=36s", "webhook.failurePolicy=Fail")
         until(
-            lambda: max(cluster.operator_metric(EXPIRY)) < time.time() + 46, "a short certificate", period=1
+            lambda: max(cluster.operator_metric(EXPIRY)) < time.time() + 37, "a short certificate", period=1
         )
         first = max(cluster.operator_metric(EXPIRY))
         until(lambda: min(cluster.operator_metric(EXPIRY)) > first, "its successor", period=1)

@@ -19,7 +19,7 @@ def reported_job(space, **options):
         agent("--tee=3", "--log_dir=/tmp/hyperpod", WORKER, "--finish", ranks=8),
         spec={"volumes": [{"name": "tmp", "hostPath": {"path": f"/run/tests/{space.name}-tmp"}}]},
         volumeMounts=[{"name": "tmp", "mountPath": "/tmp"}],
-        livenessProbe={"exec": {"command": ["pgrep", "-f", "hyperpodrun"]}, "periodSeconds": 2},
+        livenessProbe={"exec": {"command": ["pgrep", "-f", "hyperpodrun"]}, "timeoutSeconds": 10},
         resources={"limits": {"nvidia.com/gpu": 8}},
     )
     policy = {"cleanPodPolicy": "All", "jobMaxRetryCount": 0, "ttlSecondsAfterFinished": 0}

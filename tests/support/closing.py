@@ -18,5 +18,5 @@ def assert_clean_end(log, code, outcome, expected_code):
     """No traceback, and the closing line agrees with the real exit code. Returns its detail."""
     said_outcome, said_code, detail = closing(log)
     assert (said_outcome, said_code, code) == (outcome, expected_code, expected_code), log[-3000:]
-    assert not re.findall(r"Traceback[\s\S]{0,3000}", log)
+    assert "Traceback" not in log, log[log.find("Traceback") :][:3000]
     return detail

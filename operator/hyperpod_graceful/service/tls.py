@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import math
 import os
 import ssl
 import time
@@ -17,7 +18,6 @@ log = logging.getLogger(__name__)
 
 SECRET_KEY = "certificates.pem"
 _PERIOD = 3.0
-_SETTLE_SECONDS = 5.0  # for every API server to learn of a new certificate before it is served
 
 
 class Tls:
@@ -25,6 +25,8 @@ class Tls:
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._config, self._kube = config, kube
         self._secret_path = f"/api/v1/namespaces/{config.namespace}/secrets/{config.certificate_secret}"
+        # A renewal takes a few periods, and has to fit in a third of the lifetime.
+        self._period = min(_PERIOD, (config.certificate_lifetime or math.inf) / 30)
         self._served = b""
         self._expires = 0.0
         self._trusted_since: dict[bytes, float] = {}
@@ -44,7 +46,7 @@ class Tls:
                 if not lost_race and str(error) != complaint:
                     log.warning("cannot refresh the certificate: %s", error)
                 complaint = str(error)
-            await asyncio.sleep(_PERIOD if self.ready else 0.3)
+            await asyncio.sleep(self._period if self.ready else 0.3)
 
     def _fetch(self) -> bytes:
         """The certificate to serve, followed by its key. Writes carry a resourceVersion: one replica wins."""
@@ -62,7 +64,8 @@ class Tls:
         self._have_trusted(wanted)
         now = time.monotonic()
         self._trusted_since = {each.pem: self._trusted_since.get(each.pem, now) for each in wanted}
-        settled = [each for each in wanted if now - self._trusted_since[each.pem] >= _SETTLE_SECONDS]
+        # Every API server gets time to learn of a certificate before it is served.
+        settled = [each for each in wanted if now - self._trusted_since[each.pem] >= 2 * self._period]
         chosen = settled[-1] if settled else wanted[0]
         return chosen.pem + chosen.key if settled or not self.ready else self._served
 
