@@ -41,8 +41,8 @@ test-agent: tools
 	@$(DEV)/python -m scripts.toolchain agent frameworks
 	$(PYTEST) -q -n 3 tests/agent
 
-# Tests that break the installation run after the others, one at a time.
-CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not disruptive" && "$$@" -m disruptive' - $(PYTEST) -q tests/cluster
+# Tests marked `alone` run after the others, one at a time.
+CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not alone" && "$$@" -m alone' - $(PYTEST) -q tests/cluster
 
 test-cluster: tools
 	$(SANDBOX) --or-skip $(CLUSTER_TESTS)

@@ -23,7 +23,7 @@ def test_an_image_of_ours_that_cannot_be_pulled_gets_an_event_on_the_job(space):
     assert "localhost:1/absent:1" in event["message"]
 
 
-@pytest.mark.disruptive
+@pytest.mark.alone
 def test_defaults_selection_pull_secrets_and_the_off_switch(spaces, reinstall):
     chosen, other = spaces(labels={"team": "a"}), spaces()
     values = (
@@ -45,7 +45,7 @@ def test_defaults_selection_pull_secrets_and_the_off_switch(spaces, reinstall):
     )
 
 
-@pytest.mark.disruptive
+@pytest.mark.alone
 def test_certificates_are_renewed_before_they_expire_with_no_failed_admission(space, reinstall):
     with every_pod_injected(space):
         reinstall("certificates.lifetime=36s", "webhook.failurePolicy=Fail")
@@ -86,7 +86,7 @@ def cert_manager_kinds():
     cluster.kubectl("wait", "--for=condition=Established", "-f", "-", body=body)
 
 
-@pytest.mark.disruptive
+@pytest.mark.alone
 def test_with_cert_manager_the_operator_serves_whatever_is_in_the_secret(
     space, cert_manager_kinds, reinstall
 ):

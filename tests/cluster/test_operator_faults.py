@@ -14,7 +14,7 @@ from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, una
 from tests.support.stream import every_pod_injected
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.disruptive
+pytestmark = pytest.mark.alone
 
 ON = ours(enabled="true")
 

@@ -2,6 +2,8 @@ import json
 import re
 import time
 
+import pytest
+
 from hyperpod_graceful.pods import read_pod
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 
@@ -47,6 +49,7 @@ def test_without_gang_the_peer_never_completes_that_attempt(space):
     assert "COMPLETED" not in peer.log
 
 
+@pytest.mark.alone
 def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(space):
     evicted, peer = evict_one_of_two(space, annotations=GANG, jobMaxRetryCount=1)
     evicted.ends("interrupted", 143)
@@ -61,6 +64,7 @@ def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(spac
         assert pod.log.count("post: training") == 1
 
 
+@pytest.mark.alone
 def test_with_gang_a_suspension_saves_even_if_stop_comes_first(space):
     labels = {"stand-in/suspends": "stop-first"}
     pod = template(agent(WORKER, "--save=2"))
@@ -111,6 +115,7 @@ def test_an_elastic_scale_down_disturbs_nobody(space):
     assert re.findall(r"got (\w+)", stays.log) == ["SIGUSR1"]
 
 
+@pytest.mark.alone
 def test_groups_that_differ_each_drain_with_their_own_settings(space):
     mixed = job(
         template(agent(WORKER, "--save=1"), ours(drain_signal="usr2", drain_timeout="40")), annotations=GANG
