@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scripts.toolchain import cached
 
-_PACKAGES = ("busybox-static", "containerd", "debian-archive-keyring", "mmdebstrap", "tini")
+_PACKAGES = ("busybox-static", "containerd", "debian-archive-keyring", "mmdebstrap", "netavark", "tini")
 _SUITE = "bookworm"
 _IN_IMAGES = "python3,python3-venv,libstdc++6,procps,tini"
 

@@ -83,6 +83,10 @@ def _build_with_buildah(folder: Path) -> None:
     )
     (folder / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
     (folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheelhouse\n")
+    # buildah wants to find netavark even for a build with no network.
+    helpers = debian.programs().parent / "lib/podman"
+    settings = f'[engine]\nhelper_binaries_dir = ["{helpers}"]\n[network]\nnetwork_config_dir = "{folder}"\n'
+    (folder / "containers.conf").write_text(settings)
     _archive(folder, [root], {_BASE: {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"]}})
     store = [
         "--root",
@@ -92,6 +96,7 @@ def _build_with_buildah(folder: Path) -> None:
         "--storage-driver=overlay",
     ]
     environ = {"PATH": f"{tools}:{os.environ['PATH']}", "BUILDAH_ISOLATION": "chroot", "HOME": str(folder)}
+    environ["CONTAINERS_CONF"] = str(folder / "containers.conf")
 
     def buildah(command: str, *words: object, policy: bool = True) -> None:
         options = ["--quiet", f"--signature-policy={folder}/policy.json"] if policy else []

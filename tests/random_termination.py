@@ -79,7 +79,7 @@ def one_run(seed):
             over.set()
             code = job.exit_code(20)
             if code == -15 and not job.log:
-                return "before any of our code ran"
+                return "died while `run` itself was starting"
             outcome = closing(job.log)[0]
             assert outcome in allowed(job.log, fails), job.tail
             job.ends(outcome, {"failed": 3, "interrupted": 143}.get(outcome, 0))
