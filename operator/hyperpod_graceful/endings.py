@@ -1,12 +1,12 @@
 """How a training container ended, and how that is stored in an Event for `status` to read back."""
 
 import json
-import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from hyperpod_graceful.names import PREFIX, Json
+from hyperpod_graceful_sidecar.timeline import printable
 
 OUTCOMES = ("completed", "idle", "interrupted", "timed-out", "failed")
 UNKNOWN = "unknown"
@@ -67,10 +67,8 @@ def stored(event: Json) -> list[Ending]:
 
 
 def _text(value: object) -> str | None:
-    if not isinstance(value, str):
-        return None
-    return "".join(character if character.isprintable() else " " for character in value[:400])
+    return printable(value[:400]) if isinstance(value, str) else None
 
 
 def _number(value: object) -> Any:
-    return value if isinstance(value, int | float) and 0 <= value < 1e9 and math.isfinite(value) else None
+    return value if isinstance(value, int | float) and 0 <= value < 1e9 else None  # NaN fails the bounds too

@@ -11,11 +11,9 @@ from . import torch_internals, waiting
 from .api_guard import ApiGuard
 from .api_server import ApiServer
 from .history import POST_TRAIN, PRE_TRAIN, TRAIN, Worker
-from .hooking import Hooks
+from .hooking import Hooks, Original
 from .outcome import describe
 from .supervisor import Supervisor
-
-Original = Callable[..., Any]
 
 _PACKAGE = "hyperpod_elastic_agent"
 

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+Original = Callable[..., Any]
+
 
 class Hooks:
     """Collects changes, and makes them only once every one of them has been found possible."""

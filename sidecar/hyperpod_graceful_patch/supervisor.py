@@ -38,6 +38,10 @@ class Supervisor:
         self._gang_draining = False
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
 
+    @property
+    def _gang(self) -> bool:
+        return self.config.gang and not self.in_process  # which needs its peers' workers alive
+
     # From outside: signals, the API and the sidecar.
 
     def terminate(self, cause: str) -> None:
@@ -62,7 +66,7 @@ class Supervisor:
                 return  # our own drain has it in hand
             if not self.history.notified(key, why, at, time.time()):
                 return
-            if self.config.gang and not self.in_process and self.history.training:
+            if self._gang and self.history.training:
                 self._gang_draining = True
                 self._wake.put(None)
             self.report("notified", f"{why}: this attempt cannot complete")
@@ -86,7 +90,7 @@ class Supervisor:
 
     def before_stop(self) -> None:
         if self.history.training:
-            hold = _GANG_STOP_HOLD_SECONDS if self.config.gang and not self.in_process else _STOP_HOLD_SECONDS
+            hold = _GANG_STOP_HOLD_SECONDS if self._gang else _STOP_HOLD_SECONDS
             waiting.until(lambda: self.cause or self._gang_draining, time.monotonic() + hold)
         with self.turn():
             self.history.halted()

@@ -5,15 +5,12 @@ import functools
 import importlib
 import signal
 import threading
-from collections.abc import Callable
 from typing import Any, TextIO
 
 from .crew import Poll
 from .history import Worker
-from .hooking import Hooks
+from .hooking import Hooks, Original
 from .supervisor import Supervisor
-
-Original = Callable[..., Any]
 
 
 def hook(hooks: Hooks, supervisor: Supervisor) -> None:

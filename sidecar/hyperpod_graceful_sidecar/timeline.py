@@ -9,8 +9,12 @@ STATES = ("loading", "init", "ready", "running", "completed", "faulted", "stoppi
 LINE = re.compile(r"^\d\d:\d\d:\d\d (?P<word>[a-z]+) +(?P<text>.*)$", re.MULTILINE)
 
 
+def printable(text: str) -> str:
+    """So that someone else's text cannot start a line of its own."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def note(word: str, text: str, at: float | None = None) -> None:
     line = f"{time.strftime('%H:%M:%S', time.gmtime(at))} {word:<9} {text}"[:500]
-    printable = "".join(character if character.isprintable() else " " for character in line)
     with contextlib.suppress(OSError):
-        os.write(1, f"{printable}\n".encode())
+        os.write(1, f"{printable(line)}\n".encode())
