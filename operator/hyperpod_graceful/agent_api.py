@@ -9,8 +9,10 @@ from hyperpod_graceful.names import Json
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """An agent takes seconds to bind it. So it is left in TIME_WAIT, where for a minute the kernel
+    gives it to nobody who asks for any port, while a server that names it can still have it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()  # the side that closes first is the one that waits
         port: int = probe.getsockname()[1]
         return port
 
