@@ -18,17 +18,13 @@ TRAINING = "localhost/training:test"
 PAUSE = "localhost/pause:test"
 _BASE = "localhost/base:test"
 # The training image again, with entrypoints as users' images have them.
+AGENT_ENTRYPOINT = "localhost/training-agent-entrypoint:test"
+SCRIPT_ENTRYPOINT = "localhost/training-script-entrypoint:test"
+TINI_ENTRYPOINT = "localhost/training-tini-entrypoint:test"
 ENTRYPOINTS = {
-    "localhost/training-agent-entrypoint:test": ["hyperpodrun"],
-    "localhost/training-script-entrypoint:test": ["bash", "-c", 'hyperpodrun "$@"; exit', "entrypoint"],
-    "localhost/training-tini-entrypoint:test": [
-        "tini",
-        "--",
-        "bash",
-        "-c",
-        'hyperpodrun "$@"; echo went on',
-        "-",
-    ],
+    AGENT_ENTRYPOINT: ["hyperpodrun"],
+    SCRIPT_ENTRYPOINT: ["bash", "-c", 'hyperpodrun "$@"; exit', "entrypoint"],
+    TINI_ENTRYPOINT: ["tini", "--", "bash", "-c", 'hyperpodrun "$@"; echo went on', "-"],
 }
 IMAGE_PYTHONPATH = "/from/the/image"
 _ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())

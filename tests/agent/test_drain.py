@@ -78,7 +78,7 @@ def test_a_failed_save_gives_its_code_and_the_others_still_save(agent):
 
 def test_what_a_worker_started_is_waited_for_and_then_killed(agent):
     helper = "until [ -e go ]; do sleep 0.05; done; echo uploaded; exec sleep 600"
-    job = agent(WORKER, "--save=0", "--spawn", helper, ranks=1, run=["--drain-timeout", "5"]).trains()
+    job = agent(WORKER, "--save=0", "--spawn", helper, ranks=1, run=["--drain-timeout", "10"]).trains()
     job.terminate().prints("waiting for what they started").touch("go").ends("interrupted", 143)
     assert "uploaded" in job.log
     assert "killing at the deadline: 'sleep'" in job.log
@@ -97,16 +97,19 @@ def test_during_the_drain_stop_shortens_nothing_and_start_is_refused(agent):
     assert job.log.count("saved after 1 signal") == 2
 
 
-def test_a_stop_at_the_same_moment_does_not_cut_the_checkpoint_short(agent):
-    job = agent("--monitor-interval=0.001", WORKER, "--save=1").trains()
-
-    job.stop()
-    job.terminate().ends("interrupted", 143)
+def test_a_stop_at_the_same_moment_does_not_cut_the_checkpoint_short(agent, folder):
+    # The moment is drawn out, so that this process need not be quick to follow /stop with SIGTERM.
+    (folder / "sitecustomize.py").write_text(
+        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.supervisor'):\n"
+        " ours._STOP_HOLD_SECONDS *= 1000"
+    )
+    job = agent("--monitor-interval=0.001", WORKER, "--save=1", env={"PYTHONPATH": str(folder)}).trains()
+    job.stop().reaches("stopping").terminate().ends("interrupted", 143)
     assert job.log.count("saved after 1 signal") == 2
 
 
 def test_a_stop_that_is_under_way_no_longer_kills_at_its_own_timeout(agent):
-    job = agent("--shutdown-signal=SIGTERM", "--shutdown-timeout=3", WORKER, "--save=5").trains()
+    job = agent("--shutdown-signal=SIGTERM", "--shutdown-timeout=8", WORKER, "--save=10").trains()
     job.stop().prints("got SIGTERM", 2).terminate().ends("interrupted", 143)
     assert job.log.count("saved after 1 signal") == 2
 

@@ -47,7 +47,7 @@ def test_tini_in_front(agent):
 
 
 def test_a_trap_that_never_exits_does_not_outlast_the_deadline(agent):
-    job = agent(*SAVING, shape="trap true TERM; AGENT; sleep infinity", run=["--drain-timeout=2"]).trains()
+    job = agent(WORKER, shape="trap true TERM; AGENT; sleep infinity", run=["--drain-timeout=2"]).trains()
     code = job.terminate().exit_code()
     assert_clean_end(job.log, code, "interrupted", 143)
 

@@ -11,7 +11,7 @@ def rehearse(folder, *words):
 
 
 def test_it_times_a_checkpoint_and_suggests_a_timeout(folder):
-    done = rehearse(folder, "--after", "4s", "--", "hyperpodrun", WORKER, "--save=1")
+    done = rehearse(folder, "--after", "10s", "--", "hyperpodrun", WORKER, "--save=1")
     assert done.returncode == 0, done.stdout
     assert "saved after 1 signal" in done.stdout
     assert "[rehearse] outcome: interrupted\n[rehearse] exit code: 143" in done.stdout

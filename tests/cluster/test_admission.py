@@ -4,6 +4,7 @@ import json
 
 from hyperpod_graceful.injection import is_injected
 from hyperpod_graceful.names import JOB_PLURAL
+from scripts import images
 from tests.support import cluster
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
 
@@ -93,7 +94,7 @@ def test_a_strict_tenant_stays_admitted_guaranteed_and_working(spaces):
     identity = {"runAsNonRoot": True, "runAsUser": 1000670000, "seccompProfile": {"type": "RuntimeDefault"}}
     pod = template(
         # No command, so that both of our containers are judged.
-        image="localhost/training-script-entrypoint:test",
+        image=images.SCRIPT_ENTRYPOINT,
         args=agent("--rdzv-conf=resource_config_dir=/shared", WORKER, "--save=0")[1:],
         env=[{"name": "TMPDIR", "value": "/shared"}, {"name": "USER", "value": "nobody"}],
         resources={"limits": {"cpu": "600m", "memory": "1Gi"}},

@@ -9,9 +9,7 @@ from hyperpod_graceful.injection import is_injected
 from hyperpod_graceful.names import JOB_PLURAL
 from scripts import images
 from scripts.toolchain import ROOT
-from tests.support.jobs import TOGETHER, WORKER, agent, job, template
-
-LONG_GRACE = {"terminationGracePeriodSeconds": 3600}  # a pod that waited it out would fail its test
+from tests.support.jobs import LONG_GRACE, TOGETHER, WORKER, agent, job, template
 
 
 def reported_job(space, **options):
@@ -66,9 +64,17 @@ def test_two_trainers_complete_and_the_spare_is_idle_at_once(space, workload):
 
 
 def test_a_stock_spare_ignores_sigterm_and_is_killed(space):
-    spec = {"terminationGracePeriodSeconds": 3}
-    pods = space.submit(job(template(agent(WORKER, "--finish"), spec=spec), spares=1, annotations={})).pods(2)
-    assert sorted(pod.terminated()["exitCode"] for pod in pods) == [1, 137]
+    pod = template(agent(WORKER, "--finish"), spec=LONG_GRACE)
+    pods = space.submit(job(pod, spares=1, annotations={}, cleanPodPolicy="None")).pods(2)
+    (trainer,) = space.printing(": training")
+    (spare,) = set(pods) - {trainer}
+    space.reaches("Completed")
+    assert spare.delete("--grace-period=3").terminated()["exitCode"] == 137
+    assert "SignalException" not in spare.log
+    # The trainer does answer SIGTERM, in however long it takes to unload torch.
+    space.delete_job()
+    assert trainer.terminated()["exitCode"] == 1
+    assert "SignalException" in trainer.log
 
 
 def test_a_worker_that_exits_three_gives_three_after_stop(space):

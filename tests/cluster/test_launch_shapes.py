@@ -1,23 +1,22 @@
 import base64
 import json
 import re
-import shlex
 
 import pytest
 
 from scripts import images, wheels
-from tests.support.jobs import WORKER, agent, job, template
-from tests.support.shapes import SHAPES
+from scripts.images import AGENT_ENTRYPOINT, SCRIPT_ENTRYPOINT, TINI_ENTRYPOINT
+from tests.support.jobs import LONG_GRACE, WORKER, agent, job, template
+from tests.support.shapes import SHAPES, in_shape
 
 SAVING = agent(WORKER, "--save=1")
-AGENT_ENTRYPOINT, SCRIPT_ENTRYPOINT, TINI_ENTRYPOINT = images.ENTRYPOINTS
 HOOK = {
     "preStop": {"exec": {"command": ["sh", "-c", "touch hook-began; until [ -e go ]; do sleep 0.1; done"]}}
 }
 
 
 def script(shape, words=SAVING):
-    return ["bash", "-c", shape.replace("AGENT", "hyperpodrun ARGS").replace("ARGS", shlex.join(words[1:]))]
+    return in_shape(shape, words[1:])
 
 
 def assert_saved(space, pod):
@@ -86,7 +85,7 @@ def test_an_agent_installed_at_start_up(space):
 
 def test_termination_during_that_install_is_idle(space):
     shape = "mkfifo wait.txt; echo installing; pip install --no-index -r wait.txt && AGENT"
-    pod = space.submit(job(template(script(shape), spec={"terminationGracePeriodSeconds": 3600}))).pod()
+    pod = space.submit(job(template(script(shape), spec=LONG_GRACE))).pod()
     pod.prints("installing")
     space.delete_job()
     pod.ends("idle", 0)

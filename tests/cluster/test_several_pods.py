@@ -19,11 +19,10 @@ LINGERING = (
 )
 
 
-def evict_one_of_two(space, *wrapper, **options):
+def train_together(space, *wrapper, **options):
     pod = template([*wrapper, *agent(*POST_TRAIN, TOGETHER)])
     space.submit(job(pod, replicas=2, cleanPodPolicy="None", **options))
-    evicted, peer = space.printing("training from step 0", 2)
-    return evicted.evict(), peer
+    return space.printing("training from step 0", 2)
 
 
 def saved(pod):
@@ -31,14 +30,18 @@ def saved(pod):
 
 
 def test_a_stock_peer_runs_its_post_train_script_and_reports_completed_mid_training(space):
-    _, peer = evict_one_of_two(space, *LINGERING, annotations={}, labels=LATE)
+    evicted, peer = train_together(space, *LINGERING, annotations={}, labels=LATE)
+    evicted.evict()
     peer.prints("post: training")
     assert "rank 0: finished" not in peer.log
     assert "rank 1: finished" not in peer.log
 
 
 def test_without_gang_the_peer_never_completes_that_attempt(space):
-    evicted, peer = evict_one_of_two(space, *LINGERING, labels=LATE)
+    evicted, peer = train_together(space, *LINGERING, labels=LATE)
+    space.touch("hold")  # or a busy machine could let the checkpoint outrun the notice
+    evicted.evict()
+    peer.notes("notified").exec("rm", "hold")
     peer.notes(f"faulted   the termination of pod {evicted.name}")
     space.touch("go")
     evicted.ends("interrupted", 143)
@@ -51,8 +54,8 @@ def test_without_gang_the_peer_never_completes_that_attempt(space):
 
 @pytest.mark.alone
 def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(space):
-    evicted, peer = evict_one_of_two(space, annotations=GANG, jobMaxRetryCount=1)
-    evicted.ends("interrupted", 143)
+    evicted, peer = train_together(space, annotations=GANG, jobMaxRetryCount=1)
+    evicted.evict().ends("interrupted", 143)
     space.reaches("Completed")
     ((step, signals),) = saved(evicted)
     assert (signals, saved(peer)) == ("1", [(step, "1")])

@@ -3,10 +3,9 @@
 from hyperpod_graceful.names import SIDECAR
 from scripts import images
 from tests.support import cluster
-from tests.support.jobs import WORKER, agent, job, template
+from tests.support.jobs import LONG_GRACE, WORKER, agent, job, template
 
 SAVING = ["bash", "-c", '"$@" | cat', "-", *agent(WORKER, "--save=1")]
-LONG_GRACE = {"terminationGracePeriodSeconds": 3600}  # a pod that waited it out would fail its test
 
 
 def assert_drains(space, pod):
@@ -54,7 +53,7 @@ def test_a_hanging_sidecar_holds_up_neither_training_nor_the_drain(space):
 
 def test_the_sidecar_alone_is_enough_to_start_a_drain(space):
     hook = {"preStop": {"httpGet": {"port": 8080, "path": "/status"}}}
-    pod = template(image="localhost/training-script-entrypoint:test", args=SAVING[5:], lifecycle=hook)
+    pod = template(image=images.SCRIPT_ENTRYPOINT, args=SAVING[5:], lifecycle=hook)
     pod = space.submit(job(pod)).pod().prints(": training")
     assert_drains(space, pod)
     assert "pod deletion: sent SIGTERM" in pod.log

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import psutil
 from hyperpod_graceful.agent_api import AgentApi, free_port
 from scripts import toolchain
 from tests.support.closing import assert_clean_end
+from tests.support.shapes import in_shape
 from tests.support.waiting import until
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -49,8 +49,7 @@ class Agent:
         ]
         command = ["hyperpodrun", *options]
         if shape:
-            script = shape.replace("AGENT", "hyperpodrun ARGS").replace("ARGS", shlex.join(options))
-            command = ["bash", "-c", script.replace("PORT", str(self.api.port))]
+            command = in_shape(shape.replace("PORT", str(self.api.port)), options)
         command = [*front, *command] if stock else [cli, "run", *run, "--", *front, *command]
         self._log = self.folder / f"agent-{self.api.port}.log"
         # Everything that the agent starts inherits the mark, so none of it can hide.

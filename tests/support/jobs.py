@@ -6,6 +6,7 @@ from scripts import images
 WORKER = "/programs/worker.py"
 TOGETHER = "/programs/together.py"
 QUIET = "--server-log-level=warning"
+LONG_GRACE = {"terminationGracePeriodSeconds": 3600}  # a pod that waited it out would fail its test
 
 
 def ours(**settings):

@@ -1,5 +1,7 @@
 """The ways in which people launch the agent, as bash scripts. AGENT is its command, ARGS its options."""
 
+import shlex
+
 SHAPES = {
     "absolute-path": '"$(type -ap hyperpodrun | tail -n 1)" ARGS; echo went on',
     "module": "python -m hyperpod_elastic_agent.run ARGS; echo went on",
@@ -21,3 +23,7 @@ SHAPES = {
     "exec-tee": "exec > >(tee tee.log) 2>&1; exec AGENT",
     "overwritten-pythonpath": "export PYTHONPATH=/nowhere; AGENT; echo went on",
 }
+
+
+def in_shape(shape, options):
+    return ["bash", "-c", shape.replace("AGENT", "hyperpodrun ARGS").replace("ARGS", shlex.join(options))]

@@ -66,8 +66,8 @@ class Pod:
     def exec(self, *command, container="trainer"):
         return self.space.kubectl("exec", self.name, "-c", container, "--", *command)
 
-    def delete(self):
-        self.space.kubectl("delete", "pod", self.name, "--wait=false")
+    def delete(self, *options):
+        self.space.kubectl("delete", "pod", self.name, "--wait=false", *options)
         return self
 
     def evict(self):

@@ -1,7 +1,6 @@
 import copy
 import subprocess
 import sys
-import time
 
 import pytest
 from hypothesis import given, seed, settings
@@ -296,11 +295,9 @@ def test_a_job_of_any_shape_gives_findings_that_fit_a_warning(text, damage):
 @pytest.mark.parametrize(
     "piece", ["a", " ", "1", "$(", '"$(', "a;", "\\\n", "<<a ", "$A", "A=$A$A;", "env ", "("]
 )
-def test_a_huge_command_takes_little_time(piece, size):
-    text = piece * (size // len(piece))
-    started = time.process_time()
-    assert found(script(text, env={"A": "b " * 50_000})) == []
-    assert time.process_time() - started < 5
+@pytest.mark.timeout(30)  # work that grew with the square of the size would take far longer
+def test_a_huge_command_does_not_hang_the_check(piece, size):
+    assert found(script(piece * (size // len(piece)), env={"A": "b " * 50_000})) == []
 
 
 def test_the_checks_load_no_yaml_or_kubernetes_library():

@@ -1,4 +1,7 @@
-"""gloo ranks that agree to stop when any is signalled, take two seconds to save, and resume."""
+"""gloo ranks that agree to stop when any is signalled, take two seconds to save, and resume.
+
+The save also waits while there is a file named `hold`.
+"""
 
 import os
 import signal
@@ -29,6 +32,8 @@ while step != last:
     dist.all_reduce(stop)
     if stop:
         time.sleep(2)
+        while (shared / "hold").exists():
+            time.sleep(0.05)
         dist.barrier()  # a sharded checkpoint is whole only if every rank lives to here
         if rank == 0:
             (shared / "step").write_text(str(step))
