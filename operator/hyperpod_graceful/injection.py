@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hyperpod_graceful import containers
 from hyperpod_graceful.containers import Sidecar, pod_field, variable
+from hyperpod_graceful.launching.address import command_text, stated_address
 from hyperpod_graceful.names import INJECTED_LABEL, PREFIX, SIDECAR, Json
 from hyperpod_graceful.settings import Settings
 from hyperpod_graceful.values import quoted, seconds_text
@@ -22,9 +23,10 @@ _LAUNCH = (
     '[ -r "$0" ] && . "$0"; '
     'echo "[hyperpod-graceful] the patch was not delivered; running as stock" >&2; exec "$@"'
 )
-LAUNCHER = ["/bin/sh", "-c", _LAUNCH, f"{protocol.POD_PATCH}/launch.sh"]
+LAUNCHER = ["/bin/sh", "-c", _LAUNCH, protocol.POD_LAUNCHER]
 _HOOK = ["/bin/sh", "-c", '[ -r "$0" ] && . "$0"; exec "$@"', f"{protocol.POD_PATCH}/prestop.sh"]
 _HTTP_HOOK_SECONDS = 5.0
+_AGENT = re.compile("hyperpodrun|hyperpod_elastic_agent")
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,8 @@ def training_container(spec: Json, name: str | None = None) -> Json:
     """The container with that name, else the one that mentions the agent, else the first."""
     candidates: list[Json] = spec["containers"]
     named = [item for item in candidates if name and item.get("name") == name]
-    launching = [item for item in candidates if re.search("hyperpodrun|hyperpod_elastic_agent", _text(item))]
+    launching = [item for item in candidates if _AGENT.search(command_text(item))]
     return (named or launching or candidates)[0]
-
-
-def _text(container: Json) -> str:
-    return " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))
 
 
 def _name_taken(spec: Json) -> bool:
@@ -110,8 +108,8 @@ def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]
         variable(protocol.TOKEN, token) if token else pod_field(protocol.TOKEN, "metadata.uid"),
         variable(protocol.TRAINER, trainer["name"]),
     ]
-    if port := re.search(r"--server-port[= ]+([0-9]{1,5})\b", _text(trainer)):
-        env.append(variable(protocol.AGENT_PORT, port[1]))
+    if port := stated_address(trainer)[1]:
+        env.append(variable(protocol.AGENT_PORT, port))
     # After a hook of the user's, SIGTERM or our own hook starts the drain. Only an HTTP hook in a
     # pod with no command leaves neither to rely on.
     if hook := _pre_stop(trainer):

@@ -11,6 +11,7 @@ TAG = "[hyperpod-graceful]"
 POD_ROOT = "/hyperpod-graceful"
 POD_PATCH = f"{POD_ROOT}/patch"
 POD_BOOT = f"{POD_PATCH}/boot"
+POD_LAUNCHER = f"{POD_PATCH}/launch.sh"
 POD_STATE = f"{POD_ROOT}/state"
 POD_PYTHONPATH = f"{POD_ROOT}/recorded-pythonpath"
 

@@ -30,6 +30,12 @@ def test_stock_shows_todays_ending(folder):
     assert "exit code: 1" in done.stdout
 
 
+def test_the_training_scripts_own_server_options_are_not_the_agents(folder):
+    (folder / "serve.py").touch()
+    done = rehearse(folder, "--", "hyperpodrun", folder / "serve.py", "--server-host=127.0.0.2")
+    assert "outcome: completed" in done.stdout
+
+
 def test_a_command_that_exits_early_is_reported(folder):
     done = rehearse(folder, "--", "hyperpodrun", "--no-such-option")
     assert done.returncode == 1

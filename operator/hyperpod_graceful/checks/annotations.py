@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from hyperpod_graceful import settings
-from hyperpod_graceful.checks.fields import mapping
-from hyperpod_graceful.checks.finding import Finding, Path
+from hyperpod_graceful.checks.finding import Finding
+from hyperpod_graceful.fields import Path, mapping
 from hyperpod_graceful.names import PREFIX
 from hyperpod_graceful.values import quoted
 

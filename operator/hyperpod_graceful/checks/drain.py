@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from hyperpod_graceful.checks.agent_options import INPROCESS, SHUTDOWN_TIMEOUT
-from hyperpod_graceful.checks.fields import count, field
 from hyperpod_graceful.checks.finding import Finding
 from hyperpod_graceful.checks.groups import Group
+from hyperpod_graceful.fields import count, field
+from hyperpod_graceful.launching.agent_options import INPROCESS, SHUTDOWN_TIMEOUT
 from hyperpod_graceful.names import PREFIX, Json
 from hyperpod_graceful.values import quoted, seconds_text
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from hyperpod_graceful.fields import Path
 from hyperpod_graceful.values import quoted
 
-Path = tuple[str | int, ...]
 Level = Literal["error", "warning"]
 
 _LINE_LIMIT = 250  # the API server may cut a warning at 256 characters

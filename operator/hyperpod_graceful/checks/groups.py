@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperpod_graceful.checks.annotations import readable
-from hyperpod_graceful.checks.fields import count, field, items, mapping
-from hyperpod_graceful.checks.finding import Path
-from hyperpod_graceful.checks.launch import Launch, find_launch
-from hyperpod_graceful.checks.variables import container_variables
+from hyperpod_graceful.fields import Path, count, field, items, mapping
 from hyperpod_graceful.injection import training_container
+from hyperpod_graceful.launching.launch import Launch, find_launch
+from hyperpod_graceful.launching.variables import container_variables
 from hyperpod_graceful.names import GPU, PREFIX, SIDECAR, Json
 from hyperpod_graceful.settings import READERS, Annotations, Settings, resolve
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from hyperpod_graceful.checks.annotations import check_annotations
 from hyperpod_graceful.checks.drain import check_drain
-from hyperpod_graceful.checks.fields import field
 from hyperpod_graceful.checks.finding import Finding
 from hyperpod_graceful.checks.groups import read_groups
 from hyperpod_graceful.checks.launcher import check_launcher
 from hyperpod_graceful.checks.ranks import check_nodes, check_ranks
+from hyperpod_graceful.fields import field
 from hyperpod_graceful.names import Json
 from hyperpod_graceful.settings import Annotations, Settings
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from hyperpod_graceful.checks.finding import Finding
 from hyperpod_graceful.checks.groups import Group
-from hyperpod_graceful.checks.programs import PYTHON, TORCHRUN
-from hyperpod_graceful.checks.variables import UNKNOWN
+from hyperpod_graceful.launching.programs import PYTHON, TORCHRUN
+from hyperpod_graceful.launching.variables import UNKNOWN
 from hyperpod_graceful.values import quoted
 
 

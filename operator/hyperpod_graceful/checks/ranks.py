@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from hyperpod_graceful.checks.agent_options import NNODES, NPROC, Word
-from hyperpod_graceful.checks.fields import count, field
-from hyperpod_graceful.checks.finding import Finding, Level, Path
+from hyperpod_graceful.checks.finding import Finding, Level
 from hyperpod_graceful.checks.groups import Group
-from hyperpod_graceful.checks.launch import Launch
-from hyperpod_graceful.checks.programs import AGENT
-from hyperpod_graceful.checks.variables import UNKNOWN
+from hyperpod_graceful.fields import Path, count, field
+from hyperpod_graceful.launching.agent_options import NNODES, NPROC, Word
+from hyperpod_graceful.launching.launch import Launch
+from hyperpod_graceful.launching.programs import AGENT
+from hyperpod_graceful.launching.variables import UNKNOWN
 from hyperpod_graceful.names import GPU, Json
 from hyperpod_graceful.values import quoted
 

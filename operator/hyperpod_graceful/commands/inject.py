@@ -7,10 +7,9 @@ from importlib.metadata import version
 
 from hyperpod_graceful import injection
 from hyperpod_graceful.checks.annotations import check_annotations, readable
-from hyperpod_graceful.checks.fields import field
-from hyperpod_graceful.checks.finding import Path
 from hyperpod_graceful.containers import Sidecar
 from hyperpod_graceful.errors import InputError
+from hyperpod_graceful.fields import Path, field
 from hyperpod_graceful.manifests.manifest import Job, Manifest, read_manifest
 from hyperpod_graceful.manifests.rewrite import Change, rewrite
 from hyperpod_graceful.manifests.source import read_source

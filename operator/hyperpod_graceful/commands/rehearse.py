@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -15,6 +14,7 @@ from pathlib import Path
 from hyperpod_graceful.agent_api import AgentApi, free_port
 from hyperpod_graceful.commands import run
 from hyperpod_graceful.errors import InputError
+from hyperpod_graceful.launching.address import stated_address
 from hyperpod_graceful.names import PREFIX, Json
 from hyperpod_graceful.settings import MARGIN
 from hyperpod_graceful_patch import processes, protocol, waiting
@@ -66,12 +66,11 @@ def _with_server(command: list[str]) -> tuple[list[str], AgentApi]:
     """Keeps a direct agent on loopback and off a port that is in use. Its own options still win."""
     if os.path.basename(command[0]) == "hyperpodrun":
         command = [command[0], "--server-host=127.0.0.1", f"--server-port={free_port()}", *command[1:]]
-    text = " ".join(command)
-    port = int([protocol.DEFAULT_AGENT_PORT, *re.findall(r"--server-port[= ]+([0-9]+)", text)][-1])
-    host = ["0.0.0.0", *re.findall(r"--server-host[= ]+([\w.-]+)", text)][-1].replace("0.0.0.0", "127.0.0.1")
+    host, port = stated_address({"command": command})
+    host, port = host if host and host != "0.0.0.0" else "127.0.0.1", port or protocol.DEFAULT_AGENT_PORT
     try:
         socket.create_server((host, port)).close()  # or /start would go to somebody else's server
-    except (OSError, OverflowError) as error:
+    except OSError as error:
         raise InputError(f"the agent cannot listen on {host}:{port} ({error}); see --server-port") from None
     return command, AgentApi(port, host)
 

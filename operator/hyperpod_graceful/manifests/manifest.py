@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hyperpod_graceful.checks.fields import field, items
-from hyperpod_graceful.checks.finding import Path
+from hyperpod_graceful.fields import Path, field, items
 from hyperpod_graceful.manifests.placeholders import placeholders
 from hyperpod_graceful.manifests.shape import shape_problems
 from hyperpod_graceful.manifests.source import Source

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hyperpod_graceful.checks.finding import Path
+from hyperpod_graceful.fields import Path
 from hyperpod_graceful.values import quoted
 
 UNRENDERED = "this is an unrendered {{ ... }} template; pass the output of `helm template` instead"

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from hyperpod_graceful.checks.finding import Path
 from hyperpod_graceful.errors import InputError
+from hyperpod_graceful.fields import Path
 from hyperpod_graceful.manifests.edits import Edit, edits
 from hyperpod_graceful.manifests.manifest import Job, Manifest
 from hyperpod_graceful.manifests.source import Source

@@ -6,7 +6,8 @@ It covers what the checks and the injection read. The rest is for the API server
 from collections.abc import Iterator
 from typing import Any
 
-from hyperpod_graceful.checks.finding import Path, path_text
+from hyperpod_graceful.checks.finding import path_text
+from hyperpod_graceful.fields import Path
 from hyperpod_graceful.names import PREFIX
 
 # A dict is a mapping, a list is a list of its one item, and a type is that type.

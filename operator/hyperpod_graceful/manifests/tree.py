@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ruamel.yaml import events
 
-from hyperpod_graceful.checks.finding import Path
+from hyperpod_graceful.fields import Path
 from hyperpod_graceful.manifests.scalars import unquoted_value
 from hyperpod_graceful.manifests.source import MAX_BYTES, Source
 from hyperpod_graceful.manifests.syntax import explain, yaml_events

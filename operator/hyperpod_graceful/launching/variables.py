@@ -2,7 +2,7 @@
 
 import re
 
-from hyperpod_graceful.checks.fields import field, items
+from hyperpod_graceful.fields import field, items
 
 UNKNOWN = "\0"  # stands for text that only the running pod knows; no real argument can hold it
 LONGEST_ARGUMENT = 128 * 1024  # Linux starts no program with a longer one

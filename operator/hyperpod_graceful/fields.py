@@ -6,6 +6,8 @@ from typing import Any
 
 from hyperpod_graceful.names import Json
 
+Path = tuple[str | int, ...]  # the keys and indexes that lead to a field
+
 
 def field(value: object, *keys: str) -> Any:
     for key in keys:

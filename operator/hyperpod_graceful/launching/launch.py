@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from hyperpod_graceful.checks.agent_options import Options, Word, read_options
-from hyperpod_graceful.checks.fields import count, items
-from hyperpod_graceful.checks.finding import Path
-from hyperpod_graceful.checks.programs import AGENT, PYTHON, TORCHRUN, Program, programs
-from hyperpod_graceful.checks.shell_words import Unreadable
-from hyperpod_graceful.checks.variables import UNKNOWN, Variables
-from hyperpod_graceful.injection import LAUNCHER
+from hyperpod_graceful.fields import Path, count, items
+from hyperpod_graceful.launching.agent_options import Options, Word, read_options
+from hyperpod_graceful.launching.programs import AGENT, PYTHON, TORCHRUN, Program, programs
+from hyperpod_graceful.launching.shell_words import Unreadable
+from hyperpod_graceful.launching.variables import UNKNOWN, Variables
+from hyperpod_graceful_patch import protocol
 
 _PIPES = ("|", "|&")
 # Nothing is lost if these never run.
@@ -29,9 +28,10 @@ class Launch:
 def find_launch(container: object, path: Path, variables: Variables) -> Launch | None:
     """None if the command does not show it."""
     command, args = _words(container, path, "command"), _words(container, path, "args")
-    # By its last word, so that a template injected by another version is recognised too.
-    if [word.text for word in command[len(LAUNCHER) - 1 : len(LAUNCHER)]] == LAUNCHER[-1:]:
-        command = command[len(LAUNCHER) :]
+    # Our launcher is known by its last word, so a template injected by another version is read too.
+    texts = [word.text for word in command]
+    if protocol.POD_LAUNCHER in texts:
+        command = command[texts.index(protocol.POD_LAUNCHER) + 1 :]
     words = [Word(variables.expand(word.text), word.path) for word in [*command, *args]]
     try:
         found = list(programs(words, variables))

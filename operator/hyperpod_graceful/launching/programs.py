@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from hyperpod_graceful.checks import shell
-from hyperpod_graceful.checks.agent_options import FROM_ENVIRONMENT, Word
-from hyperpod_graceful.checks.shell_words import ASSIGNMENT, Unreadable
-from hyperpod_graceful.checks.variables import LONGEST_ARGUMENT, Variables
+from hyperpod_graceful.launching import shell
+from hyperpod_graceful.launching.agent_options import FROM_ENVIRONMENT, Word
+from hyperpod_graceful.launching.shell_words import ASSIGNMENT, Unreadable
+from hyperpod_graceful.launching.variables import LONGEST_ARGUMENT, Variables
 
 AGENT, TORCHRUN, PYTHON = "hyperpodrun", "torchrun", "python"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hyperpod_graceful.checks.finding import Path
-from hyperpod_graceful.checks.variables import UNKNOWN
+from hyperpod_graceful.fields import Path
+from hyperpod_graceful.launching.variables import UNKNOWN
 
 NPROC, NNODES, SHUTDOWN_TIMEOUT, INPROCESS = (
     "nproc-per-node",
@@ -13,12 +13,20 @@ NPROC, NNODES, SHUTDOWN_TIMEOUT, INPROCESS = (
     "shutdown-timeout",
     "inprocess-restart",
 )
+SERVER_HOST, SERVER_PORT = "server-host", "server-port"
 FROM_ENVIRONMENT = {"PET_NPROC_PER_NODE": NPROC, "PET_NNODES": NNODES}
 
 # Every other option takes a value, so options of newer versions need no entry here.
 _SWITCHES = ("standalone", "module", "no-python", "run-path", "virtual-local-rank", INPROCESS)
 # Any unambiguous prefix names an option. These are the shortest.
-_SHORTEST = {NPROC: "np", NNODES: "nn", SHUTDOWN_TIMEOUT: "shutdown-t", INPROCESS: "inprocess-r"}
+_SHORTEST = {
+    NPROC: "np",
+    NNODES: "nn",
+    SHUTDOWN_TIMEOUT: "shutdown-t",
+    INPROCESS: "inprocess-r",
+    SERVER_HOST: "server-h",
+    SERVER_PORT: "server-p",
+}
 
 
 class Word(NamedTuple):

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hyperpod_graceful.checks.shell_words import ASSIGNMENT, Lexer, Operator, Unreadable
-from hyperpod_graceful.checks.variables import UNKNOWN, Variables
+from hyperpod_graceful.launching.shell_words import ASSIGNMENT, Lexer, Operator, Unreadable
+from hyperpod_graceful.launching.variables import UNKNOWN, Variables
 
 _OPENS = {"if", "while", "until", "for", "select", "case", "{"}
 _CLOSES = {"fi", "done", "esac", "}"}

@@ -6,7 +6,7 @@ shlex does not do: it cannot tell `;` from `';'`, and knows neither `$(...)` nor
 import re
 from collections.abc import Iterator
 
-from hyperpod_graceful.checks.variables import UNKNOWN, Variables
+from hyperpod_graceful.launching.variables import UNKNOWN, Variables
 
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(\+?)=")
 

@@ -1,0 +1,31 @@
+"""Where a container's agent will listen."""
+
+import re
+
+from hyperpod_graceful.fields import items
+from hyperpod_graceful.launching.agent_options import SERVER_HOST, SERVER_PORT
+from hyperpod_graceful.launching.launch import find_launch
+from hyperpod_graceful.launching.programs import AGENT
+from hyperpod_graceful.launching.variables import container_variables
+from hyperpod_graceful.names import Json
+
+
+def command_text(container: Json) -> str:
+    return " ".join(map(str, [*items(container, "command"), *items(container, "args")]))
+
+
+def stated_address(container: Json) -> tuple[str | None, int | None]:
+    """The host and the port, each None unless the command tells it."""
+    text = command_text(container)
+    if not re.search("--server-[hp]", text):
+        return None, None  # spares nearly every admission the reading of a script
+    launch = find_launch(container, (), container_variables(container, None))
+    if launch and launch.launcher == AGENT and launch.options.complete:
+        stated = {option: word.text for option, word in launch.options.values.items()}
+    else:  # probably a script that passes its arguments on
+        stated = dict(re.findall(rf"--({SERVER_HOST}|{SERVER_PORT})[= ]+([\w.-]+)", text))
+    host, port = stated.get(SERVER_HOST, ""), stated.get(SERVER_PORT, "")
+    return (
+        host if re.fullmatch(r"[\w.-]+", host) else None,
+        int(port) if re.fullmatch("[0-9]{1,5}", port) and int(port) < 2**16 else None,
+    )
