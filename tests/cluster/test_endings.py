@@ -48,6 +48,7 @@ def test_without_the_annotation_it_ends_as_today_and_its_pod_is_untouched(space)
     assert pod.terminated()["exitCode"] == 1
     assert "asyncio.exceptions.CancelledError" in pod.log
     assert "SignalException" in pod.log
+    assert pod.body["status"]["qosClass"] == "Burstable"  # or it would starve beside injected pods
     assert "graceful" not in str([pod.body["spec"], pod.body["metadata"]["labels"]])
 
 

@@ -1,5 +1,8 @@
 """Builds the jobs and pods that the cluster tests submit."""
 
+import copy
+
+from hyperpod_graceful.containers import Sidecar
 from hyperpod_graceful.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, PREFIX
 from scripts import images
 
@@ -31,14 +34,23 @@ def template(command=None, annotations=None, spec=None, **container):
 
 
 def job(pod_template, name="job", replicas=1, spares=0, ranks=1, annotations=None, labels=None, **policy):
-    group = {"name": "pods", "replicas": replicas, "spares": spares, "template": pod_template}
     annotations = ours(enabled="true") if annotations is None else annotations
+    pod_template = pod_template if annotations else _with_the_sidecars_share(pod_template)
+    group = {"name": "pods", "replicas": replicas, "spares": spares, "template": pod_template}
     return {
         "apiVersion": JOB_API_VERSION,
         "kind": JOB_KIND,
         "metadata": {"name": name, "annotations": annotations, "labels": labels or {}},
         "spec": {"nprocPerNode": str(ranks), "replicaSpecs": [group], "runPolicy": policy},
     }
+
+
+def _with_the_sidecars_share(pod_template):
+    """A stock pod that asks for no CPU is BestEffort, and starves beside other tests' injected pods."""
+    pod_template = copy.deepcopy(pod_template)
+    resources = pod_template["spec"]["containers"][0].setdefault("resources", {})
+    resources.setdefault("requests", {}).setdefault("cpu", Sidecar(images.OURS).resources["requests"]["cpu"])
+    return pod_template
 
 
 def unattended_job(**options):
