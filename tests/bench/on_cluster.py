@@ -20,6 +20,7 @@ from tests.bench.figures import TRAP, alternate, percentile
 from tests.support import cluster
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
 from tests.support.space import Space
+from tests.support.stream import pod_stream
 from tests.support.waiting import until
 
 AGENT = " ".join(agent(WORKER, "--save=0"))
@@ -181,6 +182,30 @@ def admission():
         print(f"  of that, by the API server: mean {calls['sum'] / calls['+Inf'] * 1000:.1f} ms, {shares}")
 
 
+def replica_crash():
+    """pods that start as stock when a replica dies of SIGKILL, in a stream with 3 in flight"""
+
+    def crash():
+        def restarts():
+            return sum(
+                pod["status"]["containerStatuses"][0]["restartCount"] for pod in cluster.operator_pods()
+            )
+
+        restart_operator()
+        with new_space() as space, pod_stream(space) as results:
+            cluster.signal_container(cluster.operator_pods()[0]["status"]["containerStatuses"][0], "SIGKILL")
+            until(restarts, "its restart", period=0.5)
+            cluster.settle_operator()
+        return f"{results['missed']} of {results.total()}"
+
+    print(f"  missed: {', '.join(crash() for _ in range(7))}")
+
+
+def restart_operator():
+    cluster.kubectl("-n", cluster.SYSTEM, "delete", "pods", "--all")
+    cluster.settle_operator()
+
+
 def operator_memory():
     """resident memory of the larger replica"""
 
@@ -190,11 +215,7 @@ def operator_memory():
     def cpu_seconds():
         return max(sum(each.cpu_times()[:2]) for each in operators_at_rest())
 
-    def restart():
-        cluster.kubectl("-n", cluster.SYSTEM, "delete", "pods", "--all")
-        cluster.settle_operator()
-
-    restart()
+    restart_operator()
     with quiet_namespace("many") as space:
         report("no pods")
         for count, prefix, total in ((500, "first", "500"), (4500, "more", "5,000")):
@@ -204,8 +225,8 @@ def operator_memory():
         create_pods(space, 2000, "unrelated", of=None)
         report("and 2,000 unrelated pods")
         print(f"  which took {(cpu_seconds() - before) / (time.monotonic() - began):.1%} of a core meanwhile")
-        restart()
+        restart_operator()
         report("restarted, listing all 5,000")
 
 
-ALL = [start_up, sidecar, deletion, admission, operator_memory]
+ALL = [start_up, sidecar, deletion, admission, replica_crash, operator_memory]

@@ -12,6 +12,14 @@ from tests.support.waiting import until
 
 @contextlib.contextmanager
 def every_pod_injected(space):
+    with pod_stream(space) as results:
+        yield
+    assert list(results) == ["injected"], results
+
+
+@contextlib.contextmanager
+def pod_stream(space):
+    """Counts the pods that were injected, missed or refused."""
     kube, done, results = Kube.from_kubeconfig(), threading.Event(), Counter()
     pod = bare_pod(annotations=ours(enabled="true"))
 
@@ -32,10 +40,9 @@ def every_pod_injected(space):
         thread.start()
     try:
         flows()
-        yield
+        yield results
         flows()
     finally:
         done.set()
         for thread in threads:
             thread.join()
-    assert list(results) == ["injected"], results
