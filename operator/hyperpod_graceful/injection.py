@@ -108,7 +108,7 @@ def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]
         variable(protocol.TOKEN, token) if token else pod_field(protocol.TOKEN, "metadata.uid"),
         variable(protocol.TRAINER, trainer["name"]),
     ]
-    if port := stated_address(trainer)[1]:
+    if (port := stated_address(trainer)[1]) and port < 2**16:
         env.append(variable(protocol.AGENT_PORT, port))
     # After a hook of the user's, SIGTERM or our own hook starts the drain. Only an HTTP hook in a
     # pod with no command leaves neither to rely on.

@@ -47,3 +47,9 @@ def test_a_port_in_use_is_refused_before_anything_is_sent_to_it(folder):
         done = rehearse(folder, "--", "hyperpodrun", f"--server-port={taken.getsockname()[1]}", WORKER)
     assert done.returncode == 2
     assert "cannot listen" in done.stderr
+
+
+def test_an_impossible_port_is_named(folder):
+    done = rehearse(folder, "--", "hyperpodrun", "--server-port=70000", WORKER)
+    assert done.returncode == 2
+    assert "cannot listen on 127.0.0.1:70000" in done.stderr

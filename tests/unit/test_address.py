@@ -14,7 +14,6 @@ from hyperpod_graceful.launching.address import stated_address
         ("hyperpodrun --server-host=$HOSTNAME --server-port=$PORT train.py", (None, 9001)),
         ("hyperpodrun $MORE --server-port=9000 train.py", (None, 9000)),
         ("./start.sh --server-port 9000", (None, 9000)),
-        ("hyperpodrun --server-port=70000 train.py", (None, None)),
         ("hyperpodrun --server-port=$UNSET train.py", (None, None)),
     ],
 )

@@ -82,6 +82,11 @@ def test_the_sidecar_is_not_root_even_in_a_root_pod_and_avoids_declared_ports():
     assert sidecar["env"][-1] == {"name": "HYPERPOD_GRACEFUL_PORT", "value": "17071"}
 
 
+def test_an_impossible_port_is_not_passed_to_the_sidecar():
+    (sidecar,) = injected(bare_pod(args=["--server-port=70000", "train.py"]))["spec"]["initContainers"]
+    assert "HYPERPOD_GRACEFUL_AGENT_PORT" not in [entry["name"] for entry in sidecar["env"]]
+
+
 def test_the_users_command_runs_even_if_the_patch_was_never_delivered():
     command = injected(bare_pod(command=["printf", "%s|", "a b", "$HOME"]))["spec"]["containers"][0][
         "command"

@@ -70,7 +70,7 @@ def _with_server(command: list[str]) -> tuple[list[str], AgentApi]:
     host, port = host if host and host != "0.0.0.0" else "127.0.0.1", port or protocol.DEFAULT_AGENT_PORT
     try:
         socket.create_server((host, port)).close()  # or /start would go to somebody else's server
-    except OSError as error:
+    except (OSError, OverflowError) as error:
         raise InputError(f"the agent cannot listen on {host}:{port} ({error}); see --server-port") from None
     return command, AgentApi(port, host)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from hyperpod_graceful.fields import items
+from hyperpod_graceful.fields import count, items
 from hyperpod_graceful.launching.agent_options import SERVER_HOST, SERVER_PORT
 from hyperpod_graceful.launching.launch import find_launch
 from hyperpod_graceful.launching.programs import AGENT
@@ -24,8 +24,5 @@ def stated_address(container: Json) -> tuple[str | None, int | None]:
         stated = {option: word.text for option, word in launch.options.values.items()}
     else:  # probably a script that passes its arguments on
         stated = dict(re.findall(rf"--({SERVER_HOST}|{SERVER_PORT})[= ]+([\w.-]+)", text))
-    host, port = stated.get(SERVER_HOST, ""), stated.get(SERVER_PORT, "")
-    return (
-        host if re.fullmatch(r"[\w.-]+", host) else None,
-        int(port) if re.fullmatch("[0-9]{1,5}", port) and int(port) < 2**16 else None,
-    )
+    host = stated.get(SERVER_HOST, "")
+    return host if re.fullmatch(r"[\w.-]+", host) else None, count(stated.get(SERVER_PORT))
