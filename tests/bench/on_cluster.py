@@ -19,11 +19,12 @@ from hyperpod_graceful.kube import Kube
 from tests.bench.figures import TRAP, alternate, percentile
 from tests.support import cluster
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
+from tests.support.shapes import in_shape
 from tests.support.space import Space
 from tests.support.stream import pod_stream
 from tests.support.waiting import until
 
-AGENT = " ".join(agent(WORKER, "--save=0"))
+OPTIONS = agent(WORKER, "--save=0")[1:]
 AT_ONCE = ["bash", "-c", "trap exit TERM; echo waiting; sleep 600 & wait"]
 ENV = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(30)]  # as real jobs have
 ON, OFF = ours(enabled="true"), {}
@@ -52,9 +53,7 @@ def deletion():
     kube = Kube.from_kubeconfig()
 
     def time_to_go(script, annotations, wanted):
-        command = (
-            ["bash", "-c", script.replace("AGENT", AGENT).replace("PORT", "8080")] if script else AT_ONCE
-        )
+        command = in_shape(script.replace("PORT", "8080"), OPTIONS) if script else AT_ONCE
         spare = wanted == "spare"
         with new_space() as space:
             pods = space.submit(job(template(command), annotations=annotations, spares=int(spare))).pods(
@@ -185,15 +184,13 @@ def admission():
 def replica_crash():
     """pods that start as stock when a replica dies of SIGKILL, in a stream with 3 in flight"""
 
-    def crash():
-        def restarts():
-            return sum(
-                pod["status"]["containerStatuses"][0]["restartCount"] for pod in cluster.operator_pods()
-            )
+    def restarts():
+        return sum(status["restartCount"] for status in cluster.operator_containers())
 
+    def crash():
         restart_operator()
         with new_space() as space, pod_stream(space) as results:
-            cluster.signal_container(cluster.operator_pods()[0]["status"]["containerStatuses"][0], "SIGKILL")
+            cluster.signal_container(cluster.operator_containers()[0], "SIGKILL")
             until(restarts, "its restart", period=0.5)
             cluster.settle_operator()
         return f"{results['missed']} of {results.total()}"

@@ -98,8 +98,7 @@ def test_with_cert_manager_the_operator_serves_whatever_is_in_the_secret(
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": asked["secretName"]}}
         secret["stringData"] = {"tls.crt": certificate.pem.decode(), "tls.key": certificate.key.decode()}
         cluster.kubectl("-n", SYSTEM, "apply", "-f", "-", body=secret)
-        cluster.kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}", "--timeout=120s")
-        cluster.settle_operator()
+        cluster.await_rollout()
         until(
             lambda want=certificate.expires: cluster.operator_metric(EXPIRY) == [want] * 2,
             "serving",

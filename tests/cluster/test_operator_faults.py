@@ -29,10 +29,7 @@ def assert_watching(space):
 
 
 def assert_never_restarted():
-    assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in cluster.operator_pods()] == [
-        0,
-        0,
-    ]
+    assert [status["restartCount"] for status in cluster.operator_containers()] == [0, 0]
 
 
 def test_killing_each_replica_and_upgrading_misses_no_injection(space, reinstall):
@@ -46,7 +43,7 @@ def test_killing_each_replica_and_upgrading_misses_no_injection(space, reinstall
 
 def test_a_hanging_operator_lets_pods_through_goes_unready_and_reports_them_once_afterwards(space):
     running = space.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")
-    statuses = [pod["status"]["containerStatuses"][0] for pod in cluster.operator_pods()]
+    statuses = cluster.operator_containers()
     missed_before = sum(cluster.operator_metric("missed_pods_total"))
     try:
         for status in statuses:
@@ -107,8 +104,7 @@ def test_the_operator_admits_while_its_watches_are_silent_and_then_recovers(spac
     set_env = ("-n", SYSTEM, "set", "env", f"deployment/{RELEASE}")
     try:
         cluster.kubectl(*set_env, *variables)
-        cluster.kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}")
-        cluster.settle_operator()
+        cluster.await_rollout()
         assert_watching(spaces())
         cluster.signal_container(relay.status(), "SIGUSR1")
         relay.prints("silenced")
@@ -119,8 +115,7 @@ def test_the_operator_admits_while_its_watches_are_silent_and_then_recovers(spac
         assert_never_restarted()
     finally:
         cluster.kubectl(*set_env, *(variable.split("=")[0] + "-" for variable in variables))
-        cluster.kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}")
-        cluster.settle_operator()
+        cluster.await_rollout()
 
 
 def test_uninstalling_leaves_nothing_in_the_way_and_a_crd_may_come_after_us(spaces, reinstall):

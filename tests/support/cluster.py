@@ -62,12 +62,21 @@ def install_chart(*settings, wait=True):
     values = [f"--set={value}" for value in (f"image.repository={repository}", f"image.tag={tag}", *settings)]
     run("helm", "upgrade", "--install", RELEASE, CHART, "-n", SYSTEM, "--create-namespace", *values)
     if wait:
-        kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}", "--timeout=120s")
-        settle_operator(get("-n", SYSTEM, "deployment", RELEASE)["spec"]["replicas"])
+        await_rollout()
+
+
+def await_rollout():
+    kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}", "--timeout=120s")
+    settle_operator(get("-n", SYSTEM, "deployment", RELEASE)["spec"]["replicas"])
 
 
 def operator_pods():
     return get("-n", SYSTEM, "pods", "-l", "app.kubernetes.io/name=hyperpod-graceful")["items"]
+
+
+def operator_containers():
+    """The status of each replica's container."""
+    return [pod["status"]["containerStatuses"][0] for pod in operator_pods()]
 
 
 def settle_operator(replicas=2):
