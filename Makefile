@@ -7,7 +7,7 @@ BOOT := .tools/boot
 DEV := $(CURDIR)/.tools/dev/bin
 CHART := charts/hyperpod-graceful
 PYTEST := $(DEV)/python -m pytest
-SANDBOX := $(DEV)/python -m tests.sandbox
+SANDBOX := $(DEV)/python -m tools.sandbox
 # Without bytecode every import of torch takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 	test-random sandbox bench manifests deploy
 
 demo: tools
-	@$(DEV)/python -m scripts.demo
+	@$(DEV)/python -m tools.demo
 
 $(BOOT)/ready: requirements-dev.txt
 	@echo "preparing $(BOOT)" >&2
@@ -24,7 +24,7 @@ $(BOOT)/ready: requirements-dev.txt
 	@touch $@
 
 tools: $(BOOT)/ready
-	@$(BOOT)/bin/python -m scripts.toolchain dev
+	@$(BOOT)/bin/python -m tools.toolchain dev
 
 lint: tools
 	$(DEV)/ruff check .
@@ -38,7 +38,7 @@ test-unit: tools
 	$(PYTEST) -q -n 2 tests/unit
 
 test-agent: tools
-	@$(DEV)/python -m scripts.toolchain agent frameworks
+	@$(DEV)/python -m tools.toolchain agent frameworks
 	$(PYTEST) -q -n 3 tests/agent
 
 # Tests marked `alone` run after the others, one at a time.
@@ -51,7 +51,7 @@ test-kind: tools
 	$(SANDBOX) --kind $(CLUSTER_TESTS)
 
 test-matrix: tools
-	$(DEV)/python -m scripts.matrix $(ONLY)
+	$(DEV)/python -m tools.matrix $(ONLY)
 
 test-sagemaker: tools
 	$(PYTEST) -q tests/sagemaker
@@ -66,11 +66,11 @@ sandbox: tools
 	@$(SANDBOX) bash $${SANDBOX_CMD:+-c "$$SANDBOX_CMD"}
 
 bench: tools
-	$(DEV)/python -m tests.bench $(ONLY)
+	$(DEV)/python -m tools.bench $(ONLY)
 
 manifests: tools
-	$(DEV)/python -m scripts.plain_install
+	$(DEV)/python -m tools.plain_install
 
 # Uses your docker, helm and kubectl context.
 deploy:
-	@PLATFORM='$(PLATFORM)' BASE='$(BASE)' sh scripts/deploy.sh '$(IMAGE)' '$(NAMESPACE)' $(HELM_ARGS)
+	@PLATFORM='$(PLATFORM)' BASE='$(BASE)' sh tools/deploy.sh '$(IMAGE)' '$(NAMESPACE)' $(HELM_ARGS)

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.agent import WORKER, Agent
 from tests.support.closing import closing
 from tests.support.shapes import SHAPES
-from tests.support.waiting import until
+from tools.waiting import until
 
 STAGES = (
     *(f"--pre-train-script={WORKER}", "--pre-train-args=--name pre --finish"),

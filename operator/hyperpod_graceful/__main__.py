@@ -1,5 +1,5 @@
 import sys
 
-from hyperpod_graceful.cli import main
+from hyperpod_graceful.cli.main import main
 
 sys.exit(main())

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from scripts import toolchain
 from tests.support.agent import ENVIRONMENT, Agent
+from tools import toolchain
 
 
 @pytest.fixture

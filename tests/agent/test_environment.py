@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import hyperpod_graceful_patch
-from scripts import toolchain
 from tests.support.agent import WORKER
+from tools import toolchain
 
 AWKWARD = ["two words", 'it\'s "quoted"', "$$", "$(HOME)", "*", "", "line\nbreak"]
 

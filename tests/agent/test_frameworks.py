@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from scripts.toolchain import ROOT
+from tools.toolchain import ROOT
 
 
 def steps(job):

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hyperpod_graceful import injection
-from hyperpod_graceful.cli import main
-from hyperpod_graceful.containers import Sidecar
-from hyperpod_graceful.settings import Settings
-from scripts.toolchain import Environment, prefix
+from hyperpod_graceful.cli.main import main
+from hyperpod_graceful.injection import pod as injection
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.model.settings import Settings
+from tools.toolchain import Environment, prefix
 
 FIXTURES = Path(__file__).parents[1] / "unit/fixtures/manifests"
 
@@ -84,7 +84,7 @@ def test_the_sdk_loads_every_injected_fixture(complaints, capsys):
 
 def test_the_sdk_loads_what_only_a_chart_adds_and_does_refuse_an_unknown_key(complaints):
     (job,), (spoilt,) = (jobs_in((FIXTURES / "hooks.yaml").read_text()) for _ in range(2))
-    sidecar = Sidecar("example.com/hyperpod-graceful:1", "Always", pull_secrets=("ours",))
+    sidecar = SidecarSpec("example.com/hyperpod-graceful:1", "Always", pull_secrets=("ours",))
     for group in job["spec"]["replicaSpecs"]:
         settings = Settings(enabled=True, drain_timeout=300, gang=True)
         group["template"] = injection.inject(group["template"], settings, sidecar, token="secret").pod

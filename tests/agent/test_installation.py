@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from scripts import toolchain, wheels
 from tests.support.agent import WORKER
 from tests.support.shapes import SHAPES
+from tools import toolchain, wheels
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

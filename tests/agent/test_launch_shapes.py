@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from scripts import debian, wheels
 from tests.support.agent import CLI, WORKER
 from tests.support.closing import assert_clean_end
 from tests.support.shapes import SHAPES
+from tools import debian, wheels
 
 SAVING = (WORKER, "--save=0.3")
 
@@ -97,5 +97,5 @@ def test_bad_usage_names_the_cause():
 
 def test_run_imports_nothing_heavy():
     loaded = launch("true", env={"PATH": "/bin", "PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "hyperpod_graceful.values" in loaded
+    assert "hyperpod_graceful.model.values" in loaded
     assert not [name for name in ("kopf", "kubernetes", "aiohttp", "ruamel") if name in loaded]

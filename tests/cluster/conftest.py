@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tests.support import cluster
-from tests.support.space import Space
+from tests.support.namespace import JobNamespace
+from tools.sandbox import cluster
 
 
 @pytest.fixture(autouse=True)
@@ -14,11 +14,11 @@ def _in_the_sandbox():
 
 
 @pytest.fixture
-def spaces(tmp_path):
+def namespaces(tmp_path):
     made = []
 
     def make(**options):
-        made.append(Space(tmp_path, **options))
+        made.append(JobNamespace(tmp_path, **options))
         return made[-1]
 
     yield make
@@ -27,8 +27,8 @@ def spaces(tmp_path):
 
 
 @pytest.fixture
-def space(spaces):
-    return spaces()
+def namespace(namespaces):
+    return namespaces()
 
 
 @pytest.fixture

@@ -4,28 +4,28 @@ import time
 
 import pytest
 
-from hyperpod_graceful import certificates
-from hyperpod_graceful.injection import is_injected
-from tests.support import cluster
-from tests.support.cluster import RELEASE, SYSTEM
+from hyperpod_graceful.injection.pod import is_injected
+from hyperpod_graceful.webhook import certificates
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template
 from tests.support.stream import every_pod_injected
-from tests.support.waiting import until
+from tools.sandbox import cluster
+from tools.sandbox.cluster import RELEASE, SYSTEM
+from tools.waiting import until
 
 EXPIRY = "certificate_expiry_timestamp_seconds"
 
 
-def test_an_image_of_ours_that_cannot_be_pulled_gets_an_event_on_the_job(space):
+def test_an_image_of_ours_that_cannot_be_pulled_gets_an_event_on_the_job(namespace):
     plain = json.dumps(job(template(agent(WORKER)), replicas=2))
     injected = cluster.run("hyperpod-graceful", "inject", "-", "--image", "localhost:1/absent:1", stdin=plain)
-    event = space.submit(json.loads(injected.stdout)).event("SidecarImageUnpullable")
+    event = namespace.submit(json.loads(injected.stdout)).event("SidecarImageUnpullable")
     assert (event["type"], event["involvedObject"]["name"]) == ("Warning", "job")
     assert "localhost:1/absent:1" in event["message"]
 
 
 @pytest.mark.alone
-def test_defaults_selection_pull_secrets_and_the_off_switch(spaces, reinstall):
-    chosen, other = spaces(labels={"team": "a"}), spaces()
+def test_defaults_selection_pull_secrets_and_the_off_switch(namespaces, reinstall):
+    chosen, other = namespaces(labels={"team": "a"}), namespaces()
     values = (
         "defaults.enabled=true",
         "defaults.drainTimeout=1h",
@@ -46,8 +46,8 @@ def test_defaults_selection_pull_secrets_and_the_off_switch(spaces, reinstall):
 
 
 @pytest.mark.alone
-def test_certificates_are_renewed_before_they_expire_with_no_failed_admission(space, reinstall):
-    with every_pod_injected(space):
+def test_certificates_are_renewed_before_they_expire_with_no_failed_admission(namespace, reinstall):
+    with every_pod_injected(namespace):
         reinstall("certificates.lifetime=36s", "webhook.failurePolicy=Fail")
         until(
             lambda: max(cluster.operator_metric(EXPIRY)) < time.time() + 37, "a short certificate", period=1
@@ -88,7 +88,7 @@ def cert_manager_kinds():
 
 @pytest.mark.alone
 def test_with_cert_manager_the_operator_serves_whatever_is_in_the_secret(
-    space, cert_manager_kinds, reinstall
+    namespace, cert_manager_kinds, reinstall
 ):
     """The test plays cert-manager: it writes the Secret and the caBundle."""
     reinstall("certificates.certManager.enabled=true", wait=False)
@@ -114,4 +114,4 @@ def test_with_cert_manager_the_operator_serves_whatever_is_in_the_secret(
     cluster.kubectl(
         "patch", "mutatingwebhookconfiguration", RELEASE, "--type=json", "--patch", json.dumps(patch)
     )
-    until(lambda: is_injected(space.admit(bare_pod(annotations=ours(enabled="true")))[0]), "an injection")
+    until(lambda: is_injected(namespace.admit(bare_pod(annotations=ours(enabled="true")))[0]), "an injection")

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from scripts import images, wheels
-from scripts.images import AGENT_ENTRYPOINT, SCRIPT_ENTRYPOINT, TINI_ENTRYPOINT
 from tests.support.jobs import LONG_GRACE, WORKER, agent, job, template
 from tests.support.shapes import SHAPES, in_shape
+from tools import images, wheels
+from tools.images import AGENT_ENTRYPOINT, SCRIPT_ENTRYPOINT, TINI_ENTRYPOINT
 
 SAVING = agent(WORKER, "--save=1")
 HOOK = {
@@ -19,24 +19,24 @@ def script(shape, words=SAVING):
     return in_shape(shape, words[1:])
 
 
-def assert_saved(space, pod):
+def assert_saved(namespace, pod):
     pod.ends("interrupted", 143)
     assert "saved after 1 signal" in pod.log
     assert "went on" not in pod.log
-    assert space.events("FailedPreStopHook") == []
+    assert namespace.events("FailedPreStopHook") == []
 
 
-def preempt(space, pod_template):
-    pod = space.submit(job(pod_template)).pod().prints(": training")
-    space.delete_job()
-    assert_saved(space, pod)
+def preempt(namespace, pod_template):
+    pod = namespace.submit(job(pod_template)).pod().prints(": training")
+    namespace.delete_job()
+    assert_saved(namespace, pod)
     return pod
 
 
 # The other shapes differ only inside the container, and tests/agent covers them.
 @pytest.mark.parametrize("name", ["module", "tee", "nested", "login", "venv", "publish", "sleep", "trap"])
-def test_a_script(space, name):
-    pod = preempt(space, template(script(SHAPES[name])))
+def test_a_script(namespace, name):
+    pod = preempt(namespace, template(script(SHAPES[name])))
     assert ("trap ran" in pod.log) == (name == "trap")
 
 
@@ -50,29 +50,31 @@ TEMPLATES = {
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_a_pod(space, name):
-    preempt(space, TEMPLATES[name])
+def test_a_pod(namespace, name):
+    preempt(namespace, TEMPLATES[name])
 
 
-def test_a_trainer_that_is_not_the_first_container(space):
+def test_a_trainer_that_is_not_the_first_container(namespace):
     pod = template(SAVING)
     idle = ["sh", "-c", "trap exit TERM; sleep 600 & wait"]
     pod["spec"]["containers"].insert(0, {"name": "exporter", "image": images.TRAINING, "command": idle})
-    assert preempt(space, pod).body["spec"]["containers"][0]["command"] == idle
+    assert preempt(namespace, pod).body["spec"]["containers"][0]["command"] == idle
 
 
-def test_stock_behind_tee_never_gets_the_signal(space):
+def test_stock_behind_tee_never_gets_the_signal(namespace):
     pod_template = template(script(SHAPES["tee"]), spec={"terminationGracePeriodSeconds": 3})
-    pod = space.submit(job(pod_template, annotations={})).pod().prints(": training")
-    space.delete_job()
+    pod = namespace.submit(job(pod_template, annotations={})).pod().prints(": training")
+    namespace.delete_job()
     assert pod.terminated()["exitCode"] == 137
     assert "got SIGTERM" not in pod.log
 
 
-def test_an_agent_installed_at_start_up(space):
+def test_an_agent_installed_at_start_up(namespace):
     wheel = wheels.agent()
     data = {wheel.name: base64.b64encode(wheel.read_bytes()).decode()}
-    space.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "wheel"}, "binaryData": data})
+    namespace.create(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "wheel"}, "binaryData": data}
+    )
     install = "python -m venv --without-pip --system-site-packages /v && . /v/bin/activate"
     install += " && python -m pip install -q --no-index --no-deps --ignore-installed /wheel/*.whl"
     pod = template(
@@ -80,14 +82,14 @@ def test_an_agent_installed_at_start_up(space):
         spec={"volumes": [{"name": "wheel", "configMap": {"name": "wheel"}}]},
         volumeMounts=[{"name": "wheel", "mountPath": "/wheel"}],
     )
-    assert "/v/lib/" in preempt(space, pod).log
+    assert "/v/lib/" in preempt(namespace, pod).log
 
 
-def test_termination_during_that_install_is_idle(space):
+def test_termination_during_that_install_is_idle(namespace):
     shape = "mkfifo wait.txt; echo installing; pip install --no-index -r wait.txt && AGENT"
-    pod = space.submit(job(template(script(shape), spec=LONG_GRACE))).pod()
+    pod = namespace.submit(job(template(script(shape), spec=LONG_GRACE))).pod()
     pod.prints("installing")
-    space.delete_job()
+    namespace.delete_job()
     pod.ends("idle", 0)
 
 
@@ -96,20 +98,20 @@ def test_termination_during_that_install_is_idle(space):
     [template(SAVING, lifecycle=HOOK), template(image=SCRIPT_ENTRYPOINT, args=SAVING[1:], lifecycle=HOOK)],
     ids=["command", "no-command"],
 )
-def test_the_users_prestop_hook_runs_first(space, pod_template):
-    pod = space.submit(job(pod_template)).pod().prints(": training")
-    space.delete_job()
+def test_the_users_prestop_hook_runs_first(namespace, pod_template):
+    pod = namespace.submit(job(pod_template)).pod().prints(": training")
+    namespace.delete_job()
     pod.notes("its preStop hook is first")
     pod.exec("sh", "-c", "until [ -e hook-began ]; do sleep 0.1; done")
     assert "got SIGTERM" not in pod.log
-    space.touch("go")
-    assert_saved(space, pod)
+    namespace.touch("go")
+    assert_saved(namespace, pod)
 
 
 @pytest.mark.parametrize(
     "shape", [{"command": script(SHAPES["tee"])}, {"image": TINI_ENTRYPOINT, "args": SAVING[1:]}]
 )
-def test_after_a_liveness_kill_the_restarted_container_trains(space, shape):
+def test_after_a_liveness_kill_the_restarted_container_trains(namespace, shape):
     probe = {
         "exec": {"command": ["sh", "-c", "! rm /shared/sick"]},
         "periodSeconds": 1,
@@ -117,14 +119,14 @@ def test_after_a_liveness_kill_the_restarted_container_trains(space, shape):
     }
     probe["timeoutSeconds"] = 10
     pod = (
-        space.submit(job(template(livenessProbe=probe, **shape), jobMaxRetryCount=1))
+        namespace.submit(job(template(livenessProbe=probe, **shape), jobMaxRetryCount=1))
         .pod()
         .prints(": training")
     )
-    space.touch("sick")
+    namespace.touch("sick")
     pod.prints(": training", 2)
     assert pod.status()["restartCount"] == 1
-    space.delete_job()
+    namespace.delete_job()
     assert pod.terminated()["exitCode"] == 143
     assert pod.log.count("saved after 1 signal") == pod.log.count("outcome=interrupted") == 2
 
@@ -146,13 +148,13 @@ SOURCES = {
 
 @pytest.mark.parametrize("with_command", [True, False], ids=["command", "no-command"])
 @pytest.mark.parametrize("source", SOURCES)
-def test_pythonpath_and_arguments_arrive_as_they_would_without_us(space, source, with_command):
+def test_pythonpath_and_arguments_arrive_as_they_would_without_us(namespace, source, with_command):
     given, expected = SOURCES[source]
     data = {
         "PYTHONPATH": "/mine:/b",
         "sitecustomize.py": "import os; os.write(1, b'mine in %d\\n' % os.getpid())",
     }
-    space.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "env"}, "data": data})
+    namespace.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "env"}, "data": data})
     words = agent(
         WORKER, "--save=0", "--show", "two words", 'a "b"', "$(WORD)", "$$(WORD)", "$(UNSET)", "a$$b"
     )
@@ -165,7 +167,7 @@ def test_pythonpath_and_arguments_arrive_as_they_would_without_us(space, source,
         spec={"volumes": [{"name": "mine", "configMap": {"name": "env"}}]},
         volumeMounts=[{"name": "mine", "mountPath": "/mine"}],
     )
-    log = preempt(space, pod).log
+    log = preempt(namespace, pod).log
     seen = json.loads(re.search(r"sees (.*)", log)[1])
     assert seen["arguments"] == ["two words", 'a "b"', "it's", "$(WORD)", "$(UNSET)", "a$b"]
     assert (seen["environ"]["PYTHONPATH"], seen["environ"]["odd.name"]) == (expected, "kept")

@@ -5,35 +5,35 @@ import os
 
 import pytest
 
-from hyperpod_graceful.injection import is_injected
-from hyperpod_graceful.names import JOB_PLURAL
-from scripts import images
-from tests.support import cluster
-from tests.support.cluster import RELEASE, SYSTEM
+from hyperpod_graceful.injection.pod import is_injected
+from hyperpod_graceful.model.names import JOB_PLURAL
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
 from tests.support.stream import every_pod_injected
-from tests.support.waiting import until
+from tools import images
+from tools.sandbox import cluster
+from tools.sandbox.cluster import RELEASE, SYSTEM
+from tools.waiting import until
 
 pytestmark = pytest.mark.alone
 
 ON = ours(enabled="true")
 
 
-def assert_watching(space):
+def assert_watching(namespace):
     """This Event takes the webhook, the watch on jobs and the watch on pods."""
-    space.create(unattended_job(cleanPodPolicy="None"))
-    space.create(bare_pod(spec={"nodeName": "elsewhere"}, resources={"limits": {"nvidia.com/gpu": 4}}))
+    namespace.create(unattended_job(cleanPodPolicy="None"))
+    namespace.create(bare_pod(spec={"nodeName": "elsewhere"}, resources={"limits": {"nvidia.com/gpu": 4}}))
     failed = json.dumps({"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
-    space.kubectl("patch", JOB_PLURAL, "job", "--subresource=status", "--type=merge", "--patch", failed)
-    assert "4 GPUs" in space.event("FinishedJobHoldsGPUs")["message"]
+    namespace.kubectl("patch", JOB_PLURAL, "job", "--subresource=status", "--type=merge", "--patch", failed)
+    assert "4 GPUs" in namespace.event("FinishedJobHoldsGPUs")["message"]
 
 
 def assert_never_restarted():
     assert [status["restartCount"] for status in cluster.operator_containers()] == [0, 0]
 
 
-def test_killing_each_replica_and_upgrading_misses_no_injection(space, reinstall):
-    with every_pod_injected(space):
+def test_killing_each_replica_and_upgrading_misses_no_injection(namespace, reinstall):
+    with every_pod_injected(namespace):
         for pod, options in zip(cluster.operator_pods(), ([], ["--force", "--grace-period=0"]), strict=True):
             cluster.kubectl("-n", SYSTEM, "delete", "pod", pod["metadata"]["name"], *options)
             cluster.settle_operator()
@@ -41,43 +41,43 @@ def test_killing_each_replica_and_upgrading_misses_no_injection(space, reinstall
     assert cluster.get("-n", SYSTEM, "poddisruptionbudget", RELEASE)["status"]["disruptionsAllowed"] == 1
 
 
-def test_a_hanging_operator_lets_pods_through_goes_unready_and_reports_them_once_afterwards(space):
-    running = space.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")
+def test_a_hanging_operator_lets_pods_through_goes_unready_and_reports_them_once_afterwards(namespace):
+    running = namespace.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")
     statuses = cluster.operator_containers()
     missed_before = sum(cluster.operator_metric("missed_pods_total"))
     try:
         for status in statuses:
             cluster.signal_container(status, "SIGSTOP")
-        missed, _ = space.admit(bare_pod("missed", of="other", annotations=ON), "--request-timeout=10s")
+        missed, _ = namespace.admit(bare_pod("missed", of="other", annotations=ON), "--request-timeout=10s")
         assert not is_injected(missed)
-        space.delete_job()
+        namespace.delete_job()
         running.ends("interrupted", 143)
         cluster.kubectl("-n", SYSTEM, "wait", "--for=condition=Available=false", f"deployment/{RELEASE}")
     finally:
         for status in statuses:
             cluster.signal_container(status, "SIGCONT")
         cluster.settle_operator()
-    event = space.event("InjectionMissed")
+    event = namespace.event("InjectionMissed")
     assert (event["type"], event["involvedObject"]["name"]) == ("Warning", "missed")
-    assert space.event("PodInterrupted")["count"] == 1
+    assert namespace.event("PodInterrupted")["count"] == 1
     assert sum(cluster.operator_metric("missed_pods_total")) == missed_before + 1
 
 
-def test_with_the_operator_down_only_the_fail_policy_stops_pods_and_only_a_jobs(space, reinstall):
+def test_with_the_operator_down_only_the_fail_policy_stops_pods_and_only_a_jobs(namespace, reinstall):
     reinstall("replicas=0")
-    assert not is_injected(space.admit(bare_pod(annotations=ON))[0])
+    assert not is_injected(namespace.admit(bare_pod(annotations=ON))[0])
     doctor = cluster.run("hyperpod-graceful", "doctor", check=False)
     assert (doctor.returncode, doctor.stdout.count("Fix: ")) == (1, 2)
     assert "no replica of the operator is ready" in doctor.stdout
 
     reinstall("replicas=0", "webhook.failurePolicy=Fail")
     with pytest.raises(AssertionError, match="failed calling webhook"):
-        space.admit(bare_pod(annotations=ON))
-    space.create(bare_pod("unrelated", of=None, annotations=ON), unattended_job())
-    assert space.pod().name == "unrelated"
+        namespace.admit(bare_pod(annotations=ON))
+    namespace.create(bare_pod("unrelated", of=None, annotations=ON), unattended_job())
+    assert namespace.pod().name == "unrelated"
 
 
-def test_the_operator_outlives_a_restart_of_the_api_server(spaces):
+def test_the_operator_outlives_a_restart_of_the_api_server(namespaces):
     kill = (
         "pkill -KILL kube-apiserver"
         if "KIND_NODE" in os.environ
@@ -90,26 +90,26 @@ def test_the_operator_outlives_a_restart_of_the_api_server(spaces):
         120,
         0.5,
     )
-    assert_watching(spaces())
+    assert_watching(namespaces())
     assert_never_restarted()
 
 
-def test_the_operator_admits_while_its_watches_are_silent_and_then_recovers(spaces):
-    space = spaces()
+def test_the_operator_admits_while_its_watches_are_silent_and_then_recovers(namespaces):
+    namespace = namespaces()
     api = cluster.get("endpointslices", "kubernetes")
     host, port = api["endpoints"][0]["addresses"][0], str(api["ports"][0]["port"])
     relay = template(["python", "/programs/relay.py", "16443", host, port], spec={"hostNetwork": True})
-    relay = space.submit(job(relay, name="relay", annotations={})).pod().prints("relaying")
+    relay = namespace.submit(job(relay, name="relay", annotations={})).pod().prints("relaying")
     variables = (f"KUBERNETES_SERVICE_HOST={host}", "KUBERNETES_SERVICE_PORT=16443")
     set_env = ("-n", SYSTEM, "set", "env", f"deployment/{RELEASE}")
     try:
         cluster.kubectl(*set_env, *variables)
         cluster.await_rollout()
-        assert_watching(spaces())
+        assert_watching(namespaces())
         cluster.signal_container(relay.status(), "SIGUSR1")
         relay.prints("silenced")
-        with every_pod_injected(space):
-            later = spaces()
+        with every_pod_injected(namespace):
+            later = namespaces()
             until(lambda: not later.admit(bare_pod())[1], "reads of the API server to work again", period=0.5)
             assert_watching(later)
         assert_never_restarted()
@@ -118,27 +118,27 @@ def test_the_operator_admits_while_its_watches_are_silent_and_then_recovers(spac
         cluster.await_rollout()
 
 
-def test_uninstalling_leaves_nothing_in_the_way_and_a_crd_may_come_after_us(spaces, reinstall):
-    space = spaces()
-    running = space.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")
+def test_uninstalling_leaves_nothing_in_the_way_and_a_crd_may_come_after_us(namespaces, reinstall):
+    namespace = namespaces()
+    running = namespace.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")
     cluster.run("helm", "uninstall", "-n", SYSTEM, RELEASE, "--wait")
     assert cluster.get("mutatingwebhookconfigurations")["items"] == []
-    assert "finalizers" not in {**running.body["metadata"], **space.get(JOB_PLURAL, "job")["metadata"]}
-    space.delete_job()
+    assert "finalizers" not in {**running.body["metadata"], **namespace.get(JOB_PLURAL, "job")["metadata"]}
+    namespace.delete_job()
     running.ends("interrupted", 143)
-    space.submit(job(template(agent(WORKER, "--finish")), name="later")).pods(2)[1].prints(": training")
+    namespace.submit(job(template(agent(WORKER, "--finish")), name="later")).pods(2)[1].prints(": training")
     assert "install the Helm chart" in cluster.run("hyperpod-graceful", "doctor", check=False).stdout
     cluster.kubectl("apply", "--dry-run=server", "-f", images.ROOT / "manifests/install.yaml")
 
-    space.kubectl("delete", JOB_PLURAL, "--all")
+    namespace.kubectl("delete", JOB_PLURAL, "--all")
     cluster.kubectl("delete", "-f", cluster.CRD)
     try:
         reinstall()
         assert "FAIL  CRD" in cluster.run("hyperpod-graceful", "doctor", check=False).stdout
-        assert is_injected(space.admit(bare_pod(annotations=ON))[0])
+        assert is_injected(namespace.admit(bare_pod(annotations=ON))[0])
     finally:
         cluster.install_crd()
-    assert_watching(spaces())
+    assert_watching(namespaces())
     assert_never_restarted()
     # Both replicas started together, with no certificate, and agreed on one.
     assert len(set(cluster.operator_metric("certificate_expiry_timestamp_seconds"))) == 1

@@ -1,94 +1,98 @@
 import json
 import re
 
-from hyperpod_graceful.endings import stored
-from hyperpod_graceful.service.recorder import LARGE_JOB
-from tests.support import cluster
+from hyperpod_graceful.controller.recorder import LARGE_JOB
+from hyperpod_graceful.model.endings import stored
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
+from tools.sandbox import cluster
 
 
-def status(space, *options):
-    return cluster.run("hyperpod-graceful", "status", "job", "-n", space.name, *options, check=False)
+def status(namespace, *options):
+    return cluster.run("hyperpod-graceful", "status", "job", "-n", namespace.name, *options, check=False)
 
 
-def logged_endings(space):
+def logged_endings(namespace):
     log = cluster.kubectl(
         "-n", cluster.SYSTEM, "logs", f"deployment/{cluster.RELEASE}", "--all-pods", "--tail=-1"
     )
     lines = [json.loads(line.split(" ", 1)[1]) for line in log.splitlines()]
-    return [line for line in lines if line["message"] == "pod ended" and line["namespace"] == space.name]
+    return [line for line in lines if line["message"] == "pod ended" and line["namespace"] == namespace.name]
 
 
-def test_status_shows_a_live_job_and_then_one_that_is_gone(space):
+def test_status_shows_a_live_job_and_then_one_that_is_gone(namespace):
     pod = template(agent(WORKER, "--ignore"), ours(drain_timeout="1"))
-    pods = space.submit(job(pod, spares=1)).pods(2)
-    (trainer,) = space.printing(": training")
+    pods = namespace.submit(job(pod, spares=1)).pods(2)
+    (trainer,) = namespace.printing(": training")
     (spare,) = set(pods) - {trainer}
     trainer.notes("train x1")
     spare.notes("ready")
-    rows = json.loads(status(space, "-o", "json").stdout)["pods"]
+    rows = json.loads(status(namespace, "-o", "json").stdout)["pods"]
     assert [(r["pod"], r["rank"], r["state"]) for r in rows] == [
         (trainer.name, 0, "running"),
         (spare.name, None, "ready"),
     ]
 
-    space.delete_job()
+    namespace.delete_job()
     trainer.ends("timed-out", 124)
     spare.ends("idle", 0)
-    assert [space.event(reason)["type"] for reason in ("PodTimedOut", "PodIdle")] == ["Warning", "Normal"]
-    assert space.event("PodIdle")["involvedObject"]["kind"] == "HyperPodPyTorchJob"
-    header, first, second = status(space).stdout.splitlines()
+    assert [namespace.event(reason)["type"] for reason in ("PodTimedOut", "PodIdle")] == ["Warning", "Normal"]
+    assert namespace.event("PodIdle")["involvedObject"]["kind"] == "HyperPodPyTorchJob"
+    header, first, second = status(namespace).stdout.splitlines()
     assert header.split() == ["POD", "RANK", "STATE", "EXIT", "DRAIN", "CAUSE"]
     assert re.match(rf"{trainer.name} +0 +timed-out +124 +[\d.]+s +killed at the deadline: rank 0", first)
     assert second.split()[:4] == [spare.name, "-", "idle", "0"]
 
-    assert sorted(line["outcome"] for line in logged_endings(space)) == ["idle", "timed-out"]
+    assert sorted(line["outcome"] for line in logged_endings(namespace)) == ["idle", "timed-out"]
     for series in ('outcomes_total{outcome="timed-out"}', "drain_seconds_sum", "injections_total"):
         assert sum(cluster.operator_metric(series)) >= 1
 
 
-def test_status_of_a_job_that_never_was_says_so(space):
-    done = status(space)
+def test_status_of_a_job_that_never_was_says_so(namespace):
+    done = status(namespace)
     assert done.returncode == 2
-    assert f"no job job in namespace {space.name}" in done.stderr
+    assert f"no job job in namespace {namespace.name}" in done.stderr
 
 
-def test_a_large_jobs_endings_share_an_event_and_each_is_logged_once(space):
+def test_a_large_jobs_endings_share_an_event_and_each_is_logged_once(namespace):
     count = LARGE_JOB + 14
-    space.create(unattended_job(replicas=count), *(bare_pod(f"p{rank}") for rank in range(count)))
+    namespace.create(unattended_job(replicas=count), *(bare_pod(f"p{rank}") for rank in range(count)))
     # These pods never run, so we play the kubelet's part of reporting their end.
     for rank in range(count):
         record = json.dumps({"v": 1, "outcome": "interrupted", "seconds": 2.5, "detail": "x", "rank": rank})
         end = {"exitCode": 143, "message": record, "containerID": f"test://{rank}"}
-        end["finishedAt"] = space.pods(count)[rank].body["metadata"]["creationTimestamp"]
+        end["finishedAt"] = namespace.pods(count)[rank].body["metadata"]["creationTimestamp"]
         patch = {"status": {"containerStatuses": [{"name": "trainer", "state": {"terminated": end}}]}}
-        space.kubectl("patch", "pod", f"p{rank}", "--subresource=status", "--patch", json.dumps(patch))
-    space.wait(lambda: len(logged_endings(space)) >= count, "every ending", period=1)
-    event = space.event("PodInterrupted")
-    assert len(stored(event)) == len(logged_endings(space)) == count
+        namespace.kubectl("patch", "pod", f"p{rank}", "--subresource=status", "--patch", json.dumps(patch))
+    namespace.wait(lambda: len(logged_endings(namespace)) >= count, "every ending", period=1)
+    event = namespace.event("PodInterrupted")
+    assert len(stored(event)) == len(logged_endings(namespace)) == count
     assert event["message"].startswith(f"{count} pods ended interrupted")
-    assert [row["rank"] for row in json.loads(status(space, "-o", "json").stdout)["pods"]] == list(
+    assert [row["rank"] for row in json.loads(status(namespace, "-o", "json").stdout)["pods"]] == list(
         range(count)
     )
 
 
-def test_an_agent_without_the_patch_gets_a_line_and_an_event(space):
-    pod = space.submit(job(template(["env", "-u", "PYTHONPATH", "/opt/conda/bin/hyperpodrun", WORKER]))).pod()
+def test_an_agent_without_the_patch_gets_a_line_and_an_event(namespace):
+    pod = namespace.submit(
+        job(template(["env", "-u", "PYTHONPATH", "/opt/conda/bin/hyperpodrun", WORKER]))
+    ).pod()
     pod.notes("the agent is up without the patch")
-    assert pod.name in space.event("AgentUnpatched")["message"]
-    assert "runs without the patch" in status(space).stdout
+    assert pod.name in namespace.event("AgentUnpatched")["message"]
+    assert "runs without the patch" in status(namespace).stdout
 
 
-def test_a_finished_job_that_holds_gpus_and_a_rank_mismatch_are_reported(space):
+def test_a_finished_job_that_holds_gpus_and_a_rank_mismatch_are_reported(namespace):
     pod = template(agent(WORKER, "--finish"), resources={"limits": {"nvidia.com/gpu": 2}})
-    space.submit(job(pod, ranks=2, cleanPodPolicy="None")).pod().notes("1 rank(s) but NPROC_PER_NODE is 2")
-    assert "still hold 2 GPUs" in space.event("FinishedJobHoldsGPUs")["message"]
+    namespace.submit(job(pod, ranks=2, cleanPodPolicy="None")).pod().notes(
+        "1 rank(s) but NPROC_PER_NODE is 2"
+    )
+    assert "still hold 2 GPUs" in namespace.event("FinishedJobHoldsGPUs")["message"]
 
 
-def test_doctor_passes_here_and_says_what_to_do_about_an_excluded_namespace(space):
-    healthy = cluster.run("kubectl", "hyperpod-graceful", "doctor", "-n", space.name).stdout
+def test_doctor_passes_here_and_says_what_to_do_about_an_excluded_namespace(namespace):
+    healthy = cluster.run("kubectl", "hyperpod-graceful", "doctor", "-n", namespace.name).stdout
     assert [line.split()[0] for line in healthy.splitlines()] == ["ok"] * 5
-    assert space.get("pods")["items"] == []
+    assert namespace.get("pods")["items"] == []
     excluded = cluster.run("hyperpod-graceful", "doctor", "-n", "kube-system", check=False)
     assert excluded.returncode == 1
     assert re.search(r"FAIL  injection: .*\n +Fix: .*namespaceSelector", excluded.stdout)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from hyperpod_graceful.pods import read_pod
+from hyperpod_graceful.model.pods import read_pod
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 
 GANG = ours(enabled="true", gang="true")
@@ -19,60 +19,60 @@ LINGERING = (
 )
 
 
-def train_together(space, *wrapper, **options):
+def train_together(namespace, *wrapper, **options):
     pod = template([*wrapper, *agent(*POST_TRAIN, TOGETHER)])
-    space.submit(job(pod, replicas=2, cleanPodPolicy="None", **options))
-    return space.printing("training from step 0", 2)
+    namespace.submit(job(pod, replicas=2, cleanPodPolicy="None", **options))
+    return namespace.printing("training from step 0", 2)
 
 
 def saved(pod):
     return re.findall(r"saved step (\d+) after (\d) signal", pod.log)
 
 
-def test_a_stock_peer_runs_its_post_train_script_and_reports_completed_mid_training(space):
-    evicted, peer = train_together(space, *LINGERING, annotations={}, labels=LATE)
+def test_a_stock_peer_runs_its_post_train_script_and_reports_completed_mid_training(namespace):
+    evicted, peer = train_together(namespace, *LINGERING, annotations={}, labels=LATE)
     evicted.evict()
     peer.prints("post: training")
     assert "rank 0: finished" not in peer.log
     assert "rank 1: finished" not in peer.log
 
 
-def test_without_gang_the_peer_never_completes_that_attempt(space):
-    evicted, peer = train_together(space, *LINGERING, labels=LATE)
-    space.touch("hold")  # or a busy machine could let the checkpoint outrun the notice
+def test_without_gang_the_peer_never_completes_that_attempt(namespace):
+    evicted, peer = train_together(namespace, *LINGERING, labels=LATE)
+    namespace.touch("hold")  # or a busy machine could let the checkpoint outrun the notice
     evicted.evict()
     peer.notes("notified").exec("rm", "hold")
     peer.notes(f"faulted   the termination of pod {evicted.name}")
-    space.touch("go")
+    namespace.touch("go")
     evicted.ends("interrupted", 143)
     assert saved(peer) == [(saved(evicted)[0][0], "0")]
-    space.reaches("Failed").delete_job()
+    namespace.reaches("Failed").delete_job()
     assert peer.ends("interrupted", 143) == f"cut short by the termination of pod {evicted.name}"
     assert "post:" not in peer.log
     assert "COMPLETED" not in peer.log
 
 
 @pytest.mark.alone
-def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(space):
-    evicted, peer = train_together(space, annotations=GANG, jobMaxRetryCount=1)
+def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(namespace):
+    evicted, peer = train_together(namespace, annotations=GANG, jobMaxRetryCount=1)
     evicted.evict().ends("interrupted", 143)
-    space.reaches("Completed")
+    namespace.reaches("Completed")
     ((step, signals),) = saved(evicted)
     assert (signals, saved(peer)) == ("1", [(step, "1")])
-    resumed = space.printing(f"training from step {step} ", 2)
+    resumed = namespace.printing(f"training from step {step} ", 2)
     assert peer in resumed
-    space.delete_job()
+    namespace.delete_job()
     for pod in resumed:
         pod.ends("completed", 0)
         assert pod.log.count("post: training") == 1
 
 
 @pytest.mark.alone
-def test_with_gang_a_suspension_saves_even_if_stop_comes_first(space):
+def test_with_gang_a_suspension_saves_even_if_stop_comes_first(namespace):
     labels = {"stand-in/suspends": "stop-first"}
     pod = template(agent(WORKER, "--save=2"))
-    pods = space.submit(job(pod, replicas=2, annotations=GANG, labels=labels)).printing(": training", 2)
-    space.change_job("/spec/runPolicy/suspend", True)
+    pods = namespace.submit(job(pod, replicas=2, annotations=GANG, labels=labels)).printing(": training", 2)
+    namespace.change_job("/spec/runPolicy/suspend", True)
     for pod in pods:
         pod.ends("interrupted", 143)
         assert "saved after 1 signal" in pod.log
@@ -88,38 +88,38 @@ def post_notice(pod, **notice):
     ]
 
 
-def test_a_deleted_spare_and_stale_notices_disturb_nobody(space):
+def test_a_deleted_spare_and_stale_notices_disturb_nobody(namespace):
     before = time.time()
     pod = template(agent(WORKER, "--save=0", "--finish-on=go"))
-    pods = space.submit(job(pod, replicas=2, spares=1, annotations=GANG)).pods(3)
-    trainers = space.printing(": training", 2)
+    pods = namespace.submit(job(pod, replicas=2, spares=1, annotations=GANG)).pods(3)
+    trainers = namespace.printing(": training", 2)
     (spare,) = set(pods) - set(trainers)
     spare.delete().ends("idle", 0)
     trainers[0].notes("running")
     post_notice(trainers[0], attempt="0/2", at=before)  # replayed from an earlier job
     post_notice(trainers[0], attempt="1/2", at=time.time())
-    space.touch("go")
+    namespace.touch("go")
     for pod in trainers:
         pod.ends("completed", 0)
         assert "notified" not in pod.timeline
 
 
-def test_an_elastic_scale_down_disturbs_nobody(space):
+def test_an_elastic_scale_down_disturbs_nobody(namespace):
     pod = template(agent(WORKER, "--save=0.5", "--finish-on=go"))
-    pods = space.submit(job(pod, replicas=2, annotations=GANG)).printing(": training", 2)
-    space.change_job("/spec/replicaSpecs/0/replicas", 1)
-    space.wait(lambda: any(pod.gone for pod in pods), "the surplus pod to go")
+    pods = namespace.submit(job(pod, replicas=2, annotations=GANG)).printing(": training", 2)
+    namespace.change_job("/spec/replicaSpecs/0/replicas", 1)
+    namespace.wait(lambda: any(pod.gone for pod in pods), "the surplus pod to go")
     stays, surplus = sorted(pods, key=lambda pod: pod.gone)
     assert surplus.ends("interrupted", 143) == "cut short by /stop"
     stays.prints(": training", 2)
-    space.touch("go")
+    namespace.touch("go")
     stays.ends("completed", 0)
     assert "notified" not in stays.timeline
     assert re.findall(r"got (\w+)", stays.log) == ["SIGUSR1"]
 
 
 @pytest.mark.alone
-def test_groups_that_differ_each_drain_with_their_own_settings(space):
+def test_groups_that_differ_each_drain_with_their_own_settings(namespace):
     mixed = job(
         template(agent(WORKER, "--save=1"), ours(drain_signal="usr2", drain_timeout="40")), annotations=GANG
     )
@@ -130,7 +130,7 @@ def test_groups_that_differ_each_drain_with_their_own_settings(space):
     )
     mixed["spec"]["replicaSpecs"][0]["name"] = "head"
     mixed["spec"]["replicaSpecs"].append({"name": "workers", "replicas": 1, "template": workers})
-    head, worker = sorted(space.submit(mixed).printing(": training", 2), key=lambda pod: pod.name)
+    head, worker = sorted(namespace.submit(mixed).printing(": training", 2), key=lambda pod: pod.name)
     worker.prints(": training", 2)
     assert [pod.body["spec"]["terminationGracePeriodSeconds"] for pod in (head, worker)] == [45, 125]
     assert head.evict().ends("interrupted", 143) == "1 of 1 workers exited after SIGUSR2"

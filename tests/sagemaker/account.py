@@ -4,8 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
-from scripts.toolchain import ROOT
 from tests.sagemaker.environments import python_of
+from tools.toolchain import ROOT
 
 HERE = Path(__file__).parent
 ROLE = "arn:aws:iam::123456789012:role/training"

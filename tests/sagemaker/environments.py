@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from scripts.toolchain import Environment, prefix
+from tools.toolchain import Environment, prefix
 
 NOT_INSTALLED = "tests/sagemaker/not-installed.txt"
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 
-from hyperpod_graceful.agent_api import AgentApi, free_port
-from scripts import toolchain
+from hyperpod_graceful.cli.agent_api import AgentApi, free_port
 from tests.support.closing import assert_clean_end
 from tests.support.shapes import in_shape
-from tests.support.waiting import until
+from tools import toolchain
+from tools.waiting import until
 
 PROGRAMS = Path(__file__).parent / "programs"
 WORKER = str(PROGRAMS / "worker.py")

@@ -2,9 +2,9 @@
 
 import copy
 
-from hyperpod_graceful.containers import Sidecar
-from hyperpod_graceful.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, PREFIX
-from scripts import images
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, PREFIX
+from tools import images
 
 WORKER = "/programs/worker.py"
 TOGETHER = "/programs/together.py"
@@ -49,7 +49,9 @@ def _with_the_sidecars_share(pod_template):
     """A stock pod that asks for no CPU is BestEffort, and starves beside other tests' injected pods."""
     pod_template = copy.deepcopy(pod_template)
     resources = pod_template["spec"]["containers"][0].setdefault("resources", {})
-    resources.setdefault("requests", {}).setdefault("cpu", Sidecar(images.OURS).resources["requests"]["cpu"])
+    resources.setdefault("requests", {}).setdefault(
+        "cpu", SidecarSpec(images.OURS).resources["requests"]["cpu"]
+    )
     return pod_template
 
 

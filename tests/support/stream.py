@@ -4,21 +4,21 @@ import contextlib
 import threading
 from collections import Counter
 
-from hyperpod_graceful.injection import is_injected
-from hyperpod_graceful.kube import ApiError, Kube
+from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.injection.pod import is_injected
 from tests.support.jobs import bare_pod, ours
-from tests.support.waiting import until
+from tools.waiting import until
 
 
 @contextlib.contextmanager
-def every_pod_injected(space):
-    with pod_stream(space) as results:
+def every_pod_injected(namespace):
+    with pod_stream(namespace) as results:
         yield
     assert list(results) == ["injected"], results
 
 
 @contextlib.contextmanager
-def pod_stream(space):
+def pod_stream(namespace):
     """Counts the pods that were injected, missed or refused."""
     kube, done, results = Kube.from_kubeconfig(), threading.Event(), Counter()
     pod = bare_pod(annotations=ours(enabled="true"))
@@ -26,7 +26,7 @@ def pod_stream(space):
     def create():
         while not done.wait(0.02):
             try:
-                created = kube.send("POST", f"/api/v1/namespaces/{space.name}/pods", pod, dryRun="All")
+                created = kube.send("POST", f"/api/v1/namespaces/{namespace.name}/pods", pod, dryRun="All")
                 results["injected" if is_injected(created) else "missed"] += 1
             except ApiError as error:
                 results[str(error)] += 1

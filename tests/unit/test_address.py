@@ -1,6 +1,6 @@
 import pytest
 
-from hyperpod_graceful.launching.address import stated_address
+from hyperpod_graceful.command_line.address import stated_address
 
 
 @pytest.mark.parametrize(

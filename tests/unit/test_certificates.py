@@ -1,4 +1,4 @@
-from hyperpod_graceful.certificates import bundle, issue, parse, renewed
+from hyperpod_graceful.webhook.certificates import bundle, issue, parse, renewed
 
 HOST, NOW = "webhook.system.svc", 1_800_000_000
 

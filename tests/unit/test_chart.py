@@ -7,12 +7,12 @@ import prometheus_client
 import pytest
 import yaml
 
-from hyperpod_graceful.containers import Sidecar
-from hyperpod_graceful.service import metrics  # noqa: F401 (it registers them)
-from hyperpod_graceful.service.config import read_config
-from hyperpod_graceful.settings import Settings
-from scripts.plain_install import TARGET, render, template
-from scripts.toolchain import ROOT
+from hyperpod_graceful.cluster import metrics  # noqa: F401 (it registers them)
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.model.config import read_config
+from hyperpod_graceful.model.settings import Settings
+from tools.plain_install import TARGET, render, template
+from tools.toolchain import ROOT
 
 EXTRAS = ["metrics.serviceMonitor", "metrics.prometheusRule", "networkPolicy", "certificates.certManager"]
 EVERYTHING = [f"--set={name}.enabled=true" for name in EXTRAS]
@@ -40,7 +40,7 @@ def test_the_plain_install_is_the_charts():
 
 def test_the_charts_defaults_are_the_codes():
     assert config().defaults == Settings()
-    assert config().sidecar == Sidecar(f"hyperpod-graceful:{version('hyperpod-graceful')}")
+    assert config().sidecar == SidecarSpec(f"hyperpod-graceful:{version('hyperpod-graceful')}")
 
 
 @pytest.mark.parametrize("given", ["90", "90s", "1m30s", "1.5 min"])

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from hyperpod_graceful import injection
-from hyperpod_graceful.checks import Finding, check_job
-from hyperpod_graceful.containers import Sidecar
-from hyperpod_graceful.settings import Settings
+from hyperpod_graceful.injection import pod as injection
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.lint import Finding, check_job
+from hyperpod_graceful.model.settings import Settings
 
 CONTAINER = ("spec", "replicaSpecs", 0, "template", "spec", "containers", 0)
 ON = Settings(enabled=True)
@@ -179,7 +179,7 @@ def test_the_training_container_is_checked_and_not_its_neighbour():
 
 def test_an_injected_template_is_seen_through():
     value = job(TOO_MANY)
-    template(value).update(injection.inject(template(value), ON, Sidecar("image")).pod)
+    template(value).update(injection.inject(template(value), ON, SidecarSpec("image")).pod)
     (finding,) = check_job(value)
     assert finding.path == (*CONTAINER, "command", len(injection.LAUNCHER) + 1)
 
@@ -301,6 +301,6 @@ def test_a_huge_command_does_not_hang_the_check(piece, size):
 
 
 def test_the_checks_load_no_yaml_or_kubernetes_library():
-    code = "import sys, hyperpod_graceful.checks; print(*sys.modules)"
+    code = "import sys, hyperpod_graceful.lint; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"ruamel", "yaml", "kubernetes", "kopf"}.isdisjoint(loaded.split())

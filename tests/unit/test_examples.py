@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from hyperpod_graceful.checks import check_job
-from scripts.toolchain import ROOT
+from hyperpod_graceful.lint import check_job
+from tools.toolchain import ROOT
 
 
 @pytest.mark.parametrize("name", ["quickstart", "preemptible"])

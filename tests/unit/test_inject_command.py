@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hyperpod_graceful import injection
-from hyperpod_graceful.cli import main
-from hyperpod_graceful.containers import Sidecar
-from hyperpod_graceful.settings import Settings, resolve
+from hyperpod_graceful.cli.main import main
+from hyperpod_graceful.injection import pod as injection
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.model.settings import Settings, resolve
 
 FIXTURES = Path(__file__).parent / "fixtures/manifests"
 NAMES = sorted(file.name for file in FIXTURES.iterdir())
@@ -40,7 +40,7 @@ def test_the_output_means_each_template_injected_by_itself_and_nothing_else(inje
     for job in (item for document in expected for item in document.get("items", [document])):
         for group in job.get("spec", {}).get("replicaSpecs", []):
             settings, _ = resolve([annotations(group["template"]), annotations(job)], Settings(enabled=True))
-            group["template"] = injection.inject(group["template"], settings, Sidecar(IMAGE)).pod
+            group["template"] = injection.inject(group["template"], settings, SidecarSpec(IMAGE)).pod
     out, _ = inject(fixture(name))
     assert list(yaml.safe_load_all(out)) == expected
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from hyperpod_graceful.containers import Sidecar
-from hyperpod_graceful.injection import LAUNCHER, inject
-from hyperpod_graceful.service.limits import fit
-from hyperpod_graceful.settings import Settings
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.injection.limits import fit
+from hyperpod_graceful.injection.pod import LAUNCHER, inject
+from hyperpod_graceful.model.settings import Settings
 from tests.support.jobs import bare_pod
 
-ON, SIDECAR = Settings(enabled=True), Sidecar("ours:1")
+ON, SIDECAR = Settings(enabled=True), SidecarSpec("ours:1")
 PODS = {
     "command": bare_pod(args=["--server-port", "9000", "train.py"]),
     "no-command": bare_pod(command=None, lifecycle={"preStop": {"sleep": {"seconds": 3}}}),
@@ -41,7 +41,7 @@ def test_it_is_pure_and_idempotent_and_keeps_unknown_fields(name):
     once = injected(pod)
     assert pod == before
     assert json.dumps(once).count('"fromTheFuture": {"a": [1, null]}') == 4
-    again = inject(once, Settings(enabled=True, drain_timeout=99), Sidecar("newer:2"), "other")
+    again = inject(once, Settings(enabled=True, drain_timeout=99), SidecarSpec("newer:2"), "other")
     assert (again.pod, again.skipped) == (once, "already-injected")
 
 

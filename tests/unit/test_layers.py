@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from scripts.toolchain import ROOT
+from tools.toolchain import ROOT
 
 PATCH = ROOT / "sidecar/hyperpod_graceful_patch"
 

@@ -3,11 +3,11 @@ import yaml
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from hyperpod_graceful.errors import InputError
-from hyperpod_graceful.manifests.manifest import Job, Manifest
-from hyperpod_graceful.manifests.rewrite import rewrite
-from hyperpod_graceful.manifests.source import Source
-from hyperpod_graceful.manifests.tree import parse
+from hyperpod_graceful.cli.manifests.manifest import Job, Manifest
+from hyperpod_graceful.cli.manifests.rewrite import rewrite
+from hyperpod_graceful.cli.manifests.source import Source
+from hyperpod_graceful.cli.manifests.tree import parse
+from hyperpod_graceful.model.errors import InputError
 
 
 def rewritten(text, value):

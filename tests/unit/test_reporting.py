@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from hyperpod_graceful.commands.status import Row, ended_row, merge, of_latest_run
-from hyperpod_graceful.endings import ANNOTATION, Ending, read_ending, stored
-from hyperpod_graceful.service.inventory import Job, read_job
-from hyperpod_graceful.service.recorder import ending_event, event_key
-from hyperpod_graceful.service.watches import Known
+from hyperpod_graceful.cli.status import Row, ended_row, merge, of_latest_run
+from hyperpod_graceful.cluster.cache import Job, read_job
+from hyperpod_graceful.controller.recorder import ending_event, event_key
+from hyperpod_graceful.controller.watches import RelistTracker
+from hyperpod_graceful.model.endings import ANNOTATION, Ending, read_ending, stored
 
 ENDING = Ending(
     "id", "pod-0", 5.0, "interrupted", 143, "8 of 8 workers exited after SIGTERM", 4.2, "SIGTERM", 0, 1
@@ -91,7 +91,7 @@ def test_a_job_is_finished_whatever_else_is_true(policy, condition, keeps):
 
 def test_what_was_deleted_while_the_watch_was_down_is_forgotten():
     async def play():
-        known, forgotten = Known(listing_seconds=0), asyncio.Queue()
+        known, forgotten = RelistTracker(listing_seconds=0), asyncio.Queue()
         for uid, kind in (("gone", "ADDED"), ("stays", "ADDED"), ("stays", None)):
             known.take(uid, kind, lambda: None, lambda uid=uid: forgotten.put_nowait(uid))
         return await asyncio.wait_for(forgotten.get(), 30), forgotten.empty()

@@ -1,7 +1,7 @@
 import pytest
 
-from hyperpod_graceful import values
-from hyperpod_graceful.settings import Settings, resolve
+from hyperpod_graceful.model import values
+from hyperpod_graceful.model.settings import Settings, resolve
 from tests.support.jobs import ours
 
 

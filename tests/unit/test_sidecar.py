@@ -1,6 +1,6 @@
 """The real sidecar process on loopback, with the test in the agent's and the operator's places.
 
-The messages are written out as version 1 defined them. Sidecars of that version are still running
+The messages are written out as version 1 defined them. SidecarClient of that version are still running
 under newer operators, so these literals must never change.
 """
 
@@ -16,10 +16,10 @@ from pathlib import Path
 
 import pytest
 
-from hyperpod_graceful.agent_api import free_port
+from hyperpod_graceful.cli.agent_api import free_port
 from hyperpod_graceful_sidecar import lookout
 from hyperpod_graceful_sidecar.follower import Follower
-from tests.support.waiting import until
+from tools.waiting import until
 
 NOTICE = {"v": 1, "attempt": "0/2", "why": "a peer", "at": 5.0}
 RUNNING = {"v": 1, "at": 3600, "state": "running", "text": "fine", "rank": 1, "attempt": 0, "training": "0/2"}

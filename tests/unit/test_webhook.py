@@ -10,16 +10,16 @@ import jsonpatch
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from hyperpod_graceful.containers import Sidecar
-from hyperpod_graceful.injection import is_injected
-from hyperpod_graceful.service.admission import Admission
-from hyperpod_graceful.service.config import Config
-from hyperpod_graceful.service.events import Events
-from hyperpod_graceful.service.inventory import Inventory
-from hyperpod_graceful.service.web import MOST_BYTES, webhook_app
+from hyperpod_graceful.cluster.cache import ClusterCache
+from hyperpod_graceful.cluster.events import Events
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.injection.pod import is_injected
+from hyperpod_graceful.model.config import Config
+from hyperpod_graceful.webhook.admission import Admission
+from hyperpod_graceful.webhook.server import MOST_BYTES, webhook_app
 from tests.support.jobs import bare_pod, ours
 
-CONFIG = Config("system", "name", Sidecar("ours:1"))
+CONFIG = Config("system", "name", SidecarSpec("ours:1"))
 
 
 class Reads:
@@ -39,7 +39,7 @@ def post(*bodies, path="/pods", kube=None, seconds=30):
     kube = kube or Reads()
 
     async def send():
-        app = webhook_app(Admission(CONFIG, Inventory(kube, seconds), Events(kube)), asyncio.Event())
+        app = webhook_app(Admission(CONFIG, ClusterCache(kube, seconds), Events(kube)), asyncio.Event())
         async with TestClient(TestServer(app, host="127.0.0.1")) as client:
             responses = await asyncio.gather(*(client.post(path, data=io.BytesIO(body)) for body in bodies))
             return [(response.status, await response.text()) for response in responses]

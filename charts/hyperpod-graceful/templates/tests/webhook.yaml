@@ -15,6 +15,6 @@ spec:
   restartPolicy: Never
   containers:
     - name: test
-      command: [python, -m, hyperpod_graceful.service.selftest]
+      command: [python, -m, hyperpod_graceful.webhook.selftest]
       {{- include "graceful.container" . | nindent 6 }}
 {{- end }}

@@ -1,6 +1,0 @@
-"""Finds mistakes in a job. Pure, on plain dicts, and shared by the webhook and `check`."""
-
-from hyperpod_graceful.checks.finding import Finding
-from hyperpod_graceful.checks.job import check_job
-
-__all__ = ["Finding", "check_job"]

@@ -1,0 +1,64 @@
+"""`inject`: prints a manifest with its jobs' pod templates injected."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from hyperpod_graceful.cli.manifests.manifest import Job, Manifest, read_manifest
+from hyperpod_graceful.cli.manifests.rewrite import Change, rewrite
+from hyperpod_graceful.cli.manifests.source import read_source
+from hyperpod_graceful.injection import pod as injection
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.lint.annotations import check_annotations, readable
+from hyperpod_graceful.model.errors import InputError
+from hyperpod_graceful.model.fields import Path, field
+from hyperpod_graceful.model.names import JOB_KIND, NAME, PREFIX
+from hyperpod_graceful.model.settings import Settings, problems, resolve
+from hyperpod_graceful.model.values import quoted
+
+_SKIPS = {**injection.SKIPS, "not-enabled": f"{PREFIX}enabled turns it off"}
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.image is not None and args.image.split() != [args.image]:
+        raise InputError(f"--image {quoted(args.image)} is not the name of an image")
+    sidecar = SidecarSpec(args.image or f"{NAME}:{version(NAME)}")
+    manifest = read_manifest(read_source(args.file))
+    if not manifest.jobs:
+        raise InputError(f"{manifest.source.name}: there is no {JOB_KIND} in it")
+
+    changes = [change for job in manifest.jobs for change in _inject_job(manifest, job, sidecar)]
+    output = manifest.source.encode(rewrite(manifest, changes))
+    if changes and not args.image:
+        note = "which is in no public registry: the cluster must be able to pull it. Name yours with --image"
+        print(f"{NAME}: the sidecar's image is {sidecar.image}, {note}", file=sys.stderr)
+    sys.stdout.buffer.write(output)
+    return 0
+
+
+def _inject_job(manifest: Manifest, job: Job, sidecar: SidecarSpec) -> Iterator[Change]:
+    def warn(path: Path, message: str) -> None:
+        print(f"{NAME}: {manifest.source.name}:{manifest.line(job, path)}: {message}", file=sys.stderr)
+
+    for finding in check_annotations(job.value, ()):
+        warn(finding.path, finding.cause)
+    for index, group in enumerate(job.value["spec"]["replicaSpecs"]):
+        template, path = group["template"], ("spec", "replicaSpecs", index, "template")
+        for finding in check_annotations(template, path):
+            warn(finding.path, finding.cause)
+        layers = [readable(field(owner, "metadata", "annotations")) for owner in (template, job.value)]
+        settings, warnings = resolve(layers, Settings(enabled=True))
+        try:
+            result = injection.inject(template, settings, sidecar, token=None)
+        except TypeError:  # the few strings that it extends
+            cause = "PYTHONPATH and the annotations of this template must be strings; put them in quotes"
+            raise manifest.source.error(manifest.line(job, path), cause) from None
+        if result.skipped:
+            warn(path, f"this template is left as it is: {_SKIPS[result.skipped]}")
+            continue
+        told = {problem.message for layer in layers for problem in problems(layer)}
+        for message in (*warnings, *result.warnings):
+            if message not in told:
+                warn(path, message)
+        yield job, path, result.pod

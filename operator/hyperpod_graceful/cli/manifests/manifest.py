@@ -1,0 +1,76 @@
+"""A file's documents, and the jobs in them."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hyperpod_graceful.cli.manifests.placeholders import placeholders
+from hyperpod_graceful.cli.manifests.shape import shape_problems
+from hyperpod_graceful.cli.manifests.source import Source
+from hyperpod_graceful.cli.manifests.syntax import explain, json_spans
+from hyperpod_graceful.cli.manifests.tree import Node, parse
+from hyperpod_graceful.model.fields import Path, field, items
+from hyperpod_graceful.model.names import JOB_KIND, Json
+from hyperpod_graceful.model.values import quoted
+
+
+@dataclass(frozen=True)
+class Job:
+    value: Json
+    document: Node
+    path: Path  # within the document, which may be a List
+
+    @property
+    def name(self) -> str:
+        return str(
+            field(self.value, "metadata", "name") or field(self.value, "metadata", "generateName") or ""
+        )
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: Source
+    documents: list[Node]
+    jobs: list[Job]
+    is_json: bool
+
+    def line(self, job: Job, path: Path) -> int:
+        return self.source.line_at(job.document.offset_of((*job.path, *path)))
+
+
+def read_manifest(source: Source) -> Manifest:
+    """Raises InputError, with the line, for text that does not parse and for a job that is broken."""
+    spans = json_spans(source)
+    documents = [node for span in spans or [(0, len(source.text))] for node in parse(source, *span)]
+    for document in documents:
+        if not isinstance(document.value, dict | list | None):
+            raise explain(source, document.start, "this is plain text, not a Kubernetes object")
+    jobs = [job for document in documents for job in _jobs(document.value, document, ())]
+    manifest = Manifest(source, documents, jobs, is_json=bool(spans))
+    for job in jobs:
+        if problem := next(_problems(job.value), None):
+            raise source.error(manifest.line(job, problem[0]), problem[1])
+    return manifest
+
+
+def _jobs(value: object, document: Node, path: Path) -> Iterator[Job]:
+    kind = str(field(value, "kind"))
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _jobs(item, document, (*path, index))
+    elif kind.endswith("List"):
+        yield from _jobs(items(value, "items"), document, (*path, "items"))
+    elif isinstance(value, dict) and (
+        kind.strip().lower() == JOB_KIND.lower() or _is_job_with_no_kind(value)
+    ):
+        yield Job(value, document, path)
+
+
+def _is_job_with_no_kind(value: Json) -> bool:
+    return "kind" not in value and field(value, "spec", "replicaSpecs") is not None
+
+
+def _problems(job: Json) -> Iterator[tuple[Path, str]]:
+    if job.get("kind") != JOB_KIND:
+        yield ("kind",), f"kind must be exactly {JOB_KIND}, not {quoted(job.get('kind', ''))}"
+    yield from itertools.chain(placeholders(job), shape_problems(job))

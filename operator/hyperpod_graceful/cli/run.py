@@ -1,0 +1,42 @@
+"""`run`: becomes the launcher, as in a pod. It imports nothing heavy, so that it starts at once."""
+
+import argparse
+import os
+import shutil
+import signal
+
+import hyperpod_graceful_patch
+from hyperpod_graceful.model.errors import InputError
+from hyperpod_graceful.model.values import quoted, seconds_text
+from hyperpod_graceful_patch import protocol
+
+
+def main(args: argparse.Namespace) -> int:
+    command = launcher(words(args))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would pass that on
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(command[0], command, environment(args))
+
+
+def words(args: argparse.Namespace) -> list[str]:
+    command: list[str] = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command:
+        raise InputError("no command; give one after --, as in: -- hyperpodrun --nproc_per_node=2 train.py")
+    if not os.path.exists("/proc/self/stat"):
+        raise InputError("this command needs Linux, with /proc mounted")
+    if not shutil.which(command[0]):
+        raise InputError(f"cannot run {quoted(command[0])}: not found, or not executable")
+    return command
+
+
+def launcher(command: list[str]) -> list[str]:
+    return ["/bin/sh", os.path.join(os.path.dirname(hyperpod_graceful_patch.__file__), "launch.sh"), *command]
+
+
+def environment(args: argparse.Namespace) -> dict[str, str]:
+    environ = dict(os.environ)
+    if args.drain_timeout:
+        environ[protocol.DRAIN_TIMEOUT] = seconds_text(args.drain_timeout)
+    if args.drain_signal:
+        environ[protocol.DRAIN_SIGNAL] = args.drain_signal
+    return environ

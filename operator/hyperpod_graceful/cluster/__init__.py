@@ -1,0 +1,1 @@
+"""The API client, the cache, Events and metrics."""

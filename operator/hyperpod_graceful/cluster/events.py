@@ -1,0 +1,112 @@
+"""Writes Events. Each has a name that follows from its subject, so replicas and restarts add it once."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Callable
+from datetime import datetime, timezone
+from typing import TypeVar
+
+from hyperpod_graceful.cluster import background
+from hyperpod_graceful.cluster.cache import Job
+from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, NAME, Json
+from hyperpod_graceful.model.pods import Pod
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = (0.1, 0.3, 1, 2, 5, 10, 20, 30, 60, 60)  # outlasts a restart of the API server
+_MOST_REMEMBERED = 20_000
+
+
+def on_job(job: Job) -> Json:
+    return _reference(JOB_API_VERSION, JOB_KIND, job)
+
+
+def on_pod(pod: Pod) -> Json:
+    return _reference("v1", "Pod", pod)
+
+
+def _reference(version: str, kind: str, of: Job | Pod) -> Json:
+    return {"apiVersion": version, "kind": kind, "namespace": of.namespace, "name": of.name, "uid": of.uid}
+
+
+def event_name(subject: Json, key: str) -> str:
+    digest = hashlib.sha256(f"{subject['uid']} {key}".encode()).hexdigest()[:16]
+    return f"{subject['name'][:200].lower().replace('_', '-').rstrip('.-')}.{digest}"
+
+
+def build_event(subject: Json, name: str, warning: bool, reason: str, message: str) -> Json:
+    now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {
+        "metadata": {"name": name, "namespace": subject["namespace"]},
+        "involvedObject": subject,
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:1000],
+        "source": {"component": NAME},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+
+
+def events_path(subject: Json) -> str:
+    return f"/api/v1/namespaces/{subject['namespace']}/events"
+
+
+class Events:
+    def __init__(self, kube: Kube) -> None:
+        self.kube = kube
+        self._sent: dict[str, None] = {}
+        self._few = asyncio.Semaphore(3)
+
+    def warn(
+        self,
+        subject: Json,
+        reason: str,
+        message: str,
+        once_per: str = "",
+        then: Callable[[], None] | None = None,
+    ) -> None:
+        """`then` is called in the one replica whose Event was created."""
+        name = event_name(subject, f"{reason} {once_per}")
+        if name in self._sent:
+            return
+        if len(self._sent) >= _MOST_REMEMBERED:
+            del self._sent[next(iter(self._sent))]
+        self._sent[name] = None
+
+        async def post() -> None:
+            event = build_event(subject, name, True, reason, message)
+            if await self.persist(lambda: self.create(event), True):
+                log.warning(message, extra={"reason": reason, "subject": subject})
+                if then:
+                    then()
+
+        background.spawn(post())
+
+    def create(self, event: Json) -> bool:
+        """False if it exists already."""
+        try:
+            self.kube.send("POST", events_path(event["involvedObject"]), event)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
+
+    async def persist(self, write: Callable[[], T], otherwise: T) -> T:
+        """Retries the write. If it cannot be done, as in a namespace that is going, gives `otherwise`."""
+        for pause in (*_RETRY_SECONDS, None):
+            try:
+                async with self._few:
+                    return await asyncio.to_thread(write)
+            except ApiError as error:
+                if pause is None or not error.transient:
+                    log.warning("cannot write an Event: %s", error)
+                    break
+                await asyncio.sleep(pause)
+        return otherwise

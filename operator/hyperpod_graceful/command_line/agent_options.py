@@ -1,0 +1,79 @@
+"""Reads the agent's options as torchrun's parser does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hyperpod_graceful.command_line.variables import UNKNOWN
+from hyperpod_graceful.model.fields import Path
+
+NPROC, NNODES, SHUTDOWN_TIMEOUT, INPROCESS = (
+    "nproc-per-node",
+    "nnodes",
+    "shutdown-timeout",
+    "inprocess-restart",
+)
+SERVER_HOST, SERVER_PORT = "server-host", "server-port"
+FROM_ENVIRONMENT = {"PET_NPROC_PER_NODE": NPROC, "PET_NNODES": NNODES}
+
+# Every other option takes a value, so options of newer versions need no entry here.
+_SWITCHES = ("standalone", "module", "no-python", "run-path", "virtual-local-rank", INPROCESS)
+# Any unambiguous prefix names an option. These are the shortest.
+_SHORTEST = {
+    NPROC: "np",
+    NNODES: "nn",
+    SHUTDOWN_TIMEOUT: "shutdown-t",
+    INPROCESS: "inprocess-r",
+    SERVER_HOST: "server-h",
+    SERVER_PORT: "server-p",
+}
+
+
+class Word(NamedTuple):
+    text: str
+    path: Path  # the item of `command` or `args` that holds it
+
+
+@dataclass(frozen=True)
+class Options:
+    values: dict[str, Word]
+    complete: bool  # false if a variable of unknown value may hold more options
+    nproc_after_script: bool
+
+
+def read_options(words: Sequence[Word], environment: dict[str, Word]) -> Options:
+    """`words` are those after the program's name. The options end at the training script."""
+    values = {option: environment[name] for name, option in FROM_ENVIRONMENT.items() if name in environment}
+    at = 0
+    while at < len(words) and words[at].text.startswith(("-", UNKNOWN)) and words[at].text != "--":
+        word = words[at]
+        at += 1
+        flag, equals, value = word.text.partition("=")
+        if UNKNOWN in flag:
+            if word.text.endswith((".py", ".sh")):
+                break  # $FOLDER/train.py
+            return Options(values, complete=False, nproc_after_script=False)
+        if not equals and _takes_value(flag) and at < len(words) and not words[at].text.startswith("--"):
+            value = words[at].text
+            at += 1
+        if option := _option(flag):
+            values[option] = Word(value, word.path)
+    late = any(_option(word.text.partition("=")[0]) == NPROC for word in words[at:])
+    return Options(values, complete=True, nproc_after_script=late)
+
+
+def _name(flag: str) -> str:
+    return flag[2:].replace("_", "-") if flag.startswith("--") else ""
+
+
+def _option(flag: str) -> str | None:
+    name = _name(flag)
+    return next(
+        (o for o, shortest in _SHORTEST.items() if name.startswith(shortest) and o.startswith(name)), None
+    )
+
+
+def _takes_value(flag: str) -> bool:
+    if name := _name(flag):
+        return not any(switch.startswith(name) for switch in _SWITCHES)
+    return flag in ("-r", "-t")

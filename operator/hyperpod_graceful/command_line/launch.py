@@ -1,0 +1,98 @@
+"""How a container starts its training, as far as its command tells."""
+
+from dataclasses import dataclass
+
+from hyperpod_graceful.command_line.agent_options import Options, Word, read_options
+from hyperpod_graceful.command_line.programs import AGENT, PYTHON, TORCHRUN, Program, programs
+from hyperpod_graceful.command_line.shell_words import Unreadable
+from hyperpod_graceful.command_line.variables import UNKNOWN, Variables
+from hyperpod_graceful.model.fields import Path, count, items
+from hyperpod_graceful_patch import protocol
+
+_PIPES = ("|", "|&")
+# Nothing is lost if these never run.
+_IDLE = {"exit", "return", "wait", "sleep", "true", "false", ":", "[", "[[", "test", "set", "export", "tail"}
+# Commands that are known not to start the agent.
+_CHORES = {*_IDLE, "echo", "printf", "date", "touch", "cp", "mv", "rm", "ls", "cat", "tee", "sync", "aws"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str  # AGENT, TORCHRUN or PYTHON
+    path: Path
+    options: Options
+    certain: bool  # false if something outside the manifest can change what runs
+    never_run: Word | None = None  # the first command that waits for the agent to end
+
+
+def find_launch(container: object, path: Path, variables: Variables) -> Launch | None:
+    """None if the command does not show it."""
+    command, args = _words(container, path, "command"), _words(container, path, "args")
+    # Our launcher is known by its last word, so a template injected by another version is read too.
+    texts = [word.text for word in command]
+    if protocol.POD_LAUNCHER in texts:
+        command = command[texts.index(protocol.POD_LAUNCHER) + 1 :]
+    words = [Word(variables.expand(word.text), word.path) for word in [*command, *args]]
+    try:
+        found = list(programs(words, variables))
+    except Unreadable:
+        return None
+
+    certain = bool(command)  # otherwise the image's entrypoint decides what `args` mean
+    agents = [at for at, program in enumerate(found) if program.name == AGENT and not _asks_for_help(program)]
+    if agents:
+        agent = found[agents[0]]
+        if agent.blocks and len(agents) > 1:
+            return None  # alternatives
+        options = read_options(agent.arguments, agent.environment)
+        return Launch(
+            AGENT, agent.word.path, options, certain and options.complete, _never_run(found[agents[0] :])
+        )
+    if any(AGENT in word.text for program in found for word in [program.word, *program.arguments]):
+        return None  # started in a way that is not understood here
+    return _other_launch(found, certain)
+
+
+def _words(container: object, path: Path, key: str) -> list[Word]:
+    return [Word(_text(item), (*path, key, at)) for at, item in enumerate(items(container, key))]
+
+
+def _text(item: object) -> str:
+    if isinstance(item, str):
+        return item
+    return UNKNOWN if count(item) is None else str(item)
+
+
+def _asks_for_help(program: Program) -> bool:
+    return [word.text for word in program.arguments] in (["--help"], ["-h"])
+
+
+def _other_launch(found: list[Program], certain: bool) -> Launch | None:
+    """Looks from the end, since torchrun or python may only prepare data for a script that follows."""
+    last_python = None
+    for program in reversed(found):
+        if program.name == TORCHRUN:
+            alone = certain and not last_python and not program.blocks
+            return Launch(TORCHRUN, program.word.path, read_options([], {}), alone)
+        if program.name == PYTHON:
+            last_python = last_python or program
+        elif program.name not in _CHORES:
+            break
+    if last_python is None:
+        return None
+    return Launch(PYTHON, last_python.word.path, read_options([], {}), certain=False)
+
+
+def _never_run(found: list[Program]) -> Word | None:
+    """`found` starts with the agent."""
+    agent = previous = found[0]
+    for program in found[1:]:
+        if previous.ends_with == "&" or program.blocks[: len(agent.blocks)] != agent.blocks:
+            return None
+        # What follows `||` is meant for a crash, and then it does run.
+        if previous.ends_with == "||":
+            return None
+        if previous.ends_with not in _PIPES and program.name not in _IDLE:
+            return program.word
+        previous = program
+    return None

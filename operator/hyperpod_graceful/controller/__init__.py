@@ -1,0 +1,1 @@
+"""Watches in; notices and Events out."""

@@ -1,0 +1,142 @@
+"""The kopf watches. They run in a thread of their own, so that their troubles never stop admission."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import kopf
+
+from hyperpod_graceful.cluster.cache import ClusterCache, our_annotations, read_job, read_namespace
+from hyperpod_graceful.controller.reactions import Controller
+from hyperpod_graceful.model.names import JOB_GROUP, JOB_LABEL, JOB_PLURAL, JOB_VERSION, NAME, Json
+from hyperpod_graceful.model.pods import read_pod
+
+log = logging.getLogger(__name__)
+
+Change = Callable[[], object]
+# From an object and whether it was deleted: how to apply that, and how to forget the object.
+Reader = Callable[[Json, bool], tuple[Change, Change]]
+
+_RESTART_SECONDS = 2
+_LISTING_SECONDS = 60  # a listing is over after this long
+
+
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf would copy every object to find what changed, which only its other kinds of handler need."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
+def kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    # kopf removes its default finalizer wherever it sees it, even another operator's. We add none.
+    settings.persistence.finalizer = f"{NAME}/unused"
+    settings.persistence.diffbase_storage = _NoDiffs()
+    settings.posting.enabled = False
+    # Filtered by the API server, so unrelated pods and CRDs cost us nothing.
+    settings.watching.label_selectors["", "v1", "pods"] = JOB_LABEL
+    settings.watching.field_selectors["customresourcedefinitions"] = f"metadata.name={JOB_PLURAL}.{JOB_GROUP}"
+    # The server ends each watch in time, so one that outlasts that has gone silent.
+    settings.watching.server_timeout = 15
+    settings.watching.client_timeout = 20
+    settings.networking.connect_timeout = 5
+    settings.networking.request_timeout = 30
+    # Peer notices wait for the watch, so it retries soon. When these run out, we start kopf again.
+    settings.networking.error_backoffs = (0.5, 1, 1, 2, 2, 2, 2, 2)
+    # Whole objects are held only while they are listed or queued: keep both short.
+    settings.watching.chunk_size = 100
+    settings.queueing.idle_timeout = 0.1
+    return settings
+
+
+class Watches:
+    def __init__(self, cache: ClusterCache, reactions: Controller) -> None:
+        self._cache, self._reactions = cache, reactions
+        self._loop = asyncio.get_running_loop()
+        self._registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=self._registry)(kopf.login_via_client)
+        self._watch(self._pod, "", "v1", "pods")
+        self._watch(self._job, JOB_GROUP, JOB_VERSION, JOB_PLURAL)
+        self._watch(self._namespace, "", "v1", "namespaces")
+        self._watch(self._limit_range, "", "v1", "limitranges")
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="kopf", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            try:
+                # Standalone: replicas are equal, and kopf's peering would pause them.
+                options: Json = {"standalone": True, "clusterwide": True, "identity": NAME}
+                asyncio.run(kopf.operator(registry=self._registry, settings=kopf_settings(), **options))
+            except Exception as error:
+                log.warning("the watches stopped and will start again: %r", error)
+            time.sleep(_RESTART_SECONDS)
+
+    def _watch(self, read: Reader, group: str, version: str, plural: str) -> None:
+        known = RelistTracker()
+
+        # on.event adds no finalizer, and a handler that returns nothing writes no status.
+        async def handle(event: kopf.RawEvent, **_: Any) -> None:
+            body: Json = dict(event["object"])
+            apply, forget = read(body, event["type"] == "DELETED")
+            self._loop.call_soon_threadsafe(known.take, body["metadata"]["uid"], event["type"], apply, forget)
+
+        kopf.on.event(group, version, plural, id=plural, registry=self._registry)(handle)
+
+    def _pod(self, body: Json, deleted: bool) -> tuple[Change, Change]:
+        pod = read_pod(body)
+        apply = partial(self._reactions.pod_changed, pod, our_annotations(body), deleted)
+        return apply, partial(self._reactions.forget_pod, pod.namespace, pod.job, pod.uid)
+
+    def _job(self, body: Json, deleted: bool) -> tuple[Change, Change]:
+        changed = partial(self._reactions.job_changed, read_job(body))
+        return partial(changed, deleted), partial(changed, True)
+
+    def _namespace(self, body: Json, deleted: bool) -> tuple[Change, Change]:
+        name, namespaces = body["metadata"]["name"], self._cache.namespaces
+        forget = partial(namespaces.pop, name, None)
+        return forget if deleted else partial(namespaces.__setitem__, name, read_namespace(body)), forget
+
+    def _limit_range(self, body: Json, deleted: bool) -> tuple[Change, Change]:
+        namespace, uid = body["metadata"]["namespace"], body["metadata"]["uid"]
+        forget = partial(self._cache.set_limit_range, namespace, uid, None)
+        limits = body["spec"].get("limits")
+        return forget if deleted else partial(self._cache.set_limit_range, namespace, uid, limits), forget
+
+
+class RelistTracker:
+    """The objects of one kind. kopf does not say what was deleted while its watch was down, so
+    whatever a new listing leaves out is forgotten."""
+
+    def __init__(self, listing_seconds: float = _LISTING_SECONDS) -> None:
+        self._listing_seconds = listing_seconds
+        self._forgetters: dict[str, Change] = {}
+        self._unlisted: set[str] | None = None
+
+    def take(self, uid: str, kind: str | None, apply: Change, forget: Change) -> None:
+        if kind is None and self._unlisted is None:
+            self._unlisted = set(self._forgetters)
+            asyncio.get_running_loop().call_later(self._listing_seconds, self._sweep)
+        if self._unlisted:
+            self._unlisted.discard(uid)
+        self._forgetters[uid] = forget
+        if kind == "DELETED":
+            del self._forgetters[uid]
+        apply()
+
+    def _sweep(self) -> None:
+        for uid in self._unlisted or ():
+            self._forgetters.pop(uid)()
+        self._unlisted = None

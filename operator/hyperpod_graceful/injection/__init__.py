@@ -1,0 +1,1 @@
+"""A pod in, a pod out. Does no I/O."""

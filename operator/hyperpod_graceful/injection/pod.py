@@ -1,0 +1,176 @@
+"""The one injection, shared by the webhook and `inject`: pure and idempotent, on plain dicts."""
+
+import copy
+import re
+from dataclasses import dataclass
+
+from hyperpod_graceful.command_line.address import command_text, stated_address
+from hyperpod_graceful.injection import containers
+from hyperpod_graceful.injection.containers import SidecarSpec, pod_field, variable
+from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX, SIDECAR, Json
+from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.values import quoted, seconds_text
+from hyperpod_graceful_patch import protocol
+
+SKIPS = {
+    "not-enabled": "no annotation turns it on",
+    "already-injected": "it already has the sidecar",
+    "name-taken": f"it already uses the name {SIDECAR} or the path {protocol.POD_ROOT}",
+}
+
+# $0 is the script. If the sidecar could not deliver it, the user's words still run.
+_LAUNCH = (
+    '[ -r "$0" ] && . "$0"; '
+    'echo "[hyperpod-graceful] the patch was not delivered; running as stock" >&2; exec "$@"'
+)
+LAUNCHER = ["/bin/sh", "-c", _LAUNCH, protocol.POD_LAUNCHER]
+_HOOK = ["/bin/sh", "-c", '[ -r "$0" ] && . "$0"; exec "$@"', f"{protocol.POD_PATCH}/prestop.sh"]
+_HTTP_HOOK_SECONDS = 5.0
+_AGENT = re.compile("hyperpodrun|hyperpod_elastic_agent")
+
+
+@dataclass(frozen=True)
+class Injection:
+    pod: Json  # the very object that was given, if it is skipped
+    skipped: str | None = None  # a key of SKIPS
+    warnings: tuple[str, ...] = ()
+
+
+def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | None = None) -> Injection:
+    """Injects a pod or a pod template. With no token the pod's UID serves, so the result repeats."""
+    if is_injected(pod):
+        return Injection(pod, "already-injected")
+    if not settings.enabled:
+        return Injection(pod, "not-enabled")
+    if _name_taken(pod["spec"]):
+        return Injection(pod, "name-taken", (f"the pod is not injected: {SKIPS['name-taken']}",))
+
+    # Only what changes is copied: a whole pod would take longer than all the rest.
+    spec = {**pod["spec"], "containers": list(pod["spec"]["containers"])}
+    pod = {**pod, "spec": spec}
+    index = spec["containers"].index(training_container(spec, settings.container))
+    trainer = spec["containers"][index] = copy.deepcopy(spec["containers"][index])
+    warnings = []
+    if settings.container not in (None, trainer["name"]):
+        asked = quoted(settings.container)
+        warnings.append(f"{PREFIX}container: there is no container {asked}; using {trainer['name']}")
+
+    timeout, grace = settings.timing(spec.get("terminationGracePeriodSeconds"))
+    if settings.drain_timeout is not None:
+        spec["terminationGracePeriodSeconds"] = grace
+    env = _sidecar_env(trainer, timeout, token)
+    added = [containers.build_sidecar(spec, sidecar, env)]
+    if trainer.get("command"):
+        trainer["command"] = [*LAUNCHER, *trainer["command"]]
+    else:
+        if not _extend_literal_pythonpath(trainer):
+            added.insert(0, containers.build_recorder(spec, sidecar, trainer))
+            _set_env(trainer, "PYTHONPATH", f"{protocol.POD_BOOT}:{protocol.POD_PYTHONPATH}")
+        warnings += _hold_back_sigterm(trainer)
+    _configure_patch(trainer, settings, timeout)
+
+    _append(trainer, "volumeMounts", [dict(containers.MOUNT)])
+    _append(spec, "initContainers", added)
+    _append(spec, "volumes", [{"name": containers.VOLUME, "emptyDir": {"medium": "Memory"}}])
+    secrets = [{"name": name} for name in sidecar.pull_secrets]
+    _append(spec, "imagePullSecrets", [s for s in secrets if s not in (spec.get("imagePullSecrets") or [])])
+    _mark(pod, trainer, added)
+    return Injection(pod, None, tuple(warnings))
+
+
+def is_injected(pod: Json) -> bool:
+    return any(item.get("name") == SIDECAR for item in pod["spec"].get("initContainers") or [])
+
+
+def training_container(spec: Json, name: str | None = None) -> Json:
+    """The container with that name, else the one that mentions the agent, else the first."""
+    candidates: list[Json] = spec["containers"]
+    named = [item for item in candidates if name and item.get("name") == name]
+    launching = [item for item in candidates if _AGENT.search(command_text(item))]
+    return (named or launching or candidates)[0]
+
+
+def _name_taken(spec: Json) -> bool:
+    named = [*spec["containers"], *(spec.get("initContainers") or []), *(spec.get("volumes") or [])]
+    mounts = [mount for item in spec["containers"] for mount in item.get("volumeMounts") or []]
+    return any(item.get("name") in (SIDECAR, containers.RECORDER) for item in named) or any(
+        f"{mount.get('mountPath')}/".startswith(f"{protocol.POD_ROOT}/") for mount in mounts
+    )
+
+
+def _pre_stop(container: Json) -> Json:
+    return (container.get("lifecycle") or {}).get("preStop") or {}
+
+
+def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]:
+    env = [
+        pod_field(protocol.HOST, "status.podIP"),
+        variable(protocol.TOKEN, token) if token else pod_field(protocol.TOKEN, "metadata.uid"),
+        variable(protocol.TRAINER, trainer["name"]),
+    ]
+    if (port := stated_address(trainer)[1]) and port < 2**16:
+        env.append(variable(protocol.AGENT_PORT, port))
+    # After a hook of the user's, SIGTERM or our own hook starts the drain. Only an HTTP hook in a
+    # pod with no command leaves neither to rely on.
+    if hook := _pre_stop(trainer):
+        blind = "httpGet" in hook and not trainer.get("command")
+        wait = seconds_text(min(_HTTP_HOOK_SECONDS, timeout / 2)) if blind else protocol.NEVER
+        env.append(variable(protocol.DRAIN_AFTER, wait))
+    return env
+
+
+def _configure_patch(trainer: Json, settings: Settings, timeout: float) -> None:
+    _set_env(trainer, protocol.STATE, protocol.POD_STATE)
+    _set_env(trainer, protocol.DRAIN_TIMEOUT, seconds_text(timeout))
+    _set_env(trainer, protocol.DRAIN_SIGNAL, settings.drain_signal)
+    _set_env(trainer, protocol.GANG, str(settings.gang).lower())
+    _set_env(trainer, protocol.RECORD, trainer.get("terminationMessagePath") or "/dev/termination-log")
+
+
+def _extend_literal_pythonpath(trainer: Json) -> bool:
+    entries = [entry for entry in trainer.get("env") or [] if entry["name"] == "PYTHONPATH"]
+    if not entries or entries[-1].get("valueFrom"):
+        return False
+    entries[-1]["value"] = ":".join(filter(None, [protocol.POD_BOOT, entries[-1].get("value")]))
+    return True
+
+
+def _hold_back_sigterm(trainer: Json) -> list[str]:
+    """An unknown PID 1 may drop SIGTERM or die of it, so a hook drains before it is sent."""
+    hook = _pre_stop(trainer)
+    if "httpGet" in hook:
+        return [
+            f"container {trainer['name']} has an HTTP preStop hook and no command, so the drain cannot "
+            f"follow the hook: it starts within {_HTTP_HOOK_SECONDS:g}s. Set a command to avoid this"
+        ]
+    theirs = (hook.get("exec") or {}).get("command") or []
+    if hook.get("sleep"):
+        theirs = ["sleep", str(hook["sleep"]["seconds"])]
+    ours = {"exec": {"command": [*_HOOK, *theirs]}}
+    trainer["lifecycle"] = {**(trainer.get("lifecycle") or {}), "preStop": ours}
+    return []
+
+
+def _mark(pod: Json, trainer: Json, added: list[Json]) -> None:
+    metadata = pod["metadata"] = dict(pod.get("metadata") or {})
+    metadata["labels"] = {**(metadata.get("labels") or {}), INJECTED_LABEL: "true"}
+    annotations = metadata["annotations"] = dict(metadata.get("annotations") or {})
+    annotations.setdefault("kubectl.kubernetes.io/default-container", trainer["name"])
+    # EKS gives every container the pod's AWS role, except those listed here.
+    key = "eks.amazonaws.com/skip-containers"
+    annotations[key] = ",".join(filter(None, [annotations.get(key), *(item["name"] for item in added)]))
+
+
+def _set_env(container: Json, name: str, value: str) -> None:
+    """Replaces in place, since later entries may refer to this one."""
+    env = container["env"] = container.get("env") or []
+    places = [index for index, entry in enumerate(env) if entry["name"] == name]
+    if places:
+        env[places[-1]] = variable(name, value)
+    else:
+        env.append(variable(name, value))
+
+
+def _append(owner: Json, key: str, items: list[Json]) -> None:
+    if items:
+        owner[key] = [*(owner.get(key) or []), *items]

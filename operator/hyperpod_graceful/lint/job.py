@@ -1,0 +1,45 @@
+"""Runs every check on a job."""
+
+from collections.abc import Iterator, Sequence
+
+from hyperpod_graceful.lint.annotations import check_annotations
+from hyperpod_graceful.lint.counts import check_nodes, check_ranks
+from hyperpod_graceful.lint.finding import Finding
+from hyperpod_graceful.lint.groups import read_groups
+from hyperpod_graceful.lint.launcher import check_launcher
+from hyperpod_graceful.lint.timing import check_drain
+from hyperpod_graceful.model.fields import field
+from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.settings import Annotations, Settings
+
+_DEFAULTS = Settings()
+
+
+def check_job(
+    job: Json, inherited: Sequence[Annotations] = (), defaults: Settings = _DEFAULTS
+) -> list[Finding]:
+    """The findings, errors first, for a job of any shape.
+
+    `inherited` holds the namespace's annotations and `defaults` the chart's settings.
+    """
+    groups = list(read_groups(job, inherited, defaults))
+    replicas = [group.replicas for group in groups]
+    pods = None if None in replicas else sum(filter(None, replicas))
+    several_pods = sum(1 if number is None else number for number in replicas) > 1
+
+    findings = [*check_annotations(job, ()), *_check_clean_up(job)]
+    for group in groups:
+        findings += check_annotations(group.template, group.path)
+        findings += check_launcher(group)
+        findings += check_ranks(job, group)
+        findings += check_nodes(job, group, pods)
+        findings += check_drain(job, group, several_pods or bool(field(job, "spec", "elasticPolicy")))
+    # Groups repeat what they find in the fields that they share.
+    return sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "error")
+
+
+def _check_clean_up(job: Json) -> Iterator[Finding]:
+    path = ("spec", "runPolicy", "cleanPodPolicy")
+    if field(job, *path) == "None":
+        cause = "with cleanPodPolicy None, the pods keep their GPUs after the job has ended"
+        yield Finding("pods-keep-gpus", "warning", path, cause, "use All, or delete the job when it ends")

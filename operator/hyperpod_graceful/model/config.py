@@ -1,0 +1,75 @@
+"""The operator's configuration, which the chart passes as JSON in one variable."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from hyperpod_graceful.injection.containers import SidecarSpec
+from hyperpod_graceful.model import settings, values
+from hyperpod_graceful.model.errors import InputError
+from hyperpod_graceful.model.names import PREFIX, Json
+
+VARIABLE = "HYPERPOD_GRACEFUL_CONFIG"
+WEBHOOK_PORT = 9443
+METRICS_PORT = 9090
+
+
+@dataclass(frozen=True)
+class Config:
+    namespace: str
+    name: str  # of the Service and the webhook configuration
+    sidecar: SidecarSpec
+    defaults: settings.Settings = field(default_factory=settings.Settings)
+    injecting: bool = True
+    namespace_selector: Json = field(default_factory=dict)
+    read_seconds: float = 1.5  # for the API server, within the webhook's timeout
+    certificate_secret: str = ""
+    certificate_lifetime: float | None = None  # None: cert-manager renews it
+
+    @property
+    def hostname(self) -> str:
+        return f"{self.name}.{self.namespace}.svc"
+
+    @property
+    def webhook_path(self) -> str:
+        return f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{self.name}"
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        """Whether the API server sends us the pods of a namespace with these labels."""
+        selector = self.namespace_selector
+        if any(labels.get(key) != value for key, value in selector.get("matchLabels", {}).items()):
+            return False
+        for rule in selector.get("matchExpressions", []):
+            key, operator = rule["key"], rule["operator"]
+            met = labels.get(key) in rule["values"] if operator in ("In", "NotIn") else key in labels
+            if met != (operator in ("In", "Exists")):
+                return False
+        return True
+
+
+def read_config(environ: Mapping[str, str]) -> Config:
+    if VARIABLE not in environ:
+        raise InputError(f"{VARIABLE} is not set: the operator is meant to be started by its Helm chart")
+    raw = json.loads(environ[VARIABLE])
+    annotations = {PREFIX + key: value for key, value in raw["defaults"].items() if value != ""}
+    if problem := next(settings.problems(annotations), None):
+        raise InputError(f"the chart's defaults: {problem.message}")
+    defaults, _ = settings.resolve([annotations], settings.Settings())
+    return Config(
+        namespace=raw["namespace"],
+        name=raw["name"],
+        sidecar=SidecarSpec(**{**raw["sidecar"], "pull_secrets": tuple(raw["sidecar"]["pull_secrets"])}),
+        defaults=replace(defaults, max_drain_timeout=_duration(raw, "maxDrainTimeout")),
+        injecting=raw["injecting"],
+        namespace_selector=raw["namespaceSelector"],
+        read_seconds=raw["timeoutSeconds"] / 2,
+        certificate_secret=raw["certificateSecret"],
+        certificate_lifetime=None if raw["certManager"] else _duration(raw, "certificateLifetime"),
+    )
+
+
+def _duration(raw: Json, key: str) -> float:
+    try:
+        return values.duration(str(raw[key]))
+    except ValueError as error:
+        raise InputError(f"the chart's {key}: {values.quoted(raw[key])}: {error}") from None

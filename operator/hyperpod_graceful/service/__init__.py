@@ -1,1 +1,0 @@
-"""The operator: an admission webhook, kopf watches, and what is reported from them."""

@@ -1,0 +1,1 @@
+"""Admission, its server and its TLS."""

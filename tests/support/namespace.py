@@ -1,0 +1,229 @@
+"""A namespace of one test's own. It follows every pod, so that logs and exit codes outlive the pods."""
+
+import copy
+import json
+import secrets
+import subprocess
+import threading
+from pathlib import Path
+
+from hyperpod_graceful.model.names import JOB_PLURAL, SIDECAR
+from tests.support.agent import PROGRAMS
+from tests.support.closing import assert_clean_end
+from tools.sandbox import cluster
+from tools.waiting import until
+
+
+class Pod:
+    def __init__(self, namespace, body):
+        self.namespace, self.body, self.name, self.gone = namespace, body, body["metadata"]["name"], False
+        self._followers = {}  # by container name and id
+
+    def update(self, body):
+        self.body = body
+        for name in ("trainer", SIDECAR):
+            status = self.status(name)
+            if "running" in status.get("state", {}) and (name, status["containerID"]) not in self._followers:
+                path = self.namespace.folder / f"{self.name}.{name}.{len(self._followers)}.log"
+                # With no -c for the trainer: it has to be what plain `kubectl logs POD` shows.
+                words = ["logs", "-f", self.name, *(["-c", name] if name == SIDECAR else [])]
+                with path.open("w") as file:
+                    self._followers[name, status["containerID"]] = (
+                        path,
+                        self.namespace.spawn(*words, stdout=file),
+                    )
+
+    def status(self, name="trainer"):
+        status = self.body.get("status", {})
+        statuses = [*status.get("containerStatuses", []), *status.get("initContainerStatuses", [])]
+        return next((each for each in statuses if each["name"] == name), {})
+
+    def _text(self, container):
+        return "".join(
+            path.read_text() for (name, _), (path, _) in list(self._followers.items()) if name == container
+        )
+
+    @property
+    def log(self):
+        return self._text("trainer")
+
+    @property
+    def timeline(self):
+        return self._text(SIDECAR)
+
+    def __str__(self):
+        state = [self.status(name).get("state") for name in ("trainer", SIDECAR)]
+        return f"pod {self.name} {state}\n{self.log[-2500:]}\n{self.timeline}"
+
+    def prints(self, text, times=1):
+        self.namespace.wait(lambda: self.log.count(text) >= times, f"{times} x {text!r} from {self.name}")
+        return self
+
+    def notes(self, text):
+        self.namespace.wait(lambda: text in self.timeline, f"{text!r} from the sidecar of {self.name}")
+        return self
+
+    def exec(self, *command, container="trainer"):
+        return self.namespace.kubectl("exec", self.name, "-c", container, "--", *command)
+
+    def delete(self, *options):
+        self.namespace.kubectl("delete", "pod", self.name, "--wait=false", *options)
+        return self
+
+    def evict(self):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}}
+        path = f"/api/v1/namespaces/{self.namespace.name}/pods/{self.name}/eviction"
+        cluster.kubectl("create", "--raw", path, "-f", "-", body=eviction)
+        return self
+
+    def terminated(self):
+        """The trainer's last state, once the pod has gone and its logs have ended."""
+        self.namespace.wait(lambda: self.gone, f"{self.name} to go")
+        for _, follower in self._followers.values():
+            follower.wait(30)
+        return self.status()["state"]["terminated"]
+
+    def ends(self, outcome, code):
+        end = self.terminated()
+        detail = assert_clean_end(self.log, end["exitCode"], outcome, code)
+        record = json.loads(end["message"])
+        assert (record["v"], record["outcome"], record["exit"], record["detail"]) == (
+            1,
+            outcome,
+            code,
+            detail,
+        )
+        return detail
+
+
+class JobNamespace:
+    def __init__(self, folder, labels=None, annotations=None):
+        self.name, self.folder = f"test-{secrets.token_hex(4)}", Path(folder)
+        self._pods, self._processes = {}, []
+        metadata = {"name": self.name, "labels": labels or {}, "annotations": annotations or {}}
+        programs = {path.name: path.read_text() for path in PROGRAMS.glob("*.py")}
+        self.create(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata},
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "programs"}, "data": programs},
+        )
+        self.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=90s")
+        watch = self.spawn(
+            "get", "--raw", f"/api/v1/namespaces/{self.name}/pods?watch=1", stdout=subprocess.PIPE
+        )
+        self._watcher = threading.Thread(target=self._follow, args=(watch.stdout,), daemon=True)
+        self._watcher.start()
+
+    def _follow(self, lines):
+        with lines:
+            for line in lines:
+                event = json.loads(line)
+                if uid := event["object"]["metadata"].get("uid"):
+                    pod = self._pods.get(uid) or self._pods.setdefault(uid, Pod(self, event["object"]))
+                    pod.update(event["object"])
+                    pod.gone = event["type"] == "DELETED"
+
+    def spawn(self, *words, stdout):
+        command = ["kubectl", "-n", self.name, *words]
+        self._processes.append(subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL))
+        return self._processes[-1]
+
+    def kubectl(self, *words, body=None):
+        return cluster.kubectl("-n", self.name, *words, body=body)
+
+    def get(self, *words):
+        return cluster.get("-n", self.name, *words)
+
+    def create(self, *objects):
+        self.kubectl("create", "-f", "-", body={"apiVersion": "v1", "kind": "List", "items": objects})
+
+    def admit(self, body, *options):
+        """What the API server would store, and its warnings."""
+        words = [
+            "kubectl",
+            "-n",
+            self.name,
+            "create",
+            "-f",
+            "-",
+            "-o",
+            "json",
+            *(options or ["--dry-run=server"]),
+        ]
+        done = cluster.run(*words, stdin=json.dumps(body))
+        return json.loads(done.stdout), done.stderr
+
+    def submit(self, job):
+        """With the test programs at /programs, and a folder at /shared that its pods have in common."""
+        job = copy.deepcopy(job)
+        shared = {
+            "name": "shared",
+            "hostPath": {"path": f"/run/tests/{self.name}", "type": "DirectoryOrCreate"},
+        }
+        programs = {"name": "programs", "configMap": {"name": "programs", "defaultMode": 0o755}}
+        for group in job["spec"]["replicaSpecs"]:
+            volumes = group["template"]["spec"].setdefault("volumes", [])
+            volumes += [
+                v for v in (shared, programs) if v["name"] not in [given["name"] for given in volumes]
+            ]
+        self.create(job)
+        return self
+
+    def touch(self, name):
+        cluster.on_node("touch", f"/run/tests/{self.name}/{name}")
+
+    def change_job(self, path, value):
+        patch = [{"op": "add", "path": path, "value": value}]
+        self.kubectl("patch", JOB_PLURAL, "job", "--type=json", "--patch", json.dumps(patch))
+
+    def delete_job(self):
+        self.kubectl("delete", JOB_PLURAL, "job")
+
+    def wait(self, condition, what, seconds=120, period=0.05):
+        def report():
+            events = self.kubectl("get", "events", "--field-selector=type=Warning")
+            return "\n".join([what, *map(str, self.seen), events])
+
+        return until(condition, report, seconds, period)
+
+    @property
+    def seen(self):
+        return list(self._pods.values())
+
+    def pods(self, count):
+        """The first `count` pods that ever appeared."""
+        self.wait(lambda: len(self.seen) >= count, f"{count} pods")
+        return self.seen[:count]
+
+    def pod(self):
+        return self.pods(1)[0]
+
+    def printing(self, text, count=1):
+        def found():
+            return [pod for pod in self.seen if text in pod.log]
+
+        self.wait(lambda: len(found()) >= count, f"{count} pods that print {text!r}")
+        return found()
+
+    def reaches(self, condition):
+        self.kubectl("wait", f"--for=condition={condition}", f"{JOB_PLURAL}/job", "--timeout=120s")
+        return self
+
+    def events(self, reason):
+        return self.get("events", f"--field-selector=reason={reason}")["items"]
+
+    def event(self, reason):
+        """The one Event with this reason."""
+        (event,) = self.wait(lambda: self.events(reason), f"an Event {reason}", period=0.5)
+        return event
+
+    def close(self):
+        for process in self._processes[:1]:
+            process.kill()
+        self._watcher.join()
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        for kinds in (JOB_PLURAL, "deployments,replicasets,statefulsets"):
+            cluster.run("kubectl", "-n", self.name, "delete", kinds, "--all", "--wait=false", check=False)
+        cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{self.name}/pods?gracePeriodSeconds=1")
+        cluster.kubectl("delete", "namespace", self.name, "--wait=false")

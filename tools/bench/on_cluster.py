@@ -1,0 +1,229 @@
+"""The benchmarks that run in the sandbox. They read processes directly, so not on kind."""
+
+import contextlib
+import json
+import re
+import ssl
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from statistics import median
+
+import psutil
+import urllib3
+
+from hyperpod_graceful.cluster.kube import Kube
+from hyperpod_graceful.injection.pod import is_injected
+from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
+from tests.support.namespace import JobNamespace
+from tests.support.shapes import in_shape
+from tests.support.stream import pod_stream
+from tools.bench.figures import TRAP, alternate, percentile
+from tools.sandbox import cluster
+from tools.waiting import until
+
+OPTIONS = agent(WORKER, "--save=0")[1:]
+AT_ONCE = ["bash", "-c", "trap exit TERM; echo waiting; sleep 600 & wait"]
+ENV = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(30)]  # as real jobs have
+ON, OFF = ours(enabled="true"), {}
+
+
+@contextlib.contextmanager
+def new_namespace():
+    with tempfile.TemporaryDirectory() as folder:
+        namespace = JobNamespace(folder)
+        try:
+            yield namespace
+        finally:
+            namespace.close()
+
+
+def processes(command):
+    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"][-1:] == [command]]
+
+
+def megabytes(process):
+    return process.memory_info().rss / 1e6
+
+
+def deletion():
+    """from deleting a pod until it is gone"""
+    kube = Kube.from_kubeconfig()
+
+    def time_to_go(script, annotations, wanted):
+        command = in_shape(script.replace("PORT", "8080"), OPTIONS) if script else AT_ONCE
+        spare = wanted == "spare"
+        with new_namespace() as namespace:
+            pods = namespace.submit(job(template(command), annotations=annotations, spares=int(spare))).pods(
+                1 + spare
+            )
+            (busy,) = namespace.printing(": training" if script else "waiting")
+            pod = next(each for each in pods if (each is not busy) == spare)
+            began = time.perf_counter()
+            kube.send("DELETE", f"/api/v1/namespaces/{namespace.name}/pods/{pod.name}", None)
+            until(lambda: pod.gone, "the pod to go", period=0.005)
+            return time.perf_counter() - began
+
+    contenders = {"a pod that exits at once": partial(time_to_go, None, OFF, "trainer")}
+    for what, script in (("spare", "exec AGENT"), ("| tee", "AGENT 2>&1 | tee tee.log")):
+        for name, words in (("stock", (script, OFF)), ("bash trap", (TRAP, OFF)), ("ours", (script, ON))):
+            contenders[f"{what}: {name}"] = partial(time_to_go, *words, what)
+    alternate(contenders, 5, "s")
+
+
+def start_up():
+    """from creating a pod until its command runs"""
+    kube = Kube.from_kubeconfig()
+    now = ["bash", "-c", "echo began $EPOCHREALTIME; trap exit TERM; sleep 600 & wait"]
+
+    def measure(annotations, **container):
+        with new_namespace() as namespace:
+            body = bare_pod(annotations=annotations, spec={"schedulerName": "default-scheduler"}, **container)
+            began = time.time()
+            kube.send("POST", f"/api/v1/namespaces/{namespace.name}/pods", body)
+            seconds = float(namespace.pod().prints("\n").log.split()[1]) - began
+            namespace.pod().delete().terminated()
+            return seconds
+
+    contenders = {"stock": partial(measure, OFF, command=now), "ours": partial(measure, ON, command=now)}
+    alternate({**contenders, "ours, with no command": partial(measure, ON, command=None, args=now)}, 7, "s")
+
+
+def sidecar():
+    """beside a training agent, over a minute"""
+    with new_namespace() as namespace:
+        namespace.submit(job(template(agent(WORKER)))).pod().prints(": training").notes("train x1")
+        (process,) = [each for each in processes("sidecar") if "entrypoint" not in str(each.info)]
+        before = sum(process.cpu_times()[:2])
+        time.sleep(60)
+        share = (sum(process.cpu_times()[:2]) - before) / 60
+        resident = megabytes(process) + megabytes(process.parent())
+        print(f"  {resident:.1f} MB resident with its shell, {share:.2%} of a core")
+
+
+def create_pods(namespace, count, prefix, of="job"):
+    """The milliseconds that each creation took, five at a time, and how many were injected."""
+    kube = Kube.from_kubeconfig()
+
+    def create(number):
+        body = bare_pod(f"{prefix}-{number}", of, env=ENV)
+        began = time.perf_counter()
+        pod = kube.send("POST", f"/api/v1/namespaces/{namespace}/pods", body)
+        return (time.perf_counter() - began) * 1000, is_injected(pod)
+
+    with ThreadPoolExecutor(5) as threads:
+        results = list(threads.map(create, range(count)))
+    return [taken for taken, _ in results], sum(injected for _, injected in results)
+
+
+@contextlib.contextmanager
+def quiet_namespace(name):
+    """With a job, and without the watch that a JobNamespace would keep on its thousands of pods."""
+    cluster.kubectl("create", "namespace", name)
+    cluster.kubectl("-n", name, "wait", "--for=create", "serviceaccount/default")
+    cluster.kubectl("-n", name, "create", "-f", "-", body=unattended_job())
+    yield name
+    cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{name}/pods")
+
+
+def operators_at_rest():
+    until(lambda: all(each.cpu_percent(1) < 3 for each in processes("operator")), "the operator to rest", 300)
+    return processes("operator")
+
+
+def webhook_calls():
+    """The API server's own histogram of its calls to our pod webhook: by bound in seconds, and their sum."""
+    page = cluster.kubectl("get", "--raw", "/metrics")
+    series = (
+        r'webhook_admission_duration_seconds_(?:bucket|sum){name="pods\.hyperpod[^}]*?(?:le="([^"]+)")?} (.*)'
+    )
+    return Counter({bound or "sum": float(value) for bound, value in re.findall(series, page)})
+
+
+def call_directly(namespace, count):
+    """The milliseconds that each of these calls to one replica took, five at a time, over TLS."""
+    context = ssl.create_default_context(
+        cadata=b"".join(c.pem for c in cluster.trusted_certificates()).decode()
+    )
+    url = f"https://{cluster.operator_pods()[0]['status']['podIP']}:9443/pods"
+    pool = urllib3.PoolManager(
+        maxsize=5, ssl_context=context, server_hostname=f"{cluster.RELEASE}.{cluster.SYSTEM}.svc"
+    )
+    body = json.dumps({"request": {"uid": "u", "namespace": namespace, "object": bare_pod(env=ENV)}})
+
+    def call(_):
+        began = time.perf_counter()
+        assert "patch" in pool.request("POST", url, body=body).json()["response"]
+        return (time.perf_counter() - began) * 1000
+
+    with ThreadPoolExecutor(5) as threads:
+        return list(threads.map(call, range(count)))
+
+
+def admission():
+    """bursts of 1,000 pods with 5 in flight"""
+
+    def report(what, times, more=""):
+        print(f"  {what:<32}median {median(times):.1f} ms, p99 {percentile(times, 0.99):.1f} ms{more}")
+
+    with quiet_namespace("burst") as namespace:
+        report("the webhook alone", call_directly(namespace, 1000))
+        report("whole creation, no webhook", create_pods(namespace, 1000, "plain", of=None)[0])
+        before = webhook_calls()
+        times, injected = create_pods(namespace, 1000, "job")
+        report("whole creation, ours", times, f", {injected} injected")
+        calls = webhook_calls() - before
+        shares = ", ".join(
+            f"{calls[bound] / calls['+Inf']:.1%} within {bound} s" for bound in ("0.025", "0.1")
+        )
+        print(f"  of that, by the API server: mean {calls['sum'] / calls['+Inf'] * 1000:.1f} ms, {shares}")
+
+
+def replica_crash():
+    """pods that start as stock when a replica dies of SIGKILL, in a stream with 3 in flight"""
+
+    def restarts():
+        return sum(status["restartCount"] for status in cluster.operator_containers())
+
+    def crash():
+        restart_operator()
+        with new_namespace() as namespace, pod_stream(namespace) as results:
+            cluster.signal_container(cluster.operator_containers()[0], "SIGKILL")
+            until(restarts, "its restart", period=0.5)
+            cluster.settle_operator()
+        return f"{results['missed']} of {results.total()}"
+
+    print(f"  missed: {', '.join(crash() for _ in range(7))}")
+
+
+def restart_operator():
+    cluster.kubectl("-n", cluster.SYSTEM, "delete", "pods", "--all")
+    cluster.settle_operator()
+
+
+def operator_memory():
+    """resident memory of the larger replica"""
+
+    def report(when):
+        print(f"  {when:<34}{max(map(megabytes, operators_at_rest())):.0f} MB", flush=True)
+
+    def cpu_seconds():
+        return max(sum(each.cpu_times()[:2]) for each in operators_at_rest())
+
+    restart_operator()
+    with quiet_namespace("many") as namespace:
+        report("no pods")
+        for count, prefix, total in ((500, "first", "500"), (4500, "more", "5,000")):
+            assert create_pods(namespace, count, prefix)[1] == count
+            report(f"{total} injected pods")
+        before, began = cpu_seconds(), time.monotonic()
+        create_pods(namespace, 2000, "unrelated", of=None)
+        report("and 2,000 unrelated pods")
+        print(f"  which took {(cpu_seconds() - before) / (time.monotonic() - began):.1%} of a core meanwhile")
+        restart_operator()
+        report("restarted, listing all 5,000")
+
+
+ALL = [start_up, sidecar, deletion, admission, replica_crash, operator_memory]

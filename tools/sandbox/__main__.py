@@ -1,0 +1,57 @@
+"""Runs a command, or a shell, beside a test cluster with the chart installed and the stand-in running.
+
+Usage: python -m tools.sandbox [--kind] [--or-skip] [COMMAND...]
+With --or-skip the command runs even if no cluster can start, with the reason in NO_SANDBOX.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tools import images
+from tools.sandbox import cluster, kind, local
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    for flag in ("--kind", "--or-skip", "--inside"):
+        parser.add_argument(flag, action="store_true")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+    command = args.command or ["bash"]
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command; we clean up after it
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    if args.inside:
+        return inside(command)
+
+    backend = kind if args.kind or (local.obstacle() and not kind.obstacle()) else local
+    if backend.obstacle():
+        why = f"no test cluster can start: on kind, {kind.obstacle()}"
+        why += "" if args.kind else f"; without it, {local.obstacle()}"
+        print(why, file=sys.stderr)
+        return (
+            subprocess.run(command, env={**os.environ, "NO_SANDBOX": why}).returncode if args.or_skip else 2
+        )
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environ = {**os.environ, "PATH": path, "TRAINING_IMAGE": images.TRAINING, "SANDBOX": "1"}
+    return backend.run([sys.executable, "-m", "tools.sandbox", "--inside", *command], environ)
+
+
+def inside(command):
+    node = cluster.get("nodes")["items"][0]["metadata"]["name"]
+    gpus = '{"status": {"capacity": {"nvidia.com/gpu": "8"}}}'
+    cluster.kubectl("patch", "node", node, "--subresource=status", "--patch", gpus)
+    cluster.install_crd()
+    cluster.install_chart()
+    stand_in = subprocess.Popen([sys.executable, "-m", "tools.stand_in"], start_new_session=True)
+    try:
+        code = subprocess.run(command).returncode
+        return code if code >= 0 else 128 - code
+    finally:
+        stand_in.kill()
+
+
+sys.exit(main())

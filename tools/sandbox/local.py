@@ -1,0 +1,113 @@
+"""The test cluster without Docker: Kubernetes' own programs, in namespaces of their own."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools import debian, images, toolchain
+from tools.waiting import until
+
+CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "systemd")
+CGROUPS = Path("/sys/fs/cgroup")
+NAMESPACES = (
+    "--pid",
+    "--fork",
+    "--kill-child",
+    "--mount-proc",
+    "--net",
+    "--mount",
+    "--uts",
+    "--ipc",
+    "--cgroup",
+)
+
+
+def obstacle():
+    """Why this machine cannot run it, or None."""
+    if os.geteuid() != 0:
+        return "it needs root"
+    if not all((CGROUPS / name).is_dir() and not (CGROUPS / name).is_symlink() for name in CONTROLLERS):
+        return "it needs cgroup v1, with each controller mounted separately"
+    if not debian.available():
+        return "it needs apt, for containerd"
+    if subprocess.run(["unshare", *NAMESPACES, "true"], capture_output=True).returncode:
+        return "it cannot create namespaces"
+    return None
+
+
+def run(command, environ):
+    node = toolchain.prefix("node")
+    archives = images.archives()
+    with _image_store() as store, tempfile.TemporaryDirectory() as state, _cgroups() as groups:
+
+        def join_cgroups():
+            for group in groups:
+                (group / "cgroup.procs").write_text(str(os.getpid()))
+
+        environ = {
+            **environ,
+            "PATH": f"{sys.prefix}/bin:{node}/bin:{debian.programs()}:{environ['PATH']}",
+            "STATE": state,
+            "STORE": str(store),
+            "CNI_BIN": f"{node}/lib/cni",
+            "CONTROLLERS": " ".join(CONTROLLERS),
+            "IMAGE_ARCHIVES": "\n".join(map(str, archives)),
+        }
+        script = Path(__file__).with_name("node.sh")
+        cluster = subprocess.Popen(
+            ["unshare", *NAMESPACES, script, *command], env=environ, preexec_fn=join_cgroups
+        )
+        try:
+            return cluster.wait()
+        finally:
+            cluster.kill()
+            cluster.wait()
+            (toolchain.TOOLS / "cluster-logs").mkdir(exist_ok=True)
+            for log in Path(state).glob("*.log"):
+                shutil.copy(log, toolchain.TOOLS / "cluster-logs")
+
+
+@contextlib.contextmanager
+def _image_store():
+    """Kept between runs. Each cluster that runs at the same time needs one of its own."""
+    for number in itertools.count():
+        store = toolchain.TOOLS / f"containerd-{number}"
+        store.mkdir(exist_ok=True)
+        with open(store / "lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            yield store
+            return
+
+
+@contextlib.contextmanager
+def _cgroups():
+    """Below the caller's own, so that its limits still hold; removed afterwards."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    groups = []
+    try:
+        for name in CONTROLLERS:
+            parent = CGROUPS / name / own[name.replace("systemd", "name=systemd")].lstrip("/")
+            group = parent / f"hyperpod-graceful-{os.getpid()}"
+            group.mkdir()
+            groups.append(group)
+            for inherited in ("cpuset.cpus", "cpuset.mems") if name == "cpuset" else ():
+                (group / inherited).write_text((parent / inherited).read_text())
+        yield groups
+    finally:
+        until(lambda: all(map(_remove, groups)), "the cluster's cgroups to empty")
+
+
+def _remove(group):
+    for folder, _, _ in os.walk(group, topdown=False):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+    return not group.exists()

@@ -1,0 +1,1 @@
+"""A stand-in for AWS's training operator."""
