@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.injection.limits import fit
 from hyperpod_graceful.injection.pod import LAUNCHER, inject
 from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from tests.support.jobs import bare_pod
 
 ON, SIDECAR = Settings(enabled=True), SidecarSpec("ours:1")

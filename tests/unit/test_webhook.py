@@ -12,9 +12,9 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.model.config import Config
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.webhook.admission import Admission
 from hyperpod_graceful.webhook.server import MOST_BYTES, webhook_app
 from tests.support.jobs import bare_pod, ours

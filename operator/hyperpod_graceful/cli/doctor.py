@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.injection.pod import is_injected
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, JOB_PLURAL, NAME, PREFIX, Json
+from hyperpod_graceful.injection.trial import trial_pod
+from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_PLURAL, NAME, Json
 from hyperpod_graceful.webhook import certificates
 
 _OLDEST = (1, 29)  # the first with native sidecars on by default
@@ -39,35 +40,13 @@ def main(args: argparse.Namespace) -> int:
             healthy = False
             print(f"FAIL  {name}: {error}")
         except ApiError as error:
-            if error.status == 403:  # the dry run decides, and takes only the right to create pods
+            if error.status == 403:  # users often may not read this, and the dry run proves enough
                 print(f"skip  {name}: you may not read this ({error})")
                 continue
             remedy = "check that `kubectl get pods` works in this context"
             print(f"FAIL  {name}: {CheckFailed(str(error), remedy)}")
             return 1
     return 0 if healthy else 1
-
-
-def trial_pod() -> Json:
-    """A pod that the strictest namespace accepts."""
-    security = {
-        "allowPrivilegeEscalation": False,
-        "capabilities": {"drop": ["ALL"]},
-        "runAsNonRoot": True,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
-    resources = {kind: {"cpu": "100m", "memory": "128Mi"} for kind in ("requests", "limits")}
-    trainer = {"name": "trainer", "image": "never-pulled", "command": ["hyperpodrun"]}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "generateName": f"{NAME}-doctor-",
-            "labels": {JOB_LABEL: f"{NAME}-doctor"},
-            "annotations": {f"{PREFIX}enabled": "true"},
-        },
-        "spec": {"containers": [{**trainer, "securityContext": security, "resources": resources}]},
-    }
 
 
 def _version(kube: Kube) -> str:

@@ -1,4 +1,4 @@
-"""The one injection, shared by the webhook and `inject`: pure and idempotent, on plain dicts."""
+"""Injects a pod, for both the webhook and `inject`. It does no I/O, and a second run changes nothing."""
 
 import copy
 import re
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from hyperpod_graceful.command_line.address import command_text, stated_address
 from hyperpod_graceful.injection import containers
-from hyperpod_graceful.injection.containers import SidecarSpec, pod_field, variable
+from hyperpod_graceful.injection.containers import pod_field, variable
 from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX, SIDECAR, Json
 from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.model.values import quoted, seconds_text
 from hyperpod_graceful_patch import protocol
 
@@ -18,7 +19,7 @@ SKIPS = {
     "name-taken": f"it already uses the name {SIDECAR} or the path {protocol.POD_ROOT}",
 }
 
-# $0 is the script. If the sidecar could not deliver it, the user's words still run.
+# $0 is the launcher's path. If the sidecar could not deliver it, the user's command still runs.
 _LAUNCH = (
     '[ -r "$0" ] && . "$0"; '
     'echo "[hyperpod-graceful] the patch was not delivered; running as stock" >&2; exec "$@"'
@@ -31,13 +32,13 @@ _AGENT = re.compile("hyperpodrun|hyperpod_elastic_agent")
 
 @dataclass(frozen=True)
 class Injection:
-    pod: Json  # the very object that was given, if it is skipped
+    pod: Json  # the input itself, if it was skipped
     skipped: str | None = None  # a key of SKIPS
     warnings: tuple[str, ...] = ()
 
 
 def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | None = None) -> Injection:
-    """Injects a pod or a pod template. With no token the pod's UID serves, so the result repeats."""
+    """Injects a pod or a pod template. Without a `token`, the sidecar takes the pod's UID as its token."""
     if is_injected(pod):
         return Injection(pod, "already-injected")
     if not settings.enabled:
@@ -45,7 +46,7 @@ def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | Non
     if _name_taken(pod["spec"]):
         return Injection(pod, "name-taken", (f"the pod is not injected: {SKIPS['name-taken']}",))
 
-    # Only what changes is copied: a whole pod would take longer than all the rest.
+    # Copy only what changes: a deep copy of the pod would take longer than the rest of the injection.
     spec = {**pod["spec"], "containers": list(pod["spec"]["containers"])}
     pod = {**pod, "spec": spec}
     index = spec["containers"].index(training_container(spec, settings.container))
@@ -64,9 +65,9 @@ def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | Non
         trainer["command"] = [*LAUNCHER, *trainer["command"]]
     else:
         if not _extend_literal_pythonpath(trainer):
-            added.insert(0, containers.build_recorder(spec, sidecar, trainer))
+            added.insert(0, containers.build_pythonpath_saver(spec, sidecar, trainer))
             _set_env(trainer, "PYTHONPATH", f"{protocol.POD_BOOT}:{protocol.POD_PYTHONPATH}")
-        warnings += _hold_back_sigterm(trainer)
+        warnings += _drain_in_pre_stop(trainer)
     _configure_patch(trainer, settings, timeout)
 
     _append(trainer, "volumeMounts", [dict(containers.MOUNT)])
@@ -74,7 +75,7 @@ def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | Non
     _append(spec, "volumes", [{"name": containers.VOLUME, "emptyDir": {"medium": "Memory"}}])
     secrets = [{"name": name} for name in sidecar.pull_secrets]
     _append(spec, "imagePullSecrets", [s for s in secrets if s not in (spec.get("imagePullSecrets") or [])])
-    _mark(pod, trainer, added)
+    _add_metadata(pod, trainer, added)
     return Injection(pod, None, tuple(warnings))
 
 
@@ -93,7 +94,7 @@ def training_container(spec: Json, name: str | None = None) -> Json:
 def _name_taken(spec: Json) -> bool:
     named = [*spec["containers"], *(spec.get("initContainers") or []), *(spec.get("volumes") or [])]
     mounts = [mount for item in spec["containers"] for mount in item.get("volumeMounts") or []]
-    return any(item.get("name") in (SIDECAR, containers.RECORDER) for item in named) or any(
+    return any(item.get("name") in (SIDECAR, containers.PYTHONPATH_SAVER) for item in named) or any(
         f"{mount.get('mountPath')}/".startswith(f"{protocol.POD_ROOT}/") for mount in mounts
     )
 
@@ -110,11 +111,11 @@ def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]
     ]
     if (port := stated_address(trainer)[1]) and port < 2**16:
         env.append(variable(protocol.AGENT_PORT, port))
-    # After a hook of the user's, SIGTERM or our own hook starts the drain. Only an HTTP hook in a
-    # pod with no command leaves neither to rely on.
+    # The drain must wait for the user's preStop hook, so SIGTERM or our own hook starts it. With an HTTP
+    # hook and no command we can rely on neither, so the sidecar starts it after a short wait.
     if hook := _pre_stop(trainer):
-        blind = "httpGet" in hook and not trainer.get("command")
-        wait = seconds_text(min(_HTTP_HOOK_SECONDS, timeout / 2)) if blind else protocol.NEVER
+        no_other_trigger = "httpGet" in hook and not trainer.get("command")
+        wait = seconds_text(min(_HTTP_HOOK_SECONDS, timeout / 2)) if no_other_trigger else protocol.NEVER
         env.append(variable(protocol.DRAIN_AFTER, wait))
     return env
 
@@ -135,8 +136,8 @@ def _extend_literal_pythonpath(trainer: Json) -> bool:
     return True
 
 
-def _hold_back_sigterm(trainer: Json) -> list[str]:
-    """An unknown PID 1 may drop SIGTERM or die of it, so a hook drains before it is sent."""
+def _drain_in_pre_stop(trainer: Json) -> list[str]:
+    """The image's entrypoint may drop SIGTERM or die of it, so a preStop hook drains before it is sent."""
     hook = _pre_stop(trainer)
     if "httpGet" in hook:
         return [
@@ -151,7 +152,7 @@ def _hold_back_sigterm(trainer: Json) -> list[str]:
     return []
 
 
-def _mark(pod: Json, trainer: Json, added: list[Json]) -> None:
+def _add_metadata(pod: Json, trainer: Json, added: list[Json]) -> None:
     metadata = pod["metadata"] = dict(pod.get("metadata") or {})
     metadata["labels"] = {**(metadata.get("labels") or {}), INJECTED_LABEL: "true"}
     annotations = metadata["annotations"] = dict(metadata.get("annotations") or {})
@@ -162,7 +163,7 @@ def _mark(pod: Json, trainer: Json, added: list[Json]) -> None:
 
 
 def _set_env(container: Json, name: str, value: str) -> None:
-    """Replaces in place, since later entries may refer to this one."""
+    """Replaces an existing entry where it stands, since later entries may refer to it with $(NAME)."""
     env = container["env"] = container.get("env") or []
     places = [index for index, entry in enumerate(env) if entry["name"] == name]
     if places:

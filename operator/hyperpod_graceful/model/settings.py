@@ -89,6 +89,6 @@ def meant_for_us(key: str) -> bool:
     """True for our prefix and for near misses such as hyperpod_graceful/ and hyperpod-graceful.io/."""
     prefix = key.partition("/")[0].lower()
     if "grace" not in prefix and "hyperpod" not in prefix:
-        return False  # spares the comparison for nearly every key
+        return False  # most keys end here, before the slow comparison below
     ours = PREFIX.rstrip("/")
     return prefix.startswith(ours) or difflib.SequenceMatcher(None, prefix, ours).ratio() >= 0.85

@@ -20,7 +20,7 @@ from hyperpod_graceful.model.settings import Settings, resolve
 
 log = logging.getLogger(__name__)
 
-_MOST_WARNINGS = 12  # the API server cuts them off at 4 KiB in all
+_MOST_WARNINGS = 12  # the API server cuts warnings off at 4 KiB in all
 
 
 class Admission:
@@ -40,7 +40,7 @@ class Admission:
         try:
             job, old = request["object"], request.get("oldObject")
             if old and (old.get("spec"), our_annotations(old)) == (job.get("spec"), our_annotations(job)):
-                return _allow(request, [])  # a controller's bookkeeping
+                return _allow(request, [])  # nothing that we check has changed
             namespace = await self._cache.namespace(request["namespace"])
             inherited = [namespace.annotations] if namespace else []
             findings = await asyncio.to_thread(check_job, job, inherited, self._config.defaults)
@@ -50,7 +50,7 @@ class Admission:
             return _allow(request, [f"the job was not checked, because of an error of ours: {error!r}"])
 
     async def settings(self, namespace: str, name: str, own: Json) -> tuple[Settings, list[str], Job | None]:
-        """For a pod of that job with its `own` annotations. A layer that cannot be read is left out."""
+        """The settings of a job's pod that has `own` annotations. A layer that cannot be read is left out."""
         answers = await asyncio.gather(
             self._cache.job(namespace, name), self._cache.namespace(namespace), return_exceptions=True
         )
@@ -77,7 +77,7 @@ class Admission:
         warnings += result.warnings
         if not request.get("dryRun"):
             (metrics.skips.labels(result.skipped) if result.skipped else metrics.injections).inc()
-            if job:  # a controller creates the pod, so nobody would see these otherwise
+            if job:  # admission warnings go to the controller that creates the pod, not to a person
                 for warning in warnings[:_MOST_WARNINGS]:
                     self._events.warn(on_job(job), "InjectionWarning", warning, once_per=warning)
         return _allow(request, warnings, changes(pod, result.pod))

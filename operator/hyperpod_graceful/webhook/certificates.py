@@ -28,7 +28,7 @@ class Certificate:
 
 def issue(hostname: str, now: float, lifetime: float) -> Certificate:
     key = ec.generate_private_key(ec.SECP256R1())
-    # Unique, because OpenSSL picks among trusted certificates by name.
+    # The name is unique, because OpenSSL picks among trusted certificates by name.
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"hyperpod-graceful {secrets.token_hex(4)}")])
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
@@ -60,7 +60,7 @@ def parse(text: bytes) -> list[Certificate]:
 
 
 def renewed(stored: list[Certificate], hostname: str, now: float, lifetime: float) -> list[Certificate]:
-    """The usable ones, oldest first, with a new one once the newest has a third of its life left."""
+    """The usable certificates, oldest first, plus a new one once the newest has a third of its life left."""
     usable = [each for each in stored if each.key and each.expires > now and hostname in each.hostnames]
     if usable:
         newest = usable[-1]
@@ -70,5 +70,5 @@ def renewed(stored: list[Certificate], hostname: str, now: float, lifetime: floa
 
 
 def bundle(trusted: bytes, stored: list[Certificate], now: float) -> bytes:
-    """What the API server should trust. Another replica may be serving any that it trusts already."""
+    """The new caBundle. It keeps unexpired certificates, since another replica may still serve one."""
     return b"".join(dict.fromkeys(each.pem for each in [*parse(trusted), *stored] if each.expires > now))

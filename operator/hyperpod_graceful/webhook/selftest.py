@@ -1,4 +1,4 @@
-"""What `helm test` runs: calls every replica's webhook as the API server would, with no right to write."""
+"""What `helm test` runs: calls each replica's webhook as the API server does, so it creates no pod."""
 
 import base64
 import http.client
@@ -7,8 +7,8 @@ import os
 import socket
 import ssl
 
-from hyperpod_graceful.cli.doctor import trial_pod
 from hyperpod_graceful.cluster.kube import Kube
+from hyperpod_graceful.injection.trial import trial_pod
 from hyperpod_graceful.model.config import WEBHOOK_PORT, read_config
 from hyperpod_graceful.model.names import SIDECAR
 

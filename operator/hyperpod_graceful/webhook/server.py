@@ -1,6 +1,6 @@
 """The operator's two HTTP servers: the webhook, and probes with metrics.
 
-They are not kopf's. Its webhook server starts only once the API server has answered, closes its
+We do not use kopf's webhook server: it starts only once the API server has answered, closes its
 socket to load a new certificate, and stops with the first watch that fails.
 """
 
@@ -25,7 +25,7 @@ def webhook_app(admission: Admission, stopping: asyncio.Event) -> web.Applicatio
         async def handle(request: web.Request) -> web.Response:
             response = web.json_response(await review(await _admission_request(request)))
             if stopping.is_set():
-                response.force_close()  # so that the API server moves to a replica that stays
+                response.force_close()  # makes the API server reconnect, to another replica
             return response
 
         return handle
@@ -39,7 +39,7 @@ def webhook_app(admission: Admission, stopping: asyncio.Event) -> web.Applicatio
 
 def probe_app(not_ready: Callable[[], str | None]) -> web.Application:
     async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok")  # from the webhook's own loop, so a hang shows
+        return web.Response(text="ok")  # runs on the webhook's event loop, so it fails if that hangs
 
     async def ready(_: web.Request) -> web.Response:
         why = not_ready()

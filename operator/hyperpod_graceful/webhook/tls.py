@@ -49,7 +49,7 @@ class Tls:
             await asyncio.sleep(self._period if self.ready else 0.3)
 
     def _fetch(self) -> bytes:
-        """The certificate to serve, followed by its key. Writes carry a resourceVersion: one replica wins."""
+        """The certificate to serve, followed by its key. Of replicas that write at once, one wins."""
         secret = self._kube.get(self._secret_path)
         data = {key: base64.b64decode(value) for key, value in (secret.get("data") or {}).items()}
         if self._config.certificate_lifetime is None:
@@ -61,7 +61,7 @@ class Tls:
         if wanted != stored:
             text = b"".join(each.pem + each.key for each in wanted)
             self._kube.send("PUT", self._secret_path, {**secret, "data": {SECRET_KEY: _encode(text)}})
-        self._have_trusted(wanted)
+        self._update_ca_bundle(wanted)
         now = time.monotonic()
         self._trusted_since = {each.pem: self._trusted_since.get(each.pem, now) for each in wanted}
         # Every API server gets time to learn of a certificate before it is served.
@@ -69,7 +69,7 @@ class Tls:
         chosen = settled[-1] if settled else wanted[0]
         return chosen.pem + chosen.key if settled or not self.ready else self._served
 
-    def _have_trusted(self, wanted: list[Certificate]) -> None:
+    def _update_ca_bundle(self, wanted: list[Certificate]) -> None:
         configuration = self._kube.get(self._config.webhook_path)
         clients = [webhook["clientConfig"] for webhook in configuration.get("webhooks") or []]
         trusted = b"".join(base64.b64decode(client.get("caBundle", "")) for client in clients)
@@ -86,7 +86,8 @@ class Tls:
         with open(os.memfd_create("tls"), "wb", buffering=0) as file:  # the key never touches a disk
             file.write(text)
             path = f"/proc/self/fd/{file.fileno()}"
-            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(path)  # a bad pair stops here
+            # Try the pair on a spare context first, since a failed load would spoil the live one.
+            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(path)
             self.context.load_cert_chain(path)
         self._served, self._expires = text, certificates.parse(text)[0].expires
         metrics.certificate_expiry.set(self._expires)
