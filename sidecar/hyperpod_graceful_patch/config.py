@@ -8,7 +8,7 @@ from . import protocol
 
 
 @dataclass(frozen=True)
-class Config:
+class PatchConfig:
     drain_timeout: float
     drain_signal: signal.Signals
     gang: bool
@@ -17,7 +17,7 @@ class Config:
     launcher: str | None
 
     @classmethod
-    def read(cls, environ: Mapping[str, str]) -> "Config":
+    def read(cls, environ: Mapping[str, str]) -> "PatchConfig":
         return cls(
             drain_timeout=float(environ.get(protocol.DRAIN_TIMEOUT, protocol.DEFAULT_DRAIN_TIMEOUT)),
             drain_signal=signal.Signals[environ.get(protocol.DRAIN_SIGNAL, "SIGTERM")],

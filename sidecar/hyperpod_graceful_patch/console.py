@@ -19,14 +19,14 @@ def say(text: str) -> None:
 
 
 def say_last(text: str, patience: float, until_read: bool) -> None:
-    """The process's output ends here, as if it had exited: a thread that still polls cannot add to it."""
+    """Writes a line and closes the output, so that no thread of the agent can write after it."""
     waiting.within(patience, _flush)
     streams = []
     with contextlib.suppress(OSError):
         for descriptor in (1, 2):
             streams.append(os.dup(descriptor))
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    _wait_until_read(streams)  # or the log could put the two streams in another order
+    _wait_until_read(streams)  # otherwise the log could show our line before earlier ones of stderr
     waiting.within(patience, lambda: _write(text, streams))
     if until_read:
         _wait_until_read(streams)

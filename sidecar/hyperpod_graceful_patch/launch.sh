@@ -1,5 +1,15 @@
 # The launcher: runs "$@" with the patch on PYTHONPATH. $0 is this file.
-# A direct hyperpodrun replaces it. Around anything else it stays, and gets SIGTERM to the agent.
+# A direct hyperpodrun replaces it. Around anything else it stays, in one of these states:
+#   waiting    the command runs; if it ends by itself, its exit code is ours
+#   asked      SIGTERM or SIGINT has come ($_hg_asked), and has gone to the agent, or else to the command
+#   following  the agent has written `result`: wait for the scripts' traps and `tee`, then exit with its code
+# Files in $HYPERPOD_GRACEFUL_STATE, each with its writer:
+#   agent      the patch     "PID START" of the patched agent
+#   stock      the patch     the agent runs as stock, and why
+#   result     the patch     "CODE SECONDS", then the pids of the scripts, then those of the output's readers
+#   stop       the launcher  it was asked; an agent that starts later leaves at once
+#   hook       prestop.sh    "PID START" of the hook, which waits for the drain
+#   pod-going  the sidecar   the pod is terminating; the file's age counts towards the deadline
 _hg_patch=${0%/*}
 . "$_hg_patch/common.sh"
 
@@ -13,7 +23,7 @@ _hg_find_dropped_variables
   (cd "$HYPERPOD_GRACEFUL_STATE" && rm -f agent result stop stock) 2>/dev/null
 case ${1##*/} in
   hyperpodrun) eval "exec $_hg_env \"\$@\"" ;;
-  tini | tini-static) export TINI_SUBREAPER=1 ;; # or it warns that it is not PID 1
+  tini | tini-static) export TINI_SUBREAPER=1 ;; # otherwise it warns that it is not PID 1
 esac
 
 _hg_temporary=
@@ -28,7 +38,7 @@ export HYPERPOD_GRACEFUL_LAUNCHER="$$ $_hg_start"
 if command -v hyperpodrun >/dev/null; then export PATH="$_hg_patch/bin:$PATH"; fi
 
 # Prints the pids of everything that we started, directly or not.
-_hg_offspring() {
+_hg_descendants() {
   for _hg_file in $(grep -lsF "HYPERPOD_GRACEFUL_LAUNCHER=$HYPERPOD_GRACEFUL_LAUNCHER" /proc/[0-9]*/environ); do
     _hg_file=${_hg_file#/proc/}
     echo "${_hg_file%/*}"
@@ -37,7 +47,7 @@ _hg_offspring() {
 
 # Prints the pids of those that are agents, or torchrun in an agent's place.
 _hg_trainers() {
-  for _hg_pid in $(_hg_offspring); do
+  for _hg_pid in $(_hg_descendants); do
     tr '\0\n' '\n ' 2>/dev/null <"/proc/$_hg_pid/cmdline" | head -n 4 |
       grep -Eqx '([^ ]*/)?(hyperpodrun|torchrun)|hyperpod_elastic_agent\.run' && echo "$_hg_pid"
   done
@@ -52,7 +62,7 @@ _hg_exit() {
 
 # Ends whatever is left, as the end of a container would.
 _hg_sweep() {
-  set -- $(_hg_offspring)
+  set -- $(_hg_descendants)
   [ $# -eq 0 ] || { kill "$@" 2>/dev/null; _hg_while 1 _hg_any_running "$@"; }
 }
 
@@ -72,9 +82,9 @@ _hg_on_signal() {
   _hg_follow_agent
   [ -z "$_hg_asked" ] || return 0
   _hg_asked=$1
-  true >"$_hg_state/stop" # an agent that starts from now on leaves at once
+  true >"$_hg_state/stop"
   if ! _hg_agent_running; then
-    # One that is in its first moments is about to register. One that does not has no patch.
+    # An agent that has only just started is about to register. If it does not, it has no patch.
     _hg_unpatched=$(_hg_trainers)
     [ -z "$_hg_unpatched" ] || _hg_while 1 _hg_unregistered
   fi

@@ -10,27 +10,25 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from . import console, farewell, protocol, waiting
-from .config import Config
-from .link import Link
-from .state_folder import StateFolder
+from . import console, protocol, shutdown, waiting
+from .config import PatchConfig
+from .links.sidecar import SidecarConnection
+from .processes.state_folder import StateFolder
 from .supervisor import Supervisor
 
 
 def start(stock_handlers: dict[int, Any], early_signals: list[int]) -> None:
-    config = Config.read(os.environ)
-    folder, link = StateFolder(config.state), Link()
-    supervisor = Supervisor(config, link)
+    config = PatchConfig.read(os.environ)
+    folder, sidecar = StateFolder(config.state), SidecarConnection()
+    supervisor = Supervisor(config, sidecar)
 
     def patch_agent() -> None:
         try:
-            from . import agent_internals
+            from .adapters import agent
 
-            agent_internals.patch(supervisor)
+            agent.patch(supervisor)
         except Exception as error:
-            supervisor.stepped_aside = True
-            if supervisor.cause:
-                waiting.for_ever()
+            supervisor.step_aside()
             for number, handler in stock_handlers.items():
                 signal.signal(number, handler)
             why = f"this agent is not one that the patch knows ({error}); running as stock"
@@ -38,7 +36,7 @@ def start(stock_handlers: dict[int, Any], early_signals: list[int]) -> None:
             supervisor.report("unpatched", why)
             console.say(why)
         else:
-            if config.drain_signal == signal.SIGUSR1:  # or elastic_event_detected() is always false
+            if config.drain_signal == signal.SIGUSR1:  # otherwise elastic_event_detected() is always false
                 os.environ.setdefault("HYPERPOD_SIGNAL_COORDINATION", "distributed")
 
     for number in stock_handlers:
@@ -51,11 +49,11 @@ def start(stock_handlers: dict[int, Any], early_signals: list[int]) -> None:
 
     supervisor.report("loading", "the agent has started, with the patch")
     if config.state and config.record:  # in a pod
-        link.open(config.state, supervisor.on_message)
+        sidecar.open(config.state, supervisor.on_message)
     arguments = (supervisor, folder)
-    threading.Thread(target=farewell.see_out, args=arguments, name="hyperpod-graceful", daemon=True).start()
-    if supervisor.cause:
-        waiting.for_ever()  # no point in loading torch
+    threading.Thread(target=shutdown.run, args=arguments, name="hyperpod-graceful", daemon=True).start()
+    if supervisor.terminating:
+        waiting.forever()  # the shutdown thread ends the process, so torch need not load
     sys.meta_path.insert(0, _AfterImport("hyperpod_elastic_agent", patch_agent))
 
 

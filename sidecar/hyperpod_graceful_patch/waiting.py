@@ -24,7 +24,7 @@ def within(seconds: float, *steps: Callable[[], object]) -> None:
         thread.join(max(0.0, deadline - time.monotonic()))
 
 
-def for_ever() -> None:
+def forever() -> None:
     """Parks a thread of the agent's while ours ends the process."""
     while True:
         time.sleep(1)

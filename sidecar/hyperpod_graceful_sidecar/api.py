@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import json
-import math
+from dataclasses import replace
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -11,14 +11,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from hyperpod_graceful_patch import protocol
-from hyperpod_graceful_sidecar.follower import Follower, Message
+from hyperpod_graceful_patch import codec, protocol
+from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 
 _MOST_BYTES = 4096
 _BODY_SECONDS = 2
 
 
-def build_app(follower: Follower, token: str) -> Starlette:
+def build_app(agent: AgentConnection, token: str) -> Starlette:
     def authorize(request: Request) -> None:
         given = request.headers.get("authorization", "")
         if not token or not hmac.compare_digest(given.encode(), f"Bearer {token}".encode()):
@@ -26,31 +26,25 @@ def build_app(follower: Follower, token: str) -> Starlette:
 
     async def state(request: Request) -> JSONResponse:
         authorize(request)
-        return JSONResponse(follower.state())
+        return JSONResponse(codec.to_json(agent.state()))
 
     async def notice(request: Request) -> JSONResponse:
         authorize(request)
-        delivered = follower.tell({"type": "notice", **read_notice(await _body(request))})
-        return JSONResponse({"v": protocol.VERSION, "delivered": delivered})
+        delivered = agent.tell(read_notice(await _body(request)))
+        return JSONResponse(codec.to_json(protocol.Delivery(delivered)))
 
     routes = [Route(protocol.STATE_ROUTE, state), Route(protocol.NOTICE_ROUTE, notice, methods=["POST"])]
     return Starlette(routes=routes)
 
 
-def read_notice(body: bytes) -> Message:
-    """Unknown fields are ignored, so that a newer operator can add some."""
+def read_notice(body: bytes) -> protocol.Notice:
     try:
-        fields = json.loads(body)
-        attempt, why, at = fields["attempt"], fields["why"], float(fields["at"])
-        if not (
-            isinstance(attempt, str) and isinstance(why, str) and why.isprintable() and math.isfinite(at)
-        ):
-            raise TypeError
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        raise HTTPException(
-            400, 'expected JSON with "attempt" and "why" as text and "at" as a time'
-        ) from None
-    return {"attempt": attempt, "why": why[:300], "at": at}
+        notice = codec.decode(protocol.Notice, body)
+        if json.loads(body)["why"].isprintable():
+            return replace(notice, why=notice.why[:300])
+    except ValueError:
+        pass
+    raise HTTPException(400, 'expected JSON with "attempt" and "why" as text and "at" as a time')
 
 
 async def _body(request: Request) -> bytes:

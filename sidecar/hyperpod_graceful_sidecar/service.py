@@ -11,10 +11,10 @@ import uvicorn
 from starlette.applications import Starlette
 
 from hyperpod_graceful_patch import protocol
-from hyperpod_graceful_patch.state_folder import StateFolder
-from hyperpod_graceful_sidecar import lookout
+from hyperpod_graceful_patch.processes.state_folder import StateFolder
+from hyperpod_graceful_sidecar import unpatched
+from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 from hyperpod_graceful_sidecar.api import build_app
-from hyperpod_graceful_sidecar.follower import Follower
 from hyperpod_graceful_sidecar.timeline import note
 
 _POD_PERIOD = 0.2  # SIGTERM usually gets to the agent first, so this need not be quick
@@ -22,26 +22,26 @@ _BIND_PERIOD = 2
 
 
 def run(folder: str, environ: Mapping[str, str], started: float) -> None:
-    follower = Follower()
+    agent = AgentConnection()
     host = environ.get(protocol.HOST, "127.0.0.1")
     port = int(environ.get(protocol.PORT, protocol.DEFAULT_PORT))
     agent_port = int(environ.get(protocol.AGENT_PORT, protocol.DEFAULT_AGENT_PORT))
 
     async def tasks() -> None:
         await asyncio.gather(
-            _listen(follower, folder),
-            _watch_pod(follower, folder, environ.get(protocol.DRAIN_AFTER, "0"), started),
-            _serve(build_app(follower, environ.get(protocol.TOKEN, "")), host, port),
-            lookout.look(follower, list(dict.fromkeys([host, "127.0.0.1"])), agent_port),
+            _listen(agent, folder),
+            _watch_pod(agent, folder, environ.get(protocol.DRAIN_AFTER, "0"), started),
+            _serve(build_app(agent, environ.get(protocol.TOKEN, "")), host, port),
+            unpatched.detect_unpatched_agent(agent, list(dict.fromkeys([host, "127.0.0.1"])), agent_port),
         )
 
     asyncio.run(tasks())
 
 
-async def _listen(follower: Follower, folder: str) -> None:
+async def _listen(agent: AgentConnection, folder: str) -> None:
     path = os.path.join(folder, protocol.SOCKET)
     try:
-        server = await asyncio.start_unix_server(follower.follow, path)
+        server = await asyncio.start_unix_server(agent.follow, path)
         os.chmod(path, 0o666)  # the trainer may run as anyone
     except OSError as error:
         note("warning", f"cannot follow the agent ({error}); SIGTERM still drains it")
@@ -49,8 +49,8 @@ async def _listen(follower: Follower, folder: str) -> None:
     await server.serve_forever()
 
 
-async def _watch_pod(follower: Follower, folder: str, drain_after: str, started: float) -> None:
-    # A mark from before our start is our predecessor's, which the postStart hook is about to remove.
+async def _watch_pod(agent: AgentConnection, folder: str, drain_after: str, started: float) -> None:
+    # A file from before our start was left by an earlier sidecar, and postStart is about to remove it.
     marks = StateFolder(folder)
     while (age := marks.age(protocol.POD_GOING)) is None or age > time.monotonic() - started:
         await asyncio.sleep(_POD_PERIOD)
@@ -59,7 +59,7 @@ async def _watch_pod(follower: Follower, folder: str, drain_after: str, started:
     )
     if drain_after != protocol.NEVER:
         await asyncio.sleep(float(drain_after))
-        follower.terminate()
+        agent.terminate()
 
 
 async def _serve(app: Starlette, host: str, port: int) -> None:
@@ -97,4 +97,4 @@ class _QuietServer(uvicorn.Server):
         yield  # main.leave handles them
 
     async def main_loop(self) -> None:
-        await asyncio.Event().wait()  # uvicorn's wakes ten times a second, in every pod, for nothing
+        await asyncio.Event().wait()  # uvicorn's own loop would wake ten times a second in every pod

@@ -5,13 +5,10 @@ import os
 import re
 import time
 
+from hyperpod_graceful_patch.codec import printable as printable
+
 STATES = ("loading", "init", "ready", "running", "completed", "faulted", "stopping", "draining", "unpatched")
 LINE = re.compile(r"^\d\d:\d\d:\d\d (?P<word>[a-z]+) +(?P<text>.*)$", re.MULTILINE)
-
-
-def printable(text: str) -> str:
-    """So that someone else's text cannot start a line of its own."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def note(word: str, text: str, at: float | None = None) -> None:

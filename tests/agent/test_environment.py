@@ -1,12 +1,13 @@
 import json
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import hyperpod_graceful_patch
-from tests.support.agent import WORKER
+from tests.support.agent import CLI, WORKER, training_environ
 from tools import toolchain
 
 AWKWARD = ["two words", 'it\'s "quoted"', "$$", "$(HOME)", "*", "", "line\nbreak"]
@@ -72,9 +73,30 @@ def test_an_agent_with_unknown_internals_runs_as_stock(agent, folder):
     assert job.log.count("[hyperpod-graceful]") == 1
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del api.MultiprocessContext._close; api.MultiprocessContext._close = lambda self, signal: None",
+        "api.MultiprocessContext.__init__ = lambda self: None",
+        "close = api.SubprocessHandler.close; api.SubprocessHandler.close = lambda s, **k: close(s, **k)",
+        "init = api.SubprocessHandler.__init__; api.SubprocessHandler.__init__ = lambda s, **k: init(s, **k)",
+        "del argparse._ActionsContainer._remove_action",
+    ],
+    ids=["_close", "_pc", "close", "proc", "argparse"],
+)
+def test_a_torch_with_unknown_internals_leaves_the_agent_stock(folder, change):
+    imports = "import argparse; from torch.distributed.elastic.multiprocessing import api"
+    (folder / "sitecustomize.py").write_text(f"import sys\nif 'run' not in sys.argv: {imports}; {change}")
+    environ = {**training_environ(folder), "PYTHONPATH": str(folder)}
+    command = [CLI, "run", "--", "hyperpodrun", "--help"]
+    done = subprocess.run(command, env=environ, text=True, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert "this agent is not one that the patch knows" in done.stdout
+
+
 def test_a_patch_that_cannot_load_leaves_the_agent_stock(agent, folder):
     patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, folder / "patch")
-    (patch / "drain.py").write_text("half a file (")
+    (patch / "processes/drain.py").write_text("half a file (")
     job = agent(WORKER, "--finish", stock=True, front=["sh", str(patch / "launch.sh")])
     assert_ran_as_stock(job, "[hyperpod-graceful] the patch cannot load")
 

@@ -27,8 +27,11 @@ def test_dataloader_workers_are_killed_and_the_checkpoint_is_lost(agent):
 
 def test_a_worker_behind_a_script_is_not_waited_for(agent, folder):
     (folder / "worker.sh").write_text('python "$@"; true')
-    job = agent("--no-python", "bash", "worker.sh", WORKER, "--save=40", stock=True).trains().terminate()
+    # With an hour's timeout, the agent leaves before the save only if it does not wait for it.
+    words = ("--shutdown-timeout=3600", "--no-python", "bash", "worker.sh", WORKER, "--save=0")
+    job = agent(*words, "--save-until=go", stock=True).trains().terminate()
     assert job.exit_code() == 1
+    assert job.log.count("got SIGTERM") >= 2
     assert "saved" not in job.log
 
 

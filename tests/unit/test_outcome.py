@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from hyperpod_graceful_patch.history import POST_TRAIN, PRE_TRAIN, TRAIN, History, Start, Worker
-from hyperpod_graceful_patch.outcome import decide
+from hyperpod_graceful_patch.core.history import POST_TRAIN, PRE_TRAIN, TRAIN, History, Start, Worker
+from hyperpod_graceful_patch.core.outcome import decide
 
 TERM, KILL = int(signal.SIGTERM), int(signal.SIGKILL)
 
@@ -18,8 +18,8 @@ def training(ranks=2, last_stage=True):
 
 
 def result(history):
-    ending = decide(history.latest)
-    return ending.outcome, ending.exit
+    outcome = decide(history.latest)
+    return outcome.name, outcome.exit
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_the_first_worker_to_fail_gives_the_code_and_outranks_a_timeout():
     history, workers = training(3)
     history.exited(workers[2], 3)
     history.exited(workers[0], 1)
-    workers[1].overdue = True
+    workers[1].missed_deadline = True
     assert decide(history.latest).detail == "rank 5 exited with code 3"
 
 
@@ -64,10 +64,10 @@ def test_a_start_whose_workers_never_came_is_interrupted_not_idle():
     assert result(history) == ("interrupted", 143)
 
 
-def test_a_thousand_overdue_workers_still_fit_the_termination_message():
+def test_a_thousand_late_workers_still_fit_the_termination_message():
     history, workers = training(1000)
     for worker in workers:
-        worker.overdue = True
+        worker.missed_deadline = True
     assert len(decide(history.latest).detail) < 400
 
 
@@ -139,7 +139,7 @@ class World:
             self.done += not self.running and not self.spoiled and self.failure is None
 
     def fault(self, _):
-        if self.open and not self.history.doomed:
+        if self.open and not self.history.abort_reason:
             self.history.faulted("a log rule")
             self.failure = self.failure or "fault"
 
@@ -167,11 +167,11 @@ class World:
             self.signal_all(TERM)
         for code in answers:
             self.exit(code)
-        overdue = self.running
-        for worker in overdue:
-            worker.overdue = True
+        missed_deadline = self.running
+        for worker in missed_deadline:
+            worker.missed_deadline = True
             self.history.exited(worker, -KILL)
-        return bool(overdue)
+        return bool(missed_deadline)
 
 
 CODES = [0] * 12 + [1, 3, 143, -TERM, -KILL]
@@ -186,13 +186,13 @@ def test_no_history_with_failed_or_unfinished_work_gives_exit_zero():
         world = World(chance.choice(STAGES), chance.randint(1, 3))
         for _ in range(chance.randrange(80)):
             getattr(world, chance.choice(ACTIONS))(chance.choice(CODES))
-        overdue = world.drain(chance.choices(CODES, k=chance.randrange(4)))
+        missed_deadline = world.drain(chance.choices(CODES, k=chance.randrange(4)))
         outcome, code = result(world.history)
         outcomes[outcome] += 1
-        assert (code == 0) == (not world.attempts or (world.whole and not overdue)), seed
+        assert (code == 0) == (not world.attempts or (world.whole and not missed_deadline)), seed
         assert (outcome == "idle") == (not world.attempts), seed
         assert (outcome == "failed") == (world.failure is not None), seed
-        assert (outcome == "timed-out") == (overdue and world.failure is None), seed
+        assert (outcome == "timed-out") == (missed_deadline and world.failure is None), seed
         if isinstance(world.failure, int):
             assert code == (world.failure if world.failure > 0 else 128 - world.failure), seed
     assert len(outcomes) == 5

@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 from hyperpod_graceful.cli.agent_api import free_port
-from hyperpod_graceful_sidecar import lookout
-from hyperpod_graceful_sidecar.follower import Follower
+from hyperpod_graceful_sidecar import unpatched
+from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 from tools.waiting import until
 
 NOTICE = {"v": 1, "attempt": "0/2", "why": "a peer", "at": 5.0}
@@ -108,8 +108,8 @@ def test_an_agent_that_vanishes_is_noted(sidecar):
 
 def test_it_says_so_if_no_agent_ever_appears(capfd):
     async def watch():
-        follower = Follower()
-        looking = asyncio.create_task(lookout.look(follower, [], 0, patience=0))
+        agent = AgentConnection()
+        looking = asyncio.create_task(unpatched.detect_unpatched_agent(agent, [], 0, patience=0))
         await asyncio.sleep(0)  # its first round
         looking.cancel()
 

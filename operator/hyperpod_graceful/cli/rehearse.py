@@ -17,7 +17,8 @@ from hyperpod_graceful.command_line.address import stated_address
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.names import PREFIX, Json
 from hyperpod_graceful.model.settings import MARGIN
-from hyperpod_graceful_patch import processes, protocol, waiting
+from hyperpod_graceful_patch import protocol, waiting
+from hyperpod_graceful_patch.processes import proc
 
 _LEAST_TIMEOUT = 10
 
@@ -95,7 +96,7 @@ def _train(job: "subprocess.Popen[bytes]", api: AgentApi, after: float | None) -
 
 def _terminate(job: "subprocess.Popen[bytes]", grace: float) -> float:
     """As the kubelet does: SIGTERM to the first process, and in the end SIGKILL to all."""
-    others = processes.descendants([job.pid], processes.everything()) if job.poll() is None else []
+    others = proc.descendants([job.pid], proc.everything()) if job.poll() is None else []
     began = time.monotonic()
     job.terminate()
     try:

@@ -7,13 +7,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from . import torch_internals, waiting
+from .. import waiting
+from ..core.history import POST_TRAIN, PRE_TRAIN, TRAIN, Worker
+from ..core.outcome import describe
+from ..supervisor import AgentInfo, Supervisor
+from . import torch_elastic
 from .api_guard import ApiGuard
-from .api_server import ApiServer
-from .history import POST_TRAIN, PRE_TRAIN, TRAIN, Worker
-from .hooking import Hooks, Original
-from .outcome import describe
-from .supervisor import Supervisor
+from .hooks import Hooks, Original
+from .uvicorn_server import ApiServer
 
 _PACKAGE = "hyperpod_elastic_agent"
 
@@ -22,12 +23,12 @@ def patch(supervisor: Supervisor) -> None:
     hooks = Hooks()
     _hook_agent(hooks, _AgentHooks(supervisor))
     _hook_server(hooks, supervisor)
-    # Its SIGCHLD handler garbles exit codes and can turn a failure into a success. Crew reaps instead.
+    # The agent's SIGCHLD handler garbles exit codes and can hide a failure, so WorkerReaper replaces it.
     context = hooks.require(_module("pcontext.pcontext"), "HyperpodSubprocessContext")
     if hasattr(context, "_reap_zombies"):
         hooks.require(context, "__init__", "ENABLE_SIGCHLD_HANDLER")
         hooks.assign(context, "ENABLE_SIGCHLD_HANDLER", False)
-    torch_internals.hook(hooks, supervisor)
+    torch_elastic.hook(hooks, supervisor)
     hooks.install()
 
 
@@ -59,16 +60,18 @@ def _hook_agent(hooks: Hooks, ours: "_AgentHooks") -> None:
 def _hook_server(hooks: Hooks, supervisor: Supervisor) -> None:
     thread_class = hooks.require(_module("server.server"), "HyperPodElasticAgentServer")
     hooks.require(thread_class, "__init__", "_server", "uvicorn")
-    hooks.require(importlib.import_module("uvicorn").Server, "main_loop")
+    server_class = importlib.import_module("uvicorn").Server
+    hooks.require(server_class, "main_loop")
+    hooks.require(server_class, "__init__", "config", "should_exit", "server_state")
 
     def run(original: Original, thread: Any) -> None:
         thread._server.config.app = ApiGuard(thread._server.config.app, supervisor)
         server = ApiServer(thread._server)
-        with supervisor.turn():
+        with supervisor.worker_access():
             supervisor.closers.append(server.stop)
         server.serve(lambda: original(thread))
-        if supervisor.cause:
-            waiting.for_ever()  # an agent that is still starting would take our end for a crash
+        if supervisor.terminating:
+            waiting.forever()  # an agent that is still starting would take this thread's end for a crash
 
     def shutdown(_: Original, thread: Any) -> None:
         thread._server.should_exit = True  # and not force_exit, which skips the lifespan's shutdown
@@ -84,28 +87,28 @@ class _AgentHooks:
 
     def init(self, original: Original, agent: Any, *args: Any, **kwargs: Any) -> None:
         original(agent, *args, **kwargs)
-        self._supervisor.in_process = hasattr(agent, "_pause_workers")
         ranks = agent._train_wg.spec.local_world_size
-        self._supervisor.facts = {"ranks": ranks, "nprocPerNode": os.environ.get("NPROC_PER_NODE")}
+        in_process = hasattr(agent, "_pause_workers")
+        self._supervisor.constructed(AgentInfo(ranks, os.environ.get("NPROC_PER_NODE"), in_process))
 
     def start_workers(self, original: Original, agent: Any, group: Any) -> Any:
         stage = (
             TRAIN if group is agent._train_wg else PRE_TRAIN if group is agent._pre_train_wg else POST_TRAIN
         )
-        with self._supervisor.turn():
+        with self._supervisor.worker_access():
             pids = original(agent, group)
             workers = [Worker(local_rank, pid) for local_rank, pid in sorted(pids.items())]
-            polls = torch_internals.follow(agent._pcontext, workers, self._supervisor)
-            self._supervisor.crew.add(stage, group is (agent._post_train_wg or agent._train_wg), polls)
+            polls = torch_elastic.follow(agent._pcontext, workers, self._supervisor)
+            self._supervisor.reaper.add(stage, group is (agent._post_train_wg or agent._train_wg), polls)
             self._report(agent)
         return pids
 
     def monitor_workers(self, original: Original, agent: Any, group: Any) -> Any:
-        with self._supervisor.turn():
+        with self._supervisor.worker_access():
             self._report(agent)
         result = original(agent, group)
-        with self._supervisor.turn():
-            if self._history.doomed and result.state.name == "SUCCEEDED":
+        with self._supervisor.worker_access():
+            if self._history.abort_reason and result.state.name == "SUCCEEDED":
                 result.state = type(result.state).FAILED
         return result
 
@@ -114,20 +117,20 @@ class _AgentHooks:
         return original(*args, **kwargs)
 
     def shutdown(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        with self._supervisor.turn():
+        with self._supervisor.worker_access():
             pass  # an agent that crashes during a drain must not take the workers with it
         return original(*args, **kwargs)
 
     def set_state(self, original: Original, agent: Any, state: Any, *args: Any, **kwargs: Any) -> None:
         supervisor, history = self._supervisor, self._history
         with supervisor.lock:
-            if supervisor.cause:
+            if supervisor.terminating:
                 return  # the API server calls this too, and must not be held
-            supervisor.crew.collect()
-            if history.doomed and state.name in ("COMPLETED", "FAULTED"):
+            supervisor.reaper.collect()
+            if history.abort_reason and state.name in ("COMPLETED", "FAULTED"):
                 state = type(state).FAULTED
-                if hasattr(agent, "_agent_reason"):  # 1.0 takes none
-                    args, kwargs = (), {"reason": "PeerTerminated", "message": history.doomed}
+                if hasattr(agent, "_agent_reason"):  # agent 1.0 takes no reason
+                    args, kwargs = (), {"reason": "PeerTerminated", "message": history.abort_reason}
             before = agent._agent_state
             original(agent, state, *args, **kwargs)
             if agent._agent_state is before:

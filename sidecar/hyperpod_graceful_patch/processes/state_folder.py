@@ -4,7 +4,8 @@ import contextlib
 import os
 import time
 
-from . import processes, protocol
+from .. import protocol
+from . import proc
 
 
 class StateFolder:
@@ -18,7 +19,7 @@ class StateFolder:
         """
         for stale in (protocol.RESULT, protocol.HOOK, protocol.STOCK):  # from before a container restart
             self.remove(stale)
-        me = processes.find(os.getpid())
+        me = proc.find(os.getpid())
         self.write(protocol.AGENT, f"{me.identity if me else ''}\n")
         return any(self.age(name) is not None for name in (protocol.STOP, protocol.POD_GOING))
 

@@ -1,8 +1,11 @@
-"""What has happened to this agent's attempts and workers. Pure: it is told, and never looks."""
+"""What has happened to this agent's attempts and workers.
+
+Does no I/O: callers report each change, so tests can replay any history.
+"""
 
 from dataclasses import dataclass, field
 
-from . import protocol
+from .. import protocol
 
 PRE_TRAIN, TRAIN, POST_TRAIN = "pre-train", "train", "post-train"
 
@@ -12,13 +15,13 @@ class Worker:
     local_rank: int
     pid: int
     code: int | None = None  # as subprocess gives it: -N for signal N
-    place: int = 0  # in the order of exits
+    exit_order: int = 0
     signals: set[int] = field(default_factory=set)  # sent by us or by the agent
-    overdue: bool = False  # still there at the deadline
+    missed_deadline: bool = False
 
     @property
     def failed(self) -> bool:
-        if self.code in (None, 0) or self.overdue:
+        if self.code in (None, 0) or self.missed_deadline:
             return False
         return not any(self.code in (-number, 128 + number) for number in self.signals)
 
@@ -41,12 +44,12 @@ class Start:
 class Attempt:
     start: Start | None = None  # None: workers that in-process restart runs ahead of /start
     began: float = 0.0
-    stage: str | None = None  # only the latest matters: it starts once the one before succeeded
+    stage: str | None = None  # the latest one, since a stage starts only when the one before succeeded
     last_stage: bool = False
     workers: list[Worker] = field(default_factory=list)
     fault: str | None = None  # the agent's reason for reporting `faulted`
-    cut_by: str | None = None
-    notice: str | None = None  # why the peers' work is over
+    interrupted_by: str | None = None
+    notice: str | None = None  # why the attempt cannot complete, such as a peer's termination
     reported_complete: bool = False
     halted: bool = False  # the agent has gone on to stop or pause the workers
 
@@ -56,12 +59,14 @@ class Attempt:
 
     @property
     def finished(self) -> bool:
-        done = all(worker.code == 0 and not (worker.signals or worker.overdue) for worker in self.workers)
-        return self.last_stage and done and self.cut_by is None
+        done = all(
+            worker.code == 0 and not (worker.signals or worker.missed_deadline) for worker in self.workers
+        )
+        return self.last_stage and done and self.interrupted_by is None
 
-    def cut(self, cause: str) -> None:
+    def interrupt(self, cause: str) -> None:
         if not self.finished:
-            self.cut_by = self.cut_by or cause
+            self.interrupted_by = self.interrupted_by or cause
 
 
 class History:
@@ -79,9 +84,15 @@ class History:
         return attempt.start.key if attempt.start and busy else None
 
     @property
-    def doomed(self) -> str | None:
+    def abort_reason(self) -> str | None:
         """Why the attempt under way must not go on to succeed."""
         return None if self.current.halted else self.current.notice
+
+    def attempt_fields(self) -> tuple[int | None, int | None, str | None]:
+        """The `rank`, `attempt` and `training` of the agent's state and of the outcome record."""
+        start = self.latest.start if self.latest else None
+        rank, number = (start.node_rank, start.number) if start else (None, None)
+        return rank, number, self.preempted or self.training
 
     def started(self, start: Start, now: float) -> None:
         before, attempt = self.current, Attempt(start, now)
@@ -97,7 +108,7 @@ class History:
 
     def exited(self, worker: Worker, code: int) -> None:
         self._exits += 1
-        worker.code, worker.place = code, self._exits
+        worker.code, worker.exit_order = code, self._exits
         if worker.failed and worker in self.current.workers:
             self.latest = self.current
 
@@ -106,14 +117,14 @@ class History:
 
     def faulted(self, reason: str) -> None:
         self.latest = self.current
-        if not self.doomed:  # otherwise the report is our own doing
+        if not self.abort_reason:  # otherwise the patch made the agent say so
             self.current.fault = self.current.fault or reason
 
     def stop_requested(self) -> None:
-        self.current.cut("/stop")
+        self.current.interrupt("/stop")
 
     def halted(self) -> None:
-        self.current.cut("a restart")
+        self.current.interrupt("a restart")
         self.current.halted = True
 
     def notified(self, key: str, why: str, at: float, now: float) -> bool:
@@ -125,11 +136,11 @@ class History:
             return False
         if not attempt.began <= at or abs(now - at) > protocol.NOTICE_SECONDS:
             return False
-        # Even workers that have just exited 0: they may have agreed with the peer's to stop.
-        attempt.notice = attempt.cut_by = why
+        # Workers that have just exited 0 are interrupted too: they may have stopped with their peers.
+        attempt.notice = attempt.interrupted_by = why
         return True
 
     def terminated(self, cause: str) -> None:
         self.preempted = self.training
-        if self.current.stage != POST_TRAIN:  # which is left to finish
-            self.current.cut(cause)
+        if self.current.stage != POST_TRAIN:  # a post-train script is left to finish
+            self.current.interrupt(cause)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from .processes import Process
+from .proc import Process
 
 _WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "busybox", "uv", "uvx", "time", "timeout", "tini"}
 _PYTHON_WRAPPERS = {"conda", "mamba", "poetry", "pipenv", "pdm", "hatch"}

@@ -1,36 +1,36 @@
-"""The line to the sidecar: JSON lines over a Unix socket. The agent never waits for it."""
+"""The connection to the sidecar: JSON lines over a Unix socket. The agent never waits for it."""
 
 import contextlib
-import json
 import os
 import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
-from . import protocol
+from .. import codec, protocol
+from ..protocol import AgentState, Notice, Terminate
 
-Message = dict[str, Any]
+Receive = Callable[[Terminate | Notice], None]
 
 _RETRY_SECONDS = 0.25
 
 
-class Link:
+class SidecarConnection:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
         self._unsent: deque[bytes] = deque(maxlen=50)  # the sidecar may come up after the agent
-        self._last: Message | None = None
+        self._last: AgentState | None = None
 
-    def open(self, folder: str, receive: Callable[[Message], None]) -> None:
+    def open(self, folder: str, receive: Receive) -> None:
         arguments = (os.path.join(folder, protocol.SOCKET), receive)
         threading.Thread(
-            target=self._keep, args=arguments, name="hyperpod-graceful-link", daemon=True
+            target=self._stay_connected, args=arguments, name="hyperpod-graceful-link", daemon=True
         ).start()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: AgentState) -> None:
         """Each message is the agent's whole state, so one that repeats the last is dropped."""
         with self._lock:
             if message != self._last:
@@ -38,9 +38,8 @@ class Link:
                 self._queue(message)
             self._flush()
 
-    def _queue(self, message: Message) -> None:
-        stamped = {"v": protocol.VERSION, "at": time.time(), **message}
-        self._unsent.append(json.dumps(stamped).encode() + b"\n")
+    def _queue(self, message: AgentState) -> None:
+        self._unsent.append(codec.encode_line(replace(message, at=time.time())))
 
     def _flush(self) -> None:
         with contextlib.suppress(OSError):
@@ -48,7 +47,7 @@ class Link:
                 self._socket.send(self._unsent[0], socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
                 self._unsent.popleft()
 
-    def _keep(self, path: str, receive: Callable[[Message], None]) -> None:
+    def _stay_connected(self, path: str, receive: Receive) -> None:
         while True:
             with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
                 connection.connect(path)
@@ -56,7 +55,8 @@ class Link:
                     self._attach(connection)
                     with connection.makefile("rb") as lines:
                         for line in lines:
-                            receive(json.loads(line))
+                            if message := codec.decode_line(line, Terminate, Notice):
+                                receive(message)
                 finally:
                     with self._lock:
                         self._socket = None

@@ -1,7 +1,7 @@
 import io
 import threading
 
-from hyperpod_graceful_patch.torch_internals import _CarefulTail, _YieldingParser
+from hyperpod_graceful_patch.adapters.torch_elastic import _CarefulTail, _YieldingParser
 
 
 def test_the_agents_option_replaces_torchs_with_its_aliases_and_default():

@@ -1,18 +1,18 @@
-"""Keeps the history true to the worker processes, and reaps orphans."""
+"""Reports the workers' exits to the history, and reaps orphans."""
 
 import contextlib
 import os
 import threading
 from collections.abc import Callable
 
-from .history import History, Worker
+from ..core.history import History, Worker
 
 Poll = Callable[[], int | None]
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Crew:
+class WorkerReaper:
     """A worker is reaped only through the object that started it, so its exit code is never lost."""
 
     def __init__(self, history: History, lock: "threading.RLock") -> None:
@@ -57,7 +57,7 @@ class Crew:
 
 
 def _adopt_orphans() -> None:
-    """So that what a worker leaves behind stays our descendant, also when we are not PID 1."""
+    """Keeps what a worker leaves behind among our descendants, also when the agent is not PID 1."""
     with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
 

@@ -3,20 +3,22 @@
 import asyncio
 import time
 
-from hyperpod_graceful_sidecar.follower import Follower
+from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 from hyperpod_graceful_sidecar.timeline import note
 
 NO_AGENT_SECONDS = 600.0  # long enough for a large image to be pulled and packages to be installed
 _PERIOD = 2.0
 
 
-async def look(follower: Follower, hosts: list[str], port: int, patience: float = NO_AGENT_SECONDS) -> None:
+async def detect_unpatched_agent(
+    connection: AgentConnection, hosts: list[str], port: int, patience: float = NO_AGENT_SECONDS
+) -> None:
     deadline = time.monotonic() + patience
     answered = False
-    while follower.agent == "none":
+    while connection.agent == "none":
         # A patched agent connects before its API is up. One more round allows for our own restart.
         if answered:
-            follower.agent = "unpatched"
+            connection.agent = "unpatched"
             note("unpatched", "the agent is up without the patch and will end as stock: is PYTHONPATH reset?")
             return
         answered = any([await _is_agent(host, port) for host in hosts])

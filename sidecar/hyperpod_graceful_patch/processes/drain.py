@@ -5,9 +5,10 @@ import signal
 import time
 from collections.abc import Callable
 
-from . import console, processes, ranks, waiting
-from .history import Worker
-from .processes import Process
+from .. import console, waiting
+from ..core.history import Worker
+from . import proc, ranks
+from .proc import Process
 
 _KILL_SECONDS = 1.0  # a process stuck in a driver never dies, and must not keep us
 _WORKER_VARIABLE = "TORCHELASTIC_RUN_ID"
@@ -17,7 +18,7 @@ class Drain:
     def __init__(self, workers: list[Worker], collect: Callable[[], None]) -> None:
         self._collect = collect
         self._workers = workers
-        self._leaders = {worker: leader for worker in workers if (leader := processes.find(worker.pid))}
+        self._leaders = {worker: leader for worker in workers if (leader := proc.find(worker.pid))}
         self._targets: dict[Worker, list[Process]] = {}
 
     def send(self, number: int) -> None:
@@ -28,9 +29,9 @@ class Drain:
             if ranks.is_python(leader):
                 found = [leader]  # the common case needs no look at other processes
             else:
-                table = table or processes.everything()
+                table = table or proc.everything()
                 found = ranks.targets(leader, table, number)
-            if worker.signals:  # it may be saving for a graceful /stop: do not kill it unawares
+            if worker.signals:  # the worker may be saving for a graceful /stop, which must not be cut short
                 found = [process for process in found if process.catches(number)]
             self._targets[worker] = found
         for worker, found in self._targets.items():
@@ -43,7 +44,7 @@ class Drain:
         if waiting.until(lambda: not self._unfinished(), deadline) and self._leaders:
             self._wait_for_helpers(deadline)
         for worker in self._unfinished():
-            worker.overdue = True
+            worker.missed_deadline = True
         if not waiting.until(self._kill, time.monotonic() + _KILL_SECONDS):
             console.say(f"giving up on what SIGKILL does not end: {_names(self._survivors())}")
 
@@ -77,16 +78,16 @@ class Drain:
 
     def _survivors(self) -> list[Process]:
         """Whatever a worker started. The agent may have other children, such as the script's `tee`."""
-        table = processes.everything()
+        table = proc.everything()
         leaders = {leader.pid: leader for leader in self._leaders.values()}
         roots = [
             process
-            for process in processes.descendants([os.getpid()], table)
+            for process in proc.descendants([os.getpid()], table)
             if process.session in leaders
             or (process.pid in leaders and process.started == leaders[process.pid].started)
             or process.has_variable(_WORKER_VARIABLE)
         ]
-        return list(dict.fromkeys([*roots, *processes.descendants([root.pid for root in roots], table)]))
+        return list(dict.fromkeys([*roots, *proc.descendants([root.pid for root in roots], table)]))
 
 
 def _names(found: list[Process]) -> str:

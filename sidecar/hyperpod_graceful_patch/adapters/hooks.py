@@ -15,13 +15,14 @@ class Hooks:
         self._changes: list[tuple[Any, str, Any]] = []
 
     def require(self, owner: Any, name: str, *uses: str) -> Any:
-        """The owner's attribute. If it is a function, it must mention each of `uses`."""
+        """The owner's attribute. If it is a function, each of `uses` must be a name in its code."""
         label = f"{owner.__name__}.{name}"
         if not hasattr(owner, name):
             raise LookupError(f"no {label}")
         found = getattr(owner, name)
         for attribute in uses:
-            if attribute not in inspect.unwrap(found).__code__.co_names:
+            code = inspect.unwrap(found).__code__
+            if attribute not in (*code.co_names, *code.co_varnames):
                 raise LookupError(f"{label} does not use {attribute}")
         return found
 

@@ -5,8 +5,8 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .history import Start
-from .supervisor import Supervisor
+from ..core.history import Start
+from ..supervisor import Supervisor
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -21,11 +21,11 @@ class ApiGuard:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         route = f"{scope.get('method')} {scope.get('path')}"
-        terminating = self._supervisor.cause is not None
+        terminating = self._supervisor.terminating
         if route == "POST /shutdown":
             self._supervisor.terminate(route)
             await _answer(send, 200, b"")
-        elif scope["type"] == "http" and not self._supervisor.facts:
+        elif scope["type"] == "http" and self._supervisor.loading:
             # Agent 1.0 serves while it is half constructed, and would answer with a traceback.
             await _answer(send, 503, b'{"detail":"the agent is starting"}')
         elif route == "POST /stop" and terminating:
@@ -47,7 +47,8 @@ class ApiGuard:
             message = await receive()
             body.extend(message.get("body", b""))
             if not message.get("more_body"):
-                with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError):  # the agent answers
+                # The agent itself refuses a bad body.
+                with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError):
                     fields = json.loads(body)
                     numbers = (int(fields[key]) for key in ("faultCount", "nnodes", "rank"))
                     self._supervisor.next_start = Start(*numbers)
@@ -60,8 +61,8 @@ class ApiGuard:
 
         async def sending(message: Message) -> None:
             nonlocal held
-            if self._supervisor.cause and message.get("status") == 200:
-                held = True  # the length is about to change
+            if self._supervisor.terminating and message.get("status") == 200:
+                held = True  # _answer sends the headers, because the body's length changes
             elif held:
                 status = json.loads(message["body"])
                 if self._stop_asked or status.get("status") == "ready":

@@ -7,10 +7,10 @@ import signal
 import threading
 from typing import Any, TextIO
 
-from .crew import Poll
-from .history import Worker
-from .hooking import Hooks, Original
-from .supervisor import Supervisor
+from ..core.history import Worker
+from ..processes.reaper import Poll
+from ..supervisor import Supervisor
+from .hooks import Hooks, Original
 
 
 def hook(hooks: Hooks, supervisor: Supervisor) -> None:
@@ -22,7 +22,7 @@ def hook(hooks: Hooks, supervisor: Supervisor) -> None:
         # torch installs this handler whenever it starts workers.
         if number in (signal.SIGTERM, signal.SIGINT):
             supervisor.on_signal(number)
-        elif supervisor.cause is None:
+        elif not supervisor.terminating:
             original(number, frame)
 
     def start_tail(original: Original, tail: Any) -> Any:
@@ -31,13 +31,30 @@ def hook(hooks: Hooks, supervisor: Supervisor) -> None:
         tails[:] = [*(older for older in tails if not older.stopped()), tail]
         return original(tail)
 
-    hooks.require(api.PContext, "start", "_terminate_process_handler")
-    hooks.require(api.SubprocessContext, "__init__", "subprocess_handlers")
+    _check_contexts(hooks, api)
+    _check_argparse(hooks)
     hooks.require(tail_log.TailLog, "stopped")
+    hooks.require(tail_log.TailLog, "stop")
     hooks.around(api, "_terminate_process_handler", on_signal)
     hooks.around(tail_log.TailLog, "start", start_tail, "tail_logfile")
     hooks.around(tail_log, "tail_logfile", _tail_to_the_end)
     hooks.assign(importlib.import_module("torch.distributed.run"), "ArgumentParser", _YieldingParser)
+
+
+def _check_contexts(hooks: Hooks, api: Any) -> None:
+    """Checks what `follow` uses, because it runs at /start, when it is too late to step aside."""
+    hooks.require(api.PContext, "start", "_terminate_process_handler")
+    hooks.require(api.SubprocessContext, "__init__", "subprocess_handlers")
+    hooks.require(api.SubprocessHandler, "__init__", "proc")
+    hooks.require(api.SubprocessHandler, "close", "death_sig")
+    hooks.require(api.MultiprocessContext, "__init__", "_worker_finished_event", "_pc")
+    hooks.require(api.MultiprocessContext, "_close", "death_sig", "processes")
+
+
+def _check_argparse(hooks: Hooks) -> None:
+    hooks.require(argparse.ArgumentParser, "_remove_action")
+    hooks.require(argparse.ArgumentParser, "__init__", "_optionals")
+    hooks.require(argparse._ArgumentGroup, "__init__", "_group_actions", "_option_string_actions")
 
 
 def follow(context: Any, workers: list[Worker], supervisor: Supervisor) -> dict[Worker, Poll]:
@@ -51,7 +68,7 @@ def follow(context: Any, workers: list[Worker], supervisor: Supervisor) -> dict[
         return gated
 
     def poll_function(worker: Worker) -> Any:
-        if worker.signals:  # it waits for leave to exit, which the agent is not there to give
+        if worker.signals:  # the worker waits for this event before it exits, and the agent is held
             context._worker_finished_event.set()
         return context._pc.processes[worker.local_rank].exitcode
 
@@ -90,9 +107,10 @@ class _CarefulTail:
             self._stream.write(line)
 
     def is_set(self) -> bool:
-        """torch asks when a read found nothing. Lines may have come since, so yes is one read late."""
+        """torch stops tailing when this returns True. It answers one call late, so that torch reads
+        the file once more after the worker has exited."""
         with self._lock:
-            self._stream.flush()  # or SIGKILL would take the buffer with it
+            self._stream.flush()  # otherwise SIGKILL would take the buffer with it
         ending, self._ending = self._ending, self._finished.wait(self._interval)
         return ending
 

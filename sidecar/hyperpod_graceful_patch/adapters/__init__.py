@@ -1,0 +1,1 @@
+"""All that the patch knows of the internals of the agent, of torch's launcher and of uvicorn."""

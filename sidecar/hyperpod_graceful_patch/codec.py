@@ -1,0 +1,106 @@
+"""Turns the messages of `protocol.py` into JSON and back. Whatever comes in is checked here, once."""
+
+import dataclasses
+import functools
+import json
+import math
+import re
+import types
+import typing
+from typing import Any, Literal, TypeVar
+
+from . import protocol
+
+T = TypeVar("T")
+
+_LONGEST_TEXT = 4096
+_MOST_ITEMS = 64
+_LARGEST_NUMBER = 1e15
+
+
+def printable(text: str) -> str:
+    """Replaces control characters, so that someone else's text cannot start a line of its own."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
+def to_json(message: Any) -> dict[str, Any]:
+    """The message with its version. An optional field that is None is left out."""
+    return {"v": protocol.VERSION, **_plain(message)}
+
+
+def from_json(kind: type[T], fields: object) -> T:
+    """Raises ValueError if a required field is missing or wrong. A wrong optional one gets its default."""
+    if not isinstance(fields, dict):
+        raise ValueError(f"expected an object for {kind.__name__}")
+    values = {}
+    for key, field in _fields(kind):  # type: ignore[arg-type]
+        try:
+            values[field.name] = _checked(field.type, fields.get(key))
+        except ValueError as error:
+            if field.default is dataclasses.MISSING:
+                raise ValueError(f'"{key}": {error}') from None
+    return kind(**values)
+
+
+def decode(kind: type[T], text: str | bytes) -> T:
+    """Raises ValueError."""
+    return from_json(kind, _load(text))
+
+
+def encode_line(message: Any) -> bytes:
+    """For a socket that carries several kinds of message: one line, which names its kind."""
+    return json.dumps({**to_json(message), "type": _type_name(type(message))}).encode() + b"\n"
+
+
+def decode_line(line: bytes, *kinds: type[Any]) -> Any:
+    """Gives None for a kind that is not among these. Raises ValueError."""
+    fields = _load(line)
+    named = fields.get("type") if isinstance(fields, dict) else None
+    return next((from_json(kind, fields) for kind in kinds if _type_name(kind) == named), None)
+
+
+def _load(text: str | bytes) -> object:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def _type_name(kind: type) -> str:
+    return kind.__name__[0].lower() + kind.__name__[1:]
+
+
+@functools.cache
+def _fields(kind: Any) -> list[tuple[str, "dataclasses.Field[Any]"]]:
+    return [(re.sub("_(.)", lambda match: match[1].upper(), f.name), f) for f in dataclasses.fields(kind)]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if not dataclasses.is_dataclass(value):
+        return value
+    kind: Any = type(value)
+    found = ((key, field, getattr(value, field.name)) for key, field in _fields(kind))
+    return {key: _plain(item) for key, field, item in found if item is not None or field.default is not None}
+
+
+def _checked(kind: Any, value: object) -> Any:
+    if kind is str and isinstance(value, str):
+        return printable(value[:_LONGEST_TEXT])
+    if kind is bool and isinstance(value, bool):
+        return value
+    if kind in (int, float) and isinstance(value, kind | int) and not isinstance(value, bool):
+        number: Any = value
+        if abs(number) < _LARGEST_NUMBER and math.isfinite(number):
+            return number
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:  # always `X | None`
+        return None if value is None else _checked(arguments[0], value)
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple and isinstance(value, list):
+        return tuple(_checked(arguments[0], item) for item in value[-_MOST_ITEMS:])
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return from_json(kind, value)
+    raise ValueError(f"expected {getattr(kind, '__name__', kind)}")

@@ -1,0 +1,1 @@
+"""The decisions. Nothing here does I/O."""

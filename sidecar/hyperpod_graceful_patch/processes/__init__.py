@@ -1,0 +1,1 @@
+"""Finds, signals, waits for and reaps the processes around the agent."""

@@ -1,0 +1,65 @@
+"""The sidecar's end of the Unix socket: follows the patched agent, and passes messages on to it."""
+
+import asyncio
+from typing import Literal
+
+from hyperpod_graceful_patch import codec
+from hyperpod_graceful_patch.protocol import AgentState, Notice, SidecarState, Terminate
+from hyperpod_graceful_sidecar.timeline import note
+
+
+class AgentConnection:
+    def __init__(self) -> None:
+        self.agent: Literal["none", "patched", "unpatched"] = "none"
+        self._latest = AgentState("", "")
+        self._writer: asyncio.StreamWriter | None = None
+        self._terminating = False
+
+    def state(self) -> SidecarState:
+        latest = self._latest
+        return SidecarState(self.agent, latest.state or None, latest.rank, latest.attempt, latest.training)
+
+    def tell(self, message: Notice | Terminate) -> bool:
+        if self._writer is None:
+            return False
+        self._writer.write(codec.encode_line(message))
+        return True
+
+    def terminate(self) -> None:
+        self._terminating = True
+        self.tell(Terminate())
+
+    async def follow(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        if self._terminating:
+            self.terminate()
+        try:
+            async for line in reader:
+                self._take(codec.decode(AgentState, line))
+        except ConnectionError:
+            pass  # the agent exited with a message of ours unread
+        except (ValueError, OverflowError) as error:
+            note("warning", f"dropping the agent's connection after a bad message ({error!r})")
+        writer.close()
+        if self._writer is writer:
+            self._writer = None
+            if self._latest.state not in ("", "ended", "unpatched"):
+                note("lost", "the agent went without an outcome: it crashed or was killed")
+
+    def _take(self, message: AgentState) -> None:
+        before, self._latest = self._latest, message
+        if (message.state, message.text) != (before.state, before.text):
+            note(message.state, message.text, message.at)
+        if message.ranks and not before.ranks and (warning := rank_mismatch(message)):
+            note("warning", warning)
+        self.agent = "unpatched" if message.state == "unpatched" else "patched"
+
+
+def rank_mismatch(message: AgentState) -> str | None:
+    asked = str(message.nproc_per_node).strip()
+    if not asked.isdecimal() or int(asked) == message.ranks:
+        return None
+    return (
+        f"the agent starts {message.ranks} rank(s) but NPROC_PER_NODE is {asked}: "
+        "make --nproc_per_node and the job's nprocPerNode agree"
+    )
