@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import hyperpod_graceful_patch
 from hyperpod_graceful.cluster import background
@@ -17,8 +19,9 @@ from tests.support.operator_harness import OperatorHarness, SimulatedSidecars
 from tests.support.shapes import SHAPES
 from tools import toolchain
 from tools.bench.figures import TRAP, alternate
+from tools.waiting import until
 
-CONTENDERS = {
+CONTENDERS: dict[str, dict[str, Any]] = {
     "stock": {"stock": True},
     "bash trap": {"stock": True, "shape": TRAP},
     "ours": {},
@@ -37,7 +40,7 @@ print("mean step", sum(times[200:]) / 1800 * 1000, flush=True)
 
 
 @contextlib.contextmanager
-def agent(*words, **options):
+def agent(*words: str, **options: Any) -> Iterator[Agent]:
     with tempfile.TemporaryDirectory() as folder:
         job = Agent(
             folder, "--server-log-level=warning", "--tee=3", f"--log_dir={folder}/logs", *words, **options
@@ -48,10 +51,10 @@ def agent(*words, **options):
             job.close()
 
 
-def exit_after_completion():
+def exit_after_completion() -> None:
     """SIGTERM to exit, after 8 ranks have completed"""
 
-    def measure(options):
+    def measure(options: dict[str, Any]) -> float:
         with agent(WORKER, "--finish", "--lines=500", ranks=8, **options) as job:
             job.start().reaches("completed")
             began = time.perf_counter()
@@ -63,10 +66,10 @@ def exit_after_completion():
     alternate({name: partial(measure, options) for name, options in CONTENDERS.items()}, 9, "s")
 
 
-def signal_latency():
+def signal_latency() -> None:
     """SIGTERM to the last of 8 workers' handlers"""
 
-    def measure(options):
+    def measure(options: dict[str, Any]) -> float:
         with agent(WORKER, "--save=0.3", ranks=8, **options) as job:
             job.start().wait(lambda: len(list(job.folder.rglob("stdout.log"))) == 8, "the workers")
             job.wait(
@@ -79,23 +82,24 @@ def signal_latency():
     alternate({name: partial(measure, options) for name, options in CONTENDERS.items()}, 9, "ms")
 
 
-def step_time():
+def step_time() -> None:
     """a training step of a small model on one core"""
 
-    def measure(**options):
+    def measure(**options: Any) -> float:
         with agent("--no-python", "python", "-c", STEPS, ranks=1, **options) as job:
-            job.start().wait(lambda: job.api.state() == "completed" or time.sleep(1), "the end")
+            job.start()
+            until(lambda: job.api.state() == "completed", "the end", period=1)
             job.terminate().exit_code()
-            return float(re.search(r"mean step (\d\S+)", job.log)[1])
+            return float(re.findall(r"mean step (\d\S+)", job.log)[0])
 
     alternate({"stock": partial(measure, stock=True), "ours": measure}, 7, "ms")
 
 
-def python_start():
+def python_start() -> None:
     """start-up of a Python that is not the agent, with no cached bytecode for our file"""
     python = toolchain.prefix("agent") / "bin/python"
 
-    def measure(**environ):
+    def measure(**environ: str) -> float:
         began = time.perf_counter()
         subprocess.run([python, "-B", "-c", "pass"], env=environ, check=True)
         return (time.perf_counter() - began) * 1000
@@ -105,11 +109,11 @@ def python_start():
         alternate({"without": measure, "with": partial(measure, PYTHONPATH=folder)}, 200, "ms")
 
 
-def peer_notice():
+def peer_notice() -> None:
     """from deleting 1,000 pods to the last notice; one process plays the operator and the sidecars"""
     requests = []
 
-    async def measure():
+    async def measure() -> float:
         sidecars = SimulatedSidecars()
         harness = OperatorHarness(await sidecars.listen(), [f"p{number}" for number in range(1000)])
         began = time.time()
@@ -120,7 +124,7 @@ def peer_notice():
         sidecars.server.close()
         assert len({pod for pod, _, _ in sidecars.notices}) == 1000
         requests.append(len(sidecars.notices) + len(sidecars.questions))
-        return sidecars.notices[-1][2] - began
+        return float(sidecars.notices[-1][2] - began)
 
     alternate({"ours": lambda: asyncio.run(measure())}, 7, "s")
     print(f"  at most {max(requests)} requests")
