@@ -1,0 +1,90 @@
+"""The release's values, certificates, metrics and Event reasons still hold."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from hyperpod_graceful.model.endings import OUTCOMES, UNKNOWN
+from hyperpod_graceful.webhook import certificates
+from tests.support import released
+from tests.support.released import FILES, assert_keeps
+from tools import released as history
+from tools.toolchain import ROOT
+
+CHART = ROOT / "charts/hyperpod-graceful"
+
+
+def render(chart, *options):
+    helm = [Path(sys.executable).with_name("helm"), "template", "hyperpod-graceful", chart, "--skip-tests"]
+    helm += ["--namespace=hyperpod-graceful", "--kube-version=1.34.0", *options]
+    done = subprocess.run(helm, text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return [document for document in yaml.safe_load_all(done.stdout) if document]
+
+
+def promised(value):
+    """Without what a release may change: its version, and the wording and queries of its alerts."""
+    if isinstance(value, list):
+        return [promised(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "alert" in value:
+        return {"alert": value["alert"]}
+    if value.get("name") == "HYPERPOD_GRACEFUL_CONFIG":
+        return json.loads(value["value"])
+    return {key: promised(item) for key, item in value.items() if key != "app.kubernetes.io/version"}
+
+
+def test_a_values_file_for_the_release_has_every_effect_that_it_had():
+    today = render(CHART, "--values", FILES / "values-changed.yaml")
+    by_name = {(each["kind"], each["metadata"]["name"]): each for each in today}
+    for then in released.documents("values-changed.rendered.yaml"):
+        if not then["kind"].endswith("Role"):  # which rights the operator needs is its own affair
+            kind, name = then["kind"], then["metadata"]["name"]
+            assert_keeps(promised(by_name[kind, name]), promised(then), f"{kind}/{name}")
+
+
+@pytest.mark.parametrize("options", [(), ("--values", FILES / "values-changed.yaml")])
+def test_reuse_values_which_hides_every_new_default_gives_the_same_installation(tmp_path, options):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(FILES / "values.yaml", chart)
+    assert render(chart, *options) == render(CHART, *options)
+
+
+@pytest.mark.skipif(not history.available(), reason="the release is not in this copy's git history")
+def test_the_releases_certificates_are_kept_with_their_keys():
+    then = runpy.run_path(str(history.source() / "operator/hyperpod_graceful/certificates.py"))
+    host, now, year = "hyperpod-graceful.hyperpod-graceful.svc", time.time(), 365 * 86400
+    issued = [then["issue"](host, now - age, year) for age in (year * 0.7, 60)]
+    kept = certificates.renewed(certificates.parse(b"".join(c.pem + c.key for c in issued)), host, now, year)
+    assert [(each.pem, each.key) for each in kept] == [(each.pem, each.key) for each in issued]
+
+
+def test_every_series_is_still_there_from_the_start():
+    def series(page):
+        return {
+            (family.type, sample.name, tuple(sorted(sample.labels.items())))
+            for family in text_string_to_metric_families(page)
+            for sample in family.samples
+        }
+
+    # In a process of its own, where no other test has counted anything.
+    script = "import hyperpod_graceful.operate, prometheus_client as p; print(p.generate_latest().decode())"
+    page = subprocess.run([sys.executable, "-c", script], text=True, capture_output=True, check=True).stdout
+    assert series(released.text("metrics.txt")) - series(page) == set()
+
+
+@pytest.mark.parametrize("reason", released.text("event-reasons.txt").split())
+def test_every_event_reason_is_still_in_the_code_and_the_manual(reason):
+    code = "".join(path.read_text() for path in (ROOT / "operator").rglob("*.py"))
+    endings = ["Pod" + outcome.title().replace("-", "") for outcome in (*OUTCOMES, UNKNOWN)]
+    assert f'"{reason}"' in code or reason in endings
+    assert f"`{reason}`" in (ROOT / "docs/monitoring.md").read_text()

@@ -1,0 +1,101 @@
+"""`make test-upgrade`: the latest release runs in the sandbox, and is upgraded under running jobs."""
+
+import contextlib
+import json
+import os
+import re
+
+import pytest
+import yaml
+
+from tests.support import released
+from tests.support.jobs import TOGETHER, agent, job, ours, template
+from tests.support.namespace import JobNamespace
+from tools import images
+from tools.released import VERSION
+from tools.sandbox import cluster
+
+pytestmark = [
+    pytest.mark.skipif("SANDBOX" not in os.environ, reason="use `make test-upgrade`"),
+    pytest.mark.timeout(600),
+]
+
+
+def sidecar_image(pod):
+    return pod.body["spec"]["initContainers"][0]["image"]
+
+
+def stored_certificates():
+    return cluster.get("-n", cluster.SYSTEM, "secret", f"{cluster.RELEASE}-tls")["data"]
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    """Two namespaces, each with a two-pod job that began under the release, and the certificates then."""
+    gang = job(
+        template(agent(TOGETHER)),
+        replicas=2,
+        annotations=ours(enabled="true", gang="true", drain_timeout="2m"),
+        # A released pod needs the operator's notice before /stop, and a loaded machine loses that race.
+        labels={"stand-in/sees-deletion": "late"},
+        jobMaxRetryCount=1,
+    )
+    with contextlib.ExitStack() as stack:
+        namespaces = []
+        for _ in range(2):
+            namespaces.append(
+                stack.enter_context(contextlib.closing(JobNamespace(tmp_path_factory.mktemp("logs"))))
+            )
+            namespaces[-1].submit(gang)
+        for namespace in namespaces:
+            pods = namespace.printing("training from step 0", 2)
+            assert {sidecar_image(pod) for pod in pods} == {images.RELEASED}
+        before = stored_certificates(), cluster.trusted_certificates()
+        cluster.helm_upgrade(cluster.CHART, images.OURS, "--reuse-values")
+        cluster.await_rollout()
+        assert {pod["spec"]["containers"][0]["image"] for pod in cluster.operator_pods()} == {images.OURS}
+        yield namespaces, before
+
+
+@pytest.mark.parametrize("node_rank", [0, 1])
+def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgraded, node_rank):
+    namespace = upgraded[0][node_rank]
+    (evicted,) = namespace.printing(f"rank {node_rank}: training")
+    (old,) = set(namespace.seen) - {evicted}
+    namespace.touch("hold")
+    evicted.evict()
+    old.notes("notified").exec("rm", "hold")
+    evicted.ends("interrupted", 143)
+    saves = [
+        re.findall(r"saved step (\d+) after 1 signal", pod.prints("saved step").log) for pod in (evicted, old)
+    ]
+    assert saves[0] == saves[1] != []
+
+    resumed = namespace.printing(f"training from step {saves[0][0]} ", 2)
+    assert sorted(map(sidecar_image, resumed)) == sorted([images.RELEASED, images.OURS])
+    for pod in resumed:
+        pod.ends("completed", 0)
+        assert json.loads(pod.terminated()["message"]).keys() >= {"v", "outcome", "exit", "seconds", "rank"}
+    namespace.event("PodInterrupted")
+    namespace.wait(lambda: len(namespace.events("PodCompleted")) == 2, "both Events", period=0.5)
+    status = cluster.run("hyperpod-graceful", "status", "job", "-n", namespace.name, "-o", "json").stdout
+    assert sorted(row["outcome"] for row in json.loads(status)["pods"]) == [
+        "completed",
+        "completed",
+        "interrupted",
+    ]
+
+
+def test_the_certificate_is_kept(upgraded):
+    assert (stored_certificates(), cluster.trusted_certificates()) == upgraded[1]
+
+
+@pytest.mark.usefixtures("upgraded")
+def test_a_manifest_that_the_release_injected_runs_with_the_new_image(tmp_path):
+    text = released.text("inject/quickstart.injected.yaml").replace("your-training-image", images.TRAINING)
+    with contextlib.closing(JobNamespace(tmp_path)) as namespace:
+        namespace.create(yaml.safe_load(text.replace(f"hyperpod-graceful:{VERSION}", images.OURS)))
+        pod = namespace.pod()
+        assert pod.ends("completed", 0) == "2 of 2 workers finished"
+        assert [each["image"] for each in pod.body["spec"]["initContainers"]] == [images.OURS]
+        assert "completed" in pod.timeline
