@@ -11,8 +11,8 @@ SANDBOX := $(DEV)/python -m tools.sandbox
 # Without bytecode every import of torch takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo tools lint test test-unit test-agent test-cluster test-kind test-matrix test-sagemaker \
-	test-random sandbox bench manifests deploy
+.PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
+	test-sagemaker test-random sandbox bench manifests deploy
 
 demo: tools
 	@$(DEV)/python -m tools.demo
@@ -30,22 +30,35 @@ lint: tools
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
+	$(if $(wildcard .importlinter),$(DEV)/lint-imports)
 	$(DEV)/helm lint --strict $(CHART)
 
 test: test-unit test-agent test-cluster
 
 test-unit: tools
-	$(PYTEST) -q -n 2 tests/unit
+	$(PYTEST) -q -n 2 -m "not long" tests/unit tests/compat
 
 test-agent: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks
-	$(PYTEST) -q -n 3 tests/agent
+	$(PYTEST) -q -n 3 -m "not long" tests/agent
 
 # Tests marked `alone` run after the others, one at a time.
-CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not alone" && "$$@" -m alone' - $(PYTEST) -q tests/cluster
+CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not alone and not long" && "$$@" -m "alone and not long"' \
+	- $(PYTEST) -q tests/cluster
 
 test-cluster: tools
 	$(SANDBOX) --or-skip $(CLUSTER_TESTS)
+
+# The tests that are too slow for every change, one at a time. ONLY is a pytest -k expression.
+LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')
+
+test-long: tools
+	@$(DEV)/python -m tools.toolchain agent frameworks
+	$(LONG_TESTS) tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
+	$(SANDBOX) sh -c '"$$@" || [ $$? = 5 ]' - $(LONG_TESTS) tests/cluster
+
+test-upgrade: tools
+	$(SANDBOX) --released $(PYTEST) -q tests/upgrade
 
 test-kind: tools
 	$(SANDBOX) --kind $(CLUSTER_TESTS)
@@ -66,7 +79,7 @@ sandbox: tools
 	@$(SANDBOX) bash $${SANDBOX_CMD:+-c "$$SANDBOX_CMD"}
 
 bench: tools
-	$(DEV)/python -m tools.bench $(ONLY)
+	ROUNDS='$(ROUNDS)' $(DEV)/python -m tools.bench $(ONLY)
 
 manifests: tools
 	$(DEV)/python -m tools.plain_install

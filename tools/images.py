@@ -8,12 +8,14 @@ import platform
 import shutil
 import subprocess
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from tools import debian, toolchain, wheels
+from tools import debian, released, toolchain, wheels
 from tools.toolchain import ROOT, TOOLS, cached
 
 OURS = "localhost/hyperpod-graceful:test"
+RELEASED = f"localhost/hyperpod-graceful:{released.VERSION}"
 TRAINING = "localhost/training:test"
 PAUSE = "localhost/pause:test"
 _BASE = "localhost/base:test"
@@ -30,8 +32,18 @@ IMAGE_PYTHONPATH = "/from/the/image"
 _ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())
 
 
-def archives() -> list[Path]:
-    return [pause(), training(debian.root_file_system()), ours()]
+@dataclass(frozen=True)
+class Extras:
+    """The images that only some tests need, and that are too slow to build for all."""
+
+    released: bool = False
+
+
+def archives(extras: Extras) -> list[Path]:
+    found = [pause(), training(debian.root_file_system()), ours()]
+    if extras.released:
+        found.append(latest_release())
+    return found
 
 
 def pause() -> Path:
@@ -68,15 +80,25 @@ def ours() -> Path:
     files = [ROOT / name for name in ("Dockerfile", "pyproject.toml", "requirements.txt")]
     files += sorted(path for name in ("operator", "sidecar") for path in (ROOT / name).rglob("*"))
     sources = [path.read_bytes() for path in files if path.is_file() and path.suffix != ".pyc"]
-    return cached("image-ours", sources, _build_with_buildah) / "image.tar"
+
+    def build(folder: Path) -> None:
+        _build_with_buildah(folder, ROOT, wheels.dependencies(), OURS)
+
+    return cached("image-ours", sources, build) / "image.tar"
 
 
-def _build_with_buildah(folder: Path) -> None:
-    tools, wheelhouse, root = (
-        toolchain.prefix("node") / "bin",
-        wheels.dependencies(),
-        debian.root_file_system(),
-    )
+def latest_release() -> Path:
+    """From the release's own Dockerfile and pins."""
+
+    def build(folder: Path) -> None:
+        source = released.source()
+        _build_with_buildah(folder, source, wheels.dependencies(source, "wheelhouse-released"), RELEASED)
+
+    return cached("image-released", released.COMMIT, build) / "image.tar"
+
+
+def _build_with_buildah(folder: Path, source: Path, wheelhouse: Path, tag: str) -> None:
+    tools, root = toolchain.prefix("node") / "bin", debian.root_file_system()
     (folder / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
     (folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheelhouse\n")
     # buildah wants to find netavark even for a build with no network.
@@ -105,9 +127,9 @@ def _build_with_buildah(folder: Path) -> None:
     mounts = [f"--volume={wheelhouse}:/wheelhouse:ro", f"--volume={folder}/pip.conf:/etc/pip.conf:ro"]
     # By default it raises these limits, which not every machine allows.
     limits = [f"--ulimit={name}=4096:4096" for name in ("nofile", "nproc")]
-    options = ["--layers", "--network=host", f"--build-arg=BASE={_BASE}", f"--tag={OURS}", *mounts, *limits]
-    buildah("build", *options, ROOT)
-    buildah("push", OURS, f"docker-archive:{folder}/image.tar:{OURS}")
+    options = ["--layers", "--network=host", f"--build-arg=BASE={_BASE}", f"--tag={tag}", *mounts, *limits]
+    buildah("build", *options, source)
+    buildah("push", tag, f"docker-archive:{folder}/image.tar:{tag}")
     if len(list((TOOLS / "buildah/store/overlay").iterdir())) > 60:
         shutil.rmtree(TOOLS / "buildah")  # old builds' layers
 

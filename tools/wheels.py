@@ -24,12 +24,12 @@ def agent() -> Path:
     return next(cached("agent-wheel", wanted, build).glob("*.whl"))
 
 
-def dependencies() -> Path:
-    """All that the Dockerfile installs, and what it builds the project with."""
-    requirements = ROOT / "requirements.txt"
+def dependencies(source: Path = ROOT, name: str = "wheelhouse") -> Path:
+    """All that the Dockerfile in `source` installs, and what it builds the project with."""
+    requirements = source / "requirements.txt"
 
     def download(folder: Path) -> None:
-        pins = ["-r", str(requirements), "-c", str(ROOT / "requirements-dev.txt")]
+        pins = ["-r", str(requirements), "-c", str(source / "requirements-dev.txt")]
         subprocess.run([*_PIP, "download", "--dest", str(folder), *pins, "hatchling"], check=True)
 
-    return cached("wheelhouse", requirements.read_text(), download)
+    return cached(name, requirements.read_text(), download)

@@ -15,6 +15,8 @@ jobs:
         targets: [lint test-unit test-agent, test-kind]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # tests/compat runs code from the latest release
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

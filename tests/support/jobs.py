@@ -2,8 +2,8 @@
 
 import copy
 
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, PREFIX
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from tools import images
 
 WORKER = "/programs/worker.py"

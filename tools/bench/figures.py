@@ -1,5 +1,7 @@
 """Alternating runs, and how their results are shown."""
 
+import os
+from collections.abc import Callable, Mapping
 from statistics import median
 
 # The best that a user can do alone: read /status, forward the signal, and choose the exit code.
@@ -16,9 +18,15 @@ wait $agent
 """
 
 
-def alternate(contenders, rounds, unit):
+def rounds_or(default: int) -> int:
+    """`make bench ROUNDS=1` gives a quick look."""
+    return int(os.environ.get("ROUNDS") or default)
+
+
+def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int, unit: str) -> None:
     """Runs each in turn, and compares its median with the first one's."""
-    samples = {name: [] for name in contenders}
+    rounds = rounds_or(rounds)
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
             samples[name].append(measure())
@@ -31,5 +39,5 @@ def alternate(contenders, rounds, unit):
         )
 
 
-def percentile(values, share):
+def percentile(values: list[float], share: float) -> float:
     return sorted(values)[int(len(values) * share) - 1]

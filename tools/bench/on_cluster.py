@@ -6,10 +6,11 @@ import re
 import ssl
 import tempfile
 import time
-from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
+from typing import Any
 
 import psutil
 import urllib3
@@ -20,18 +21,21 @@ from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, una
 from tests.support.namespace import JobNamespace
 from tests.support.shapes import in_shape
 from tests.support.stream import pod_stream
-from tools.bench.figures import TRAP, alternate, percentile
+from tools.bench.figures import TRAP, alternate, percentile, rounds_or
 from tools.sandbox import cluster
 from tools.waiting import until
+
+NEEDS_CLUSTER = True
 
 OPTIONS = agent(WORKER, "--save=0")[1:]
 AT_ONCE = ["bash", "-c", "trap exit TERM; echo waiting; sleep 600 & wait"]
 ENV = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(30)]  # as real jobs have
-ON, OFF = ours(enabled="true"), {}
+ON = ours(enabled="true")
+OFF: dict[str, str] = {}
 
 
 @contextlib.contextmanager
-def new_namespace():
+def new_namespace() -> Iterator[JobNamespace]:
     with tempfile.TemporaryDirectory() as folder:
         namespace = JobNamespace(folder)
         try:
@@ -40,19 +44,21 @@ def new_namespace():
             namespace.close()
 
 
-def processes(command):
-    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"][-1:] == [command]]
+def processes(command: str) -> list[psutil.Process]:
+    """Those that run this command of our image. A benchmark's name is an argument too, so match the path."""
+    wanted = ["/opt/hyperpod-graceful/venv/bin/hyperpod-graceful", command]
+    return [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[-2:] == wanted]
 
 
-def megabytes(process):
+def megabytes(process: psutil.Process) -> float:
     return process.memory_info().rss / 1e6
 
 
-def deletion():
+def deletion() -> None:
     """from deleting a pod until it is gone"""
     kube = Kube.from_kubeconfig()
 
-    def time_to_go(script, annotations, wanted):
+    def time_to_go(script: str | None, annotations: dict[str, str], wanted: str) -> float:
         command = in_shape(script.replace("PORT", "8080"), OPTIONS) if script else AT_ONCE
         spare = wanted == "spare"
         with new_namespace() as namespace:
@@ -68,17 +74,18 @@ def deletion():
 
     contenders = {"a pod that exits at once": partial(time_to_go, None, OFF, "trainer")}
     for what, script in (("spare", "exec AGENT"), ("| tee", "AGENT 2>&1 | tee tee.log")):
-        for name, words in (("stock", (script, OFF)), ("bash trap", (TRAP, OFF)), ("ours", (script, ON))):
-            contenders[f"{what}: {name}"] = partial(time_to_go, *words, what)
+        contenders[f"{what}: stock"] = partial(time_to_go, script, OFF, what)
+        contenders[f"{what}: bash trap"] = partial(time_to_go, TRAP, OFF, what)
+        contenders[f"{what}: ours"] = partial(time_to_go, script, ON, what)
     alternate(contenders, 5, "s")
 
 
-def start_up():
+def start_up() -> None:
     """from creating a pod until its command runs"""
     kube = Kube.from_kubeconfig()
     now = ["bash", "-c", "echo began $EPOCHREALTIME; trap exit TERM; sleep 600 & wait"]
 
-    def measure(annotations, **container):
+    def measure(annotations: dict[str, str], **container: Any) -> float:
         with new_namespace() as namespace:
             body = bare_pod(annotations=annotations, spec={"schedulerName": "default-scheduler"}, **container)
             began = time.time()
@@ -91,23 +98,23 @@ def start_up():
     alternate({**contenders, "ours, with no command": partial(measure, ON, command=None, args=now)}, 7, "s")
 
 
-def sidecar():
+def sidecar() -> None:
     """beside a training agent, over a minute"""
     with new_namespace() as namespace:
         namespace.submit(job(template(agent(WORKER)))).pod().prints(": training").notes("train x1")
-        (process,) = [each for each in processes("sidecar") if "entrypoint" not in str(each.info)]
+        (process,) = processes("sidecar")
         before = sum(process.cpu_times()[:2])
         time.sleep(60)
         share = (sum(process.cpu_times()[:2]) - before) / 60
-        resident = megabytes(process) + megabytes(process.parent())
+        resident = megabytes(process) + megabytes(process.parents()[0])
         print(f"  {resident:.1f} MB resident with its shell, {share:.2%} of a core")
 
 
-def create_pods(namespace, count, prefix, of="job"):
+def create_pods(namespace: str, count: int, prefix: str, of: str | None = "job") -> tuple[list[float], int]:
     """The milliseconds that each creation took, five at a time, and how many were injected."""
     kube = Kube.from_kubeconfig()
 
-    def create(number):
+    def create(number: int) -> tuple[float, bool]:
         body = bare_pod(f"{prefix}-{number}", of, env=ENV)
         began = time.perf_counter()
         pod = kube.send("POST", f"/api/v1/namespaces/{namespace}/pods", body)
@@ -119,7 +126,7 @@ def create_pods(namespace, count, prefix, of="job"):
 
 
 @contextlib.contextmanager
-def quiet_namespace(name):
+def quiet_namespace(name: str) -> Iterator[str]:
     """With a job, and without the watch that a JobNamespace would keep on its thousands of pods."""
     cluster.kubectl("create", "namespace", name)
     cluster.kubectl("-n", name, "wait", "--for=create", "serviceaccount/default")
@@ -128,21 +135,21 @@ def quiet_namespace(name):
     cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{name}/pods")
 
 
-def operators_at_rest():
+def operators_at_rest() -> list[psutil.Process]:
     until(lambda: all(each.cpu_percent(1) < 3 for each in processes("operator")), "the operator to rest", 300)
     return processes("operator")
 
 
-def webhook_calls():
+def webhook_calls() -> dict[str, float]:
     """The API server's own histogram of its calls to our pod webhook: by bound in seconds, and their sum."""
     page = cluster.kubectl("get", "--raw", "/metrics")
     series = (
         r'webhook_admission_duration_seconds_(?:bucket|sum){name="pods\.hyperpod[^}]*?(?:le="([^"]+)")?} (.*)'
     )
-    return Counter({bound or "sum": float(value) for bound, value in re.findall(series, page)})
+    return {bound or "sum": float(value) for bound, value in re.findall(series, page)}
 
 
-def call_directly(namespace, count):
+def call_directly(namespace: str, count: int) -> list[float]:
     """The milliseconds that each of these calls to one replica took, five at a time, over TLS."""
     context = ssl.create_default_context(
         cadata=b"".join(c.pem for c in cluster.trusted_certificates()).decode()
@@ -153,7 +160,7 @@ def call_directly(namespace, count):
     )
     body = json.dumps({"request": {"uid": "u", "namespace": namespace, "object": bare_pod(env=ENV)}})
 
-    def call(_):
+    def call(_: int) -> float:
         began = time.perf_counter()
         assert "patch" in pool.request("POST", url, body=body).json()["response"]
         return (time.perf_counter() - began) * 1000
@@ -162,10 +169,10 @@ def call_directly(namespace, count):
         return list(threads.map(call, range(count)))
 
 
-def admission():
+def admission() -> None:
     """bursts of 1,000 pods with 5 in flight"""
 
-    def report(what, times, more=""):
+    def report(what: str, times: list[float], more: str = "") -> None:
         print(f"  {what:<32}median {median(times):.1f} ms, p99 {percentile(times, 0.99):.1f} ms{more}")
 
     with quiet_namespace("burst") as namespace:
@@ -174,20 +181,20 @@ def admission():
         before = webhook_calls()
         times, injected = create_pods(namespace, 1000, "job")
         report("whole creation, ours", times, f", {injected} injected")
-        calls = webhook_calls() - before
+        calls = {bound: count - before.get(bound, 0) for bound, count in webhook_calls().items()}
         shares = ", ".join(
             f"{calls[bound] / calls['+Inf']:.1%} within {bound} s" for bound in ("0.025", "0.1")
         )
         print(f"  of that, by the API server: mean {calls['sum'] / calls['+Inf'] * 1000:.1f} ms, {shares}")
 
 
-def replica_crash():
+def replica_crash() -> None:
     """pods that start as stock when a replica dies of SIGKILL, in a stream with 3 in flight"""
 
-    def restarts():
+    def restarts() -> int:
         return sum(status["restartCount"] for status in cluster.operator_containers())
 
-    def crash():
+    def crash() -> str:
         restart_operator()
         with new_namespace() as namespace, pod_stream(namespace) as results:
             cluster.signal_container(cluster.operator_containers()[0], "SIGKILL")
@@ -195,21 +202,21 @@ def replica_crash():
             cluster.settle_operator()
         return f"{results['missed']} of {results.total()}"
 
-    print(f"  missed: {', '.join(crash() for _ in range(7))}")
+    print(f"  missed: {', '.join(crash() for _ in range(rounds_or(7)))}")
 
 
-def restart_operator():
+def restart_operator() -> None:
     cluster.kubectl("-n", cluster.SYSTEM, "delete", "pods", "--all")
     cluster.settle_operator()
 
 
-def operator_memory():
+def operator_memory() -> None:
     """resident memory of the larger replica"""
 
-    def report(when):
+    def report(when: str) -> None:
         print(f"  {when:<34}{max(map(megabytes, operators_at_rest())):.0f} MB", flush=True)
 
-    def cpu_seconds():
+    def cpu_seconds() -> float:
         return max(sum(each.cpu_times()[:2]) for each in operators_at_rest())
 
     restart_operator()

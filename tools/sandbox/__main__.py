@@ -1,7 +1,8 @@
 """Runs a command, or a shell, beside a test cluster with the chart installed and the stand-in running.
 
-Usage: python -m tools.sandbox [--kind] [--or-skip] [COMMAND...]
+Usage: python -m tools.sandbox [--kind] [--or-skip] [--released] [COMMAND...]
 With --or-skip the command runs even if no cluster can start, with the reason in NO_SANDBOX.
+With --released the latest release is installed, in place of the working tree.
 """
 
 import argparse
@@ -15,9 +16,9 @@ from tools import images
 from tools.sandbox import cluster, kind, local
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
-    for flag in ("--kind", "--or-skip", "--inside"):
+    for flag in ("--kind", "--or-skip", "--released", "--inside"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     args = parser.parse_args()
@@ -25,7 +26,7 @@ def main():
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command; we clean up after it
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     if args.inside:
-        return inside(command)
+        return inside(command, args.released)
 
     backend = kind if args.kind or (local.obstacle() and not kind.obstacle()) else local
     if backend.obstacle():
@@ -37,15 +38,20 @@ def main():
         )
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environ = {**os.environ, "PATH": path, "TRAINING_IMAGE": images.TRAINING, "SANDBOX": "1"}
-    return backend.run([sys.executable, "-m", "tools.sandbox", "--inside", *command], environ)
+    again = [sys.executable, "-m", "tools.sandbox", "--inside", *sys.argv[1:]]
+    code: int = backend.run(again, environ, images.Extras(args.released))
+    return code
 
 
-def inside(command):
+def inside(command: list[str], released: bool) -> int:
     node = cluster.get("nodes")["items"][0]["metadata"]["name"]
     gpus = '{"status": {"capacity": {"nvidia.com/gpu": "8"}}}'
     cluster.kubectl("patch", "node", node, "--subresource=status", "--patch", gpus)
     cluster.install_crd()
-    cluster.install_chart()
+    if released:
+        cluster.install_release()
+    else:
+        cluster.install_chart()
     stand_in = subprocess.Popen([sys.executable, "-m", "tools.stand_in"], start_new_session=True)
     try:
         code = subprocess.run(command).returncode

@@ -6,8 +6,9 @@ import os
 import re
 import subprocess
 
+from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.webhook import certificates
-from tools import images
+from tools import images, released
 from tools.toolchain import ROOT
 from tools.waiting import until
 
@@ -16,73 +17,73 @@ CHART = str(ROOT / "charts/hyperpod-graceful")
 CRD = str(ROOT / "tools/stand_in/crd.yaml")
 
 
-def run(*words, stdin=None, check=True):
+def run(*words: object, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
     done = subprocess.run(list(map(str, words)), input=stdin, text=True, capture_output=True, timeout=240)
     assert not (check and done.returncode), f"{' '.join(map(str, words))}\n{done.stdout}{done.stderr}"
     return done
 
 
-def kubectl(*words, body=None):
-    return run("kubectl", *words, stdin=body and json.dumps(body)).stdout
+def kubectl(*words: object, body: Json | None = None) -> str:
+    return run("kubectl", *words, stdin=json.dumps(body) if body else None).stdout
 
 
-def get(*words):
-    return json.loads(kubectl("get", *words, "-o", "json"))
+def get(*words: object) -> Json:
+    found: Json = json.loads(kubectl("get", *words, "-o", "json"))
+    return found
 
 
-def on_node(*words):
-    return run(
-        *(["docker", "exec", os.environ["KIND_NODE"]] if "KIND_NODE" in os.environ else []), *words
-    ).stdout
+def on_node(*words: object) -> str:
+    enter = ["docker", "exec", os.environ["KIND_NODE"]] if "KIND_NODE" in os.environ else []
+    return run(*enter, *words).stdout
 
 
-def signal_container(status, name):
-    """From outside, since a container's first process cannot be stopped or killed from within."""
-    on_node(
-        "ctr",
-        "-n",
-        "k8s.io",
-        "tasks",
-        "kill",
-        "--all",
-        "--signal",
-        name,
-        status["containerID"].split("//")[1],
-    )
+def signal_container(status: Json, name: str) -> None:
+    """Signals it from the node, since a container's first process cannot be stopped or killed from within."""
+    container = status["containerID"].split("//")[1]
+    on_node("ctr", "-n", "k8s.io", "tasks", "kill", "--all", "--signal", name, container)
 
 
-def install_crd():
+def install_crd() -> None:
     kubectl("apply", "-f", CRD)
     kubectl("wait", "--for=condition=Established", "-f", CRD)
 
 
-def install_chart(*settings, wait=True):
+def install_chart(*settings: str, wait: bool = True) -> None:
     """Installs or upgrades to the defaults, our test image and these `--set` values."""
-    repository, tag = images.OURS.split(":")
-    values = [f"--set={value}" for value in (f"image.repository={repository}", f"image.tag={tag}", *settings)]
-    run("helm", "upgrade", "--install", RELEASE, CHART, "-n", SYSTEM, "--create-namespace", *values)
+    helm_upgrade(CHART, images.OURS, *(f"--set={setting}" for setting in settings))
     if wait:
         await_rollout()
 
 
-def await_rollout():
+def install_release() -> None:
+    helm_upgrade(str(released.source() / "charts/hyperpod-graceful"), images.RELEASED)
+    await_rollout()
+
+
+def helm_upgrade(chart: str, image: str, *options: str) -> None:
+    repository, tag = image.split(":")
+    values = f"--set=image.repository={repository},image.tag={tag}"
+    run("helm", "upgrade", "--install", RELEASE, chart, "-n", SYSTEM, "--create-namespace", values, *options)
+
+
+def await_rollout() -> None:
     kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}", "--timeout=120s")
     settle_operator(get("-n", SYSTEM, "deployment", RELEASE)["spec"]["replicas"])
 
 
-def operator_pods():
-    return get("-n", SYSTEM, "pods", "-l", "app.kubernetes.io/name=hyperpod-graceful")["items"]
+def operator_pods() -> list[Json]:
+    return list(get("-n", SYSTEM, "pods", "-l", "app.kubernetes.io/name=hyperpod-graceful")["items"])
 
 
-def operator_containers():
+def operator_containers() -> list[Json]:
     """The status of each replica's container."""
     return [pod["status"]["containerStatuses"][0] for pod in operator_pods()]
 
 
-def settle_operator(replicas=2):
+def settle_operator(replicas: int = 2) -> None:
     """Waits until the old pods have gone and the new ones are ready."""
 
-    def settled():
+    def settled() -> bool:
         pods = operator_pods()
         ready = [pod for pod in pods if any(s["ready"] for s in pod["status"].get("containerStatuses", []))]
         return len(pods) == len(ready) == replicas and not any(
@@ -92,18 +93,21 @@ def settle_operator(replicas=2):
     until(settled, f"{replicas} replicas of the operator", 120, 0.5)
 
 
-def operator_metric(series):
-    """Its value in each replica."""
+def metrics_pages() -> list[str]:
+    """What each replica serves at /metrics."""
     paths = [
         f"/api/v1/namespaces/{SYSTEM}/pods/{p['metadata']['name']}:9090/proxy/metrics"
         for p in operator_pods()
     ]
-    pages = [kubectl("get", "--raw", path) for path in paths]
-    return [
-        float(re.search(rf"^hyperpod_graceful_{re.escape(series)} (.*)", page, re.M)[1]) for page in pages
-    ]
+    return [kubectl("get", "--raw", path) for path in paths]
 
 
-def trusted_certificates():
+def operator_metric(series: str) -> list[float]:
+    """Its value in each replica."""
+    line = re.compile(rf"^hyperpod_graceful_{re.escape(series)} (.*)", re.M)
+    return [float(line.findall(page)[0]) for page in metrics_pages()]
+
+
+def trusted_certificates() -> list[certificates.Certificate]:
     client = get("mutatingwebhookconfiguration", RELEASE)["webhooks"][0]["clientConfig"]
     return certificates.parse(base64.b64decode(client["caBundle"]))

@@ -5,30 +5,34 @@ import shutil
 import subprocess
 import tempfile
 
-from tools import debian, images, toolchain
+from tools import debian, images, released, toolchain
 
 
-def obstacle():
+def obstacle() -> str | None:
     """Why this machine cannot run it, or None."""
     if not shutil.which("docker") or subprocess.run(["docker", "info"], capture_output=True).returncode:
         return "no Docker engine answers"
     return None if shutil.which("kind") else "kind is not on PATH"
 
 
-def run(command, environ):
+def run(command: list[str], environ: dict[str, str], extras: images.Extras) -> int:
     name = f"hyperpod-graceful-{os.getpid()}"
     training = images.training(debian.root_file_system_from_docker())
-    subprocess.run(["docker", "build", "--tag", images.OURS, toolchain.ROOT], check=True)
+    sources = {images.OURS: toolchain.ROOT}
+    if extras.released:
+        sources[images.RELEASED] = released.source()
+    for tag, source in sources.items():
+        subprocess.run(["docker", "build", "--tag", tag, source], check=True)
     with tempfile.TemporaryDirectory() as state:
         environ = {**environ, "KUBECONFIG": f"{state}/kubeconfig", "KIND_NODE": f"{name}-control-plane"}
 
-        def kind(*words):
+        def kind(*words: str) -> None:
             subprocess.run(["kind", *words, "--name", name], check=True, env=environ)
 
         try:
             kind("create", "cluster", "--wait", "120s")
-            kind("load", "docker-image", images.OURS)
-            kind("load", "image-archive", training)
+            kind("load", "docker-image", *sources)
+            kind("load", "image-archive", str(training))
             return subprocess.run(command, env=environ).returncode
         finally:
             kind("delete", "cluster")

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from tools import debian, images, toolchain
@@ -28,7 +29,7 @@ NAMESPACES = (
 )
 
 
-def obstacle():
+def obstacle() -> str | None:
     """Why this machine cannot run it, or None."""
     if os.geteuid() != 0:
         return "it needs root"
@@ -41,12 +42,12 @@ def obstacle():
     return None
 
 
-def run(command, environ):
+def run(command: list[str], environ: dict[str, str], extras: images.Extras) -> int:
     node = toolchain.prefix("node")
-    archives = images.archives()
+    archives = images.archives(extras)
     with _image_store() as store, tempfile.TemporaryDirectory() as state, _cgroups() as groups:
 
-        def join_cgroups():
+        def join_cgroups() -> None:
             for group in groups:
                 (group / "cgroup.procs").write_text(str(os.getpid()))
 
@@ -74,8 +75,11 @@ def run(command, environ):
 
 
 @contextlib.contextmanager
-def _image_store():
-    """Kept between runs. Each cluster that runs at the same time needs one of its own."""
+def _image_store() -> Iterator[Path]:
+    """containerd's folder, which is kept between runs.
+
+    Each cluster that runs at the same time needs one of its own.
+    """
     for number in itertools.count():
         store = toolchain.TOOLS / f"containerd-{number}"
         store.mkdir(exist_ok=True)
@@ -89,8 +93,8 @@ def _image_store():
 
 
 @contextlib.contextmanager
-def _cgroups():
-    """Below the caller's own, so that its limits still hold; removed afterwards."""
+def _cgroups() -> Iterator[list[Path]]:
+    """Makes cgroups below the caller's own, so that its limits still hold, and removes them afterwards."""
     own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     groups = []
     try:
@@ -106,7 +110,7 @@ def _cgroups():
         until(lambda: all(map(_remove, groups)), "the cluster's cgroups to empty")
 
 
-def _remove(group):
+def _remove(group: Path) -> bool:
     for folder, _, _ in os.walk(group, topdown=False):
         with contextlib.suppress(OSError):
             os.rmdir(folder)

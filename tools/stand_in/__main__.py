@@ -17,7 +17,7 @@ from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_PLURAL
 from tools.stand_in.controller import PERIOD, Controller
 
 kube = Kube.from_kubeconfig()
-controllers = {}
+controllers: dict[str, Controller] = {}
 while True:
     with contextlib.suppress(ApiError):  # the API server or the CRD is away
         listed = kube.get(f"/apis/{JOB_API_VERSION}/{JOB_PLURAL}", labelSelector="!stand-in/ignore")["items"]

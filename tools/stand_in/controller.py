@@ -6,41 +6,37 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
-from hyperpod_graceful.cluster.kube import ApiError
-from hyperpod_graceful.model.names import JOB_LABEL, job_path
+from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.model.names import JOB_LABEL, Json, job_path
 from tools.stand_in import workloads
 
 PERIOD = 0.2
 SILENT_SECONDS = 30  # an agent that does not answer for this long has faulted
 
 
-def name_of(pod):
-    return pod["metadata"]["name"]
-
-
-def going(pod):
+def terminating(pod: Json) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 
 
 class Controller:
-    def __init__(self, kube, job):
+    def __init__(self, kube: Kube, job: Json) -> None:
         self.kube, self.job, self.deleted = kube, job, False
         self.namespace, self.name = job["metadata"]["namespace"], job["metadata"]["name"]
-        self.applied = None  # the sizes that the workloads have
-        self.members = {}  # of the attempt under way: by uid, when each last answered
-        self.stopping = []
+        self.applied: dict[str, int] | None = None  # the sizes that the workloads have
+        self.members: dict[str, float] = {}  # of the attempt under way: by uid, when each last answered
         self.faults = 0
-        self.finished_at = None
-        self.conditions, self.published = {}, {}
+        self.finished_at: float | None = None
+        self.conditions: dict[str, bool] = {}
+        self.published: dict[str, bool] = {}
 
     @property
-    def policy(self):
-        return self.job["spec"].get("runPolicy", {})
+    def policy(self) -> Json:
+        return self.job["spec"].get("runPolicy") or {}
 
-    def choice(self, key):
+    def choice(self, key: str) -> object:
         return self.job["metadata"].get("labels", {}).get(f"stand-in/{key}")
 
-    def run(self):
+    def run(self) -> None:
         while True:
             try:
                 if self.deleted:
@@ -49,12 +45,13 @@ class Controller:
                 self.publish()
             except ApiError as error:
                 if error.status == 422:
-                    return print(f"stand-in: job {self.name}: {error}", file=sys.stderr)
+                    print(f"stand-in: job {self.name}: {error}", file=sys.stderr)
+                    return None
             time.sleep(PERIOD)
 
-    def step(self):
+    def step(self) -> None:
         if self.finished_at is not None:
-            return self.clean_up()
+            return self.clean_up(self.finished_at)
         selector = f"{JOB_LABEL}={self.name}"
         pods = self.kube.get(f"/api/v1/namespaces/{self.namespace}/pods", labelSelector=selector)["items"]
         if self.policy.get("suspend"):
@@ -65,7 +62,7 @@ class Controller:
             return self.resize(pods)
         return self.poll(pods) if self.members else self.start(pods)
 
-    def suspend(self, pods):
+    def suspend(self, pods: list[Json]) -> None:
         if self.members and self.choice("suspends") == "stop-first":
             self.call_all(pods, "POST", "stop")
         if self.applied:
@@ -73,7 +70,7 @@ class Controller:
         self.applied, self.members = None, {}
         self.conditions.update(Suspended=True, Running=False, PodsRunning=False)
 
-    def resize(self, pods):
+    def resize(self, pods: list[Json]) -> None:
         """The workers stop gracefully first, and surplus pods are deleted afterwards."""
         if self.members:
             timeout = self.job["spec"].get("elasticPolicy", {}).get("gracefulShutdownTimeoutInSeconds", 30)
@@ -84,11 +81,13 @@ class Controller:
             self.applied = workloads.sizes(self.job)
             self.conditions["Created"] = True
 
-    def start(self, pods):
+    def start(self, pods: list[Json]) -> None:
         chosen = []
         for group in self.job["spec"]["replicaSpecs"]:
             own = [p for p in pods if p["metadata"]["labels"][workloads.GROUP_LABEL] == group["name"]]
-            own = sorted((p for p in own if not going(p)), key=lambda p: p["metadata"]["creationTimestamp"])
+            own = sorted(
+                (p for p in own if not terminating(p)), key=lambda p: p["metadata"]["creationTimestamp"]
+            )
             wanted, spares = group.get("replicas", 1), group.get("spares", 0)
             ready = [pod for pod, state in zip(own, self.states(own), strict=True) if state == "ready"]
             # After a fault a spare steps in, and nobody waits for its replacement.
@@ -96,19 +95,19 @@ class Controller:
                 return
             chosen += ready[:wanted]
         addresses = [{"rank": rank, "ip": pod["status"]["podIP"]} for rank, pod in enumerate(chosen)]
-        body = {"nnodes": len(chosen), "faultCount": self.faults, "rankIps": addresses}
+        body: Json = {"nnodes": len(chosen), "faultCount": self.faults, "rankIps": addresses}
         body.update(master_addr=addresses[0]["ip"], master_port="23456", ipVersion=str(time.time_ns()))
         for rank, pod in enumerate(chosen):
             self.call(pod, "POST", "start", {**body, "rank": rank})
         self.members = {pod["metadata"]["uid"]: time.monotonic() for pod in chosen}
         self.conditions.update(PodsRunning=True, Running=True)
 
-    def poll(self, pods):
+    def poll(self, pods: list[Json]) -> None:
         members = [pod for pod in pods if pod["metadata"]["uid"] in self.members]
         states, now = self.states(members), time.monotonic()
         self.members.update({p["metadata"]["uid"]: now for p, s in zip(members, states, strict=True) if s})
         lost = len(members) < len(self.members) or now - min(self.members.values()) > SILENT_SECONDS
-        deleted = self.choice("sees-deletion") != "late" and any(map(going, members))
+        deleted = self.choice("sees-deletion") != "late" and any(map(terminating, members))
         if not lost and set(states) == {"completed"}:
             self.finish("Completed")
         elif lost or deleted or {"faulted", "ready"} & set(states):  # ready: its container was restarted
@@ -118,21 +117,21 @@ class Controller:
             if self.faults > self.policy.get("jobMaxRetryCount", 0):
                 self.finish("Failed")
 
-    def finish(self, condition):
+    def finish(self, condition: str) -> None:
         self.conditions[condition] = True  # and Running stays true
         self.finished_at = time.monotonic()
 
-    def clean_up(self):
+    def clean_up(self, finished_at: float) -> None:
         cleans = self.policy.get("cleanPodPolicy", "All")
         if self.applied and (
             cleans == "All" or (cleans == "OnlyComplete" and "Completed" in self.conditions)
         ):
             workloads.delete(self.kube, self.job)
             self.applied = None
-        if time.monotonic() - self.finished_at >= self.policy.get("ttlSecondsAfterFinished", float("inf")):
+        if time.monotonic() - finished_at >= self.policy.get("ttlSecondsAfterFinished", float("inf")):
             self.kube.send("DELETE", job_path(self.namespace, self.name), None)
 
-    def publish(self):
+    def publish(self) -> None:
         if self.conditions != self.published:
             now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
             listed = [
@@ -142,18 +141,20 @@ class Controller:
             self.kube.send("PUT", f"{path}/status", {**self.kube.get(path), "status": {"conditions": listed}})
             self.published = dict(self.conditions)
 
-    def states(self, pods):
+    def states(self, pods: list[Json]) -> list[str | None]:
         return [json.loads(text)["status"] if text else None for text in self.call_all(pods, "GET", "status")]
 
-    def call_all(self, pods, method, route, body=None):
+    def call_all(
+        self, pods: list[Json], method: str, route: str, body: Json | None = None
+    ) -> list[str | None]:
         with ThreadPoolExecutor() as threads:
             return list(threads.map(lambda pod: self.call(pod, method, route, body), pods))
 
-    def call(self, pod, method, route, body=None):
+    def call(self, pod: Json, method: str, route: str, body: Json | None = None) -> str | None:
         """To port 8080 at the pod's IP. The API server relays it, since on kind we have no route there."""
         if pod["status"].get("phase") != "Running":
             return None
-        path = f"/api/v1/namespaces/{self.namespace}/pods/{name_of(pod)}:8080/proxy/{route}"
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod['metadata']['name']}:8080/proxy/{route}"
         try:
             return self.kube.text(method, path, body, 2)
         except ApiError:

@@ -1,18 +1,19 @@
 """The Deployments or StatefulSets that own a job's pods."""
 
 import copy
+from collections.abc import Iterator
 
-from hyperpod_graceful.cluster.kube import ApiError
-from hyperpod_graceful.model.names import JOB_LABEL
+from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.model.names import JOB_LABEL, Json
 
 GROUP_LABEL = "stand-in/group"
 
 
-def sizes(job):
+def sizes(job: Json) -> dict[str, int]:
     return {group["name"]: group.get("replicas", 1) for group in job["spec"]["replicaSpecs"]}
 
 
-def build(job, group):
+def build(job: Json, group: Json) -> Json:
     name, kind = (
         job["metadata"]["name"],
         job["metadata"].get("labels", {}).get("stand-in/workload", "Deployment"),
@@ -36,7 +37,7 @@ def build(job, group):
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def apply(kube, job):
+def apply(kube: Kube, job: Json) -> None:
     """Creates them, or changes only their size."""
     for workload, folder, path in _each(job):
         if existing := kube.find(path):
@@ -46,7 +47,7 @@ def apply(kube, job):
             kube.send("POST", folder, workload)
 
 
-def delete(kube, job):
+def delete(kube: Kube, job: Json) -> None:
     for _, _, path in _each(job):
         try:
             kube.send("DELETE", path, None)
@@ -55,7 +56,7 @@ def delete(kube, job):
                 raise
 
 
-def _each(job):
+def _each(job: Json) -> Iterator[tuple[Json, str, str]]:
     for group in job["spec"]["replicaSpecs"]:
         workload = build(job, group)
         folder = f"/apis/apps/v1/namespaces/{job['metadata']['namespace']}/{workload['kind'].lower()}s"
