@@ -9,12 +9,13 @@ import sys
 from aiohttp import web
 from pythonjsonlogger.json import JsonFormatter
 
-from hyperpod_graceful.cluster import background
+from hyperpod_graceful.cluster import background, metrics
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events
 from hyperpod_graceful.cluster.kube import Kube
-from hyperpod_graceful.controller.reactions import Controller
+from hyperpod_graceful.controller.controller import Controller
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
+from hyperpod_graceful.injection.pod import SKIPS
 from hyperpod_graceful.model.config import METRICS_PORT, WEBHOOK_PORT, Config, read_config
 from hyperpod_graceful.webhook.admission import Admission
 from hyperpod_graceful.webhook.server import probe_app, webhook_app
@@ -46,8 +47,10 @@ async def _operate(config: Config, kube: Kube) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     cache, events, sidecars = ClusterCache(kube, config.read_seconds), Events(kube), SidecarClient()
     admission = Admission(config, cache, events)
-    reactions = Controller(config, cache, admission, events, sidecars)
+    controller = Controller(config, cache, events, sidecars)
     tls = Tls(config, kube)
+    for reason in (*SKIPS, "error"):
+        metrics.skips.labels(reason)
 
     def not_ready() -> str | None:
         return "stopping" if stopping.is_set() else None if tls.ready else "no valid certificate yet"
@@ -58,10 +61,10 @@ async def _operate(config: Config, kube: Kube) -> None:
     for runner, port, context in ((webhook, WEBHOOK_PORT, tls.context), (probes, METRICS_PORT, None)):
         await runner.setup()
         await web.TCPSite(runner, port=port, ssl_context=context, backlog=1024).start()
-    Watches(cache, reactions).start()
+    Watches(cache, controller).start()
 
     # A loop that ends has crashed, and takes the process with it so that it is restarted.
-    tasks = [asyncio.create_task(work) for work in (tls.keep(), reactions.keep_looking(), stopping.wait())]
+    tasks = [asyncio.create_task(work) for work in (tls.keep(), controller.run_rounds(), stopping.wait())]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     done.pop().result()
 

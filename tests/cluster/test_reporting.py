@@ -1,7 +1,7 @@
 import json
 import re
 
-from hyperpod_graceful.controller.recorder import LARGE_JOB
+from hyperpod_graceful.controller.ending_events import LARGE_JOB
 from hyperpod_graceful.model.endings import stored
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
 from tools.sandbox import cluster

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from hyperpod_graceful.cluster import metrics  # noqa: F401 (it registers them)
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.model.config import read_config
 from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from tools.plain_install import TARGET, render, template
 from tools.toolchain import ROOT
 

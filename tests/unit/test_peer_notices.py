@@ -1,32 +1,23 @@
-import asyncio
 import time
 from dataclasses import replace
 
-from hyperpod_graceful.cluster import background
+import pytest
+
 from hyperpod_graceful.model.endings import Ending
-from tests.support.operator_harness import JOB, OperatorHarness, SimulatedSidecars
+from tests.support import operator_harness
+from tests.support.operator_harness import JOB, http_answer
 
 
-class AcceptsEvents:
-    def send(self, *_):
-        return {}
+def after(*arguments, **answers):
+    return operator_harness.after(*arguments, **answers).heard
 
 
-def after(change, names=("a", "b", "spare")):
-    async def play():
-        sidecars = SimulatedSidecars()
-        harness = OperatorHarness(await sidecars.listen(), names, AcceptsEvents())
-        change(harness)
-        await background.settle(60)
-        await harness.sidecars.close()
-        sidecars.server.close()
-        return sidecars
-
-    return asyncio.run(play())
+def evict(harness):
+    harness.change("a", terminating_since=time.time())
 
 
 def test_the_operator_speaks_version_one_to_every_pod_of_the_job():
-    heard = after(lambda harness: harness.change("a", terminating_since=time.time()))
+    heard = after(evict)
     assert sorted(pod for pod, _, _ in heard.notices) == ["a", "b", "spare"]
     notice = heard.notices[0][1]
     assert notice == {"v": 1, "attempt": "0/2", "why": "the termination of pod a", "at": notice["at"]}
@@ -53,14 +44,40 @@ def test_the_outcome_record_is_a_notice_when_no_deletion_was_seen():
 
 def test_a_suspension_is_a_notice_once():
     suspended = replace(JOB, suspended=True)
-    heard = after(lambda harness: [harness.reactions.job_changed(suspended, deleted=False) for _ in range(2)])
+    heard = after(
+        lambda harness: [harness.controller.job_changed(suspended, deleted=False) for _ in range(2)]
+    )
     assert [notice["attempt"] for _, notice, _ in heard.notices] == ["*"] * 3
 
 
 def test_the_pods_of_a_new_job_of_the_same_name_are_not_peers():
     def change(harness):
-        harness.reactions.job_changed(replace(JOB, uid="new"), deleted=False)
+        harness.controller.job_changed(replace(JOB, uid="new"), deleted=False)
         harness.change("b", uid="new-b", address=replace(harness.pods["b"].address, token="new-b"))
         harness.change("a", terminating_since=time.time())
 
     assert sorted(pod for pod, _, _ in after(change).notices) == ["a", "b", "spare"]
+
+
+def test_a_notice_that_fails_is_sent_again_to_that_pod_only():
+    heard = after(evict, b=[http_answer({}, 503)] * 2)
+    assert sorted(pod for pod, _, _ in heard.notices) == ["a", "b", "b", "b", "spare"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        http_answer({}, 307, "Location: /v1/state"),
+        http_answer({"v": 1, "agent": "patched", "training": "0/2", "padding": "x" * 5000}),
+        b'HTTP/1.1 200 OK\r\n\r\n{"v": 1, "agent": "patched", "training": "0/2"}',
+        http_answer(["0/2"]),
+    ],
+    ids=["redirect", "too long", "no stated length", "not an object"],
+)
+def test_an_answer_that_no_sidecar_would_give_is_not_used(answer):
+    heard = after(evict, a=[answer] * 2)
+    assert (heard.questions, heard.notices) == (["a", "a"], [])
+
+
+def test_a_pod_with_no_peers_is_not_asked():
+    assert after(evict, ["a"]).questions == []

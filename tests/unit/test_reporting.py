@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from hyperpod_graceful.cli.status import Row, ended_row, merge, of_latest_run
-from hyperpod_graceful.cluster.cache import Job, read_job
-from hyperpod_graceful.controller.recorder import ending_event, event_key
+from hyperpod_graceful.controller.ending_events import ending_event, event_key
 from hyperpod_graceful.controller.watches import RelistTracker
 from hyperpod_graceful.model.endings import ANNOTATION, Ending, read_ending, stored
+from hyperpod_graceful.model.jobs import Job, read_job
 
 ENDING = Ending(
     "id", "pod-0", 5.0, "interrupted", 143, "8 of 8 workers exited after SIGTERM", 4.2, "SIGTERM", 0, 1

@@ -1,4 +1,4 @@
-"""Tasks that nobody awaits."""
+"""Tasks that run beside their caller."""
 
 import asyncio
 import logging
@@ -6,22 +6,22 @@ from collections.abc import Coroutine
 
 log = logging.getLogger(__name__)
 
-_running: set["asyncio.Task[None]"] = set()  # the event loop holds its tasks only weakly
+_running: dict["asyncio.Task[None]", bool] = {}  # the event loop holds its tasks only weakly
 
 
-def spawn(work: Coroutine[object, object, None]) -> None:
+def spawn(work: Coroutine[object, object, None], awaited: bool = True) -> None:
     task = asyncio.create_task(work)
-    _running.add(task)
+    _running[task] = awaited
     task.add_done_callback(_finished)
 
 
 async def settle(seconds: float) -> None:
-    """Gives what is under way a moment to finish."""
-    if _running:
-        await asyncio.wait(_running, timeout=seconds)
+    """Gives the awaited tasks a moment to finish."""
+    if tasks := [task for task, awaited in _running.items() if awaited]:
+        await asyncio.wait(tasks, timeout=seconds)
 
 
 def _finished(task: "asyncio.Task[None]") -> None:
-    _running.discard(task)
+    del _running[task]
     if not task.cancelled() and task.exception():
         log.error("a background task failed", exc_info=task.exception())

@@ -3,61 +3,17 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import TypeVar
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.model.jobs import Job, Namespace, our_annotations, read_job, read_namespace
 from hyperpod_graceful.model.names import Json, job_path
 from hyperpod_graceful.model.pods import Pod
-from hyperpod_graceful.model.settings import meant_for_us
+
+__all__ = ["ClusterCache", "Job", "our_annotations"]
 
 JobKey = tuple[str, str]  # namespace and name
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    namespace: str
-    name: str
-    uid: str = ""
-    annotations: Json | None = None
-    size: int = 0
-    suspended: bool = False
-    finished: bool = False
-    keeps_pods: bool = False  # its cleanPodPolicy does, given how it finished
-
-
-@dataclass(frozen=True, slots=True)
-class Namespace:
-    labels: Json
-    annotations: Json
-
-
-def our_annotations(body: Json) -> Json:
-    annotations = (body.get("metadata") or {}).get("annotations") or {}
-    return {key: value for key, value in annotations.items() if meant_for_us(key)}
-
-
-def read_job(body: Json) -> Job:
-    metadata, spec = body["metadata"], body.get("spec") or {}
-    policy = spec.get("runPolicy") or {}
-    conditions = (body.get("status") or {}).get("conditions") or []
-    true = {condition.get("type") for condition in conditions if condition.get("status") == "True"}
-    cleans = policy.get("cleanPodPolicy") or "All"
-    return Job(
-        *(metadata["namespace"], metadata["name"], metadata["uid"], our_annotations(body)),
-        size=sum(
-            (group.get("maxReplicas") or group.get("replicas") or 1) + (group.get("spares") or 0)
-            for group in spec.get("replicaSpecs") or []
-        ),
-        suspended=bool(policy.get("suspend")),
-        finished=bool(true & {"Completed", "Complete", "Failed"}),
-        keeps_pods=cleans == "None" or (cleans == "OnlyComplete" and "Failed" in true),
-    )
-
-
-def read_namespace(body: Json) -> Namespace:
-    return Namespace(body["metadata"].get("labels") or {}, our_annotations(body))
 
 
 class ClusterCache:
@@ -66,9 +22,43 @@ class ClusterCache:
         self.namespaces: dict[str, Namespace] = {}
         self.limit_ranges: dict[str, dict[str, list[Json]]] = {}  # by namespace, then uid
         self.pods: dict[JobKey, dict[str, Pod]] = {}
+        self.owners: dict[str, Job] = {}  # by pod uid, because a job is often gone before its pods
         self._kube, self._read_seconds = kube, read_seconds
         self._reads: dict[str, asyncio.Future[Json | None]] = {}
-        self._threads = ThreadPoolExecutor(8)  # of its own, so that slow Events never delay admission
+        self._threads = ThreadPoolExecutor(8)  # not shared, so that slow Events never delay admission
+
+    def set_job(self, job: Job) -> Job | None:
+        """Returns the job that had this name before."""
+        key = (job.namespace, job.name)
+        before, self.jobs[key] = self.jobs.get(key), job
+        for uid in self.pods.get(key, ()) if before is None else ():
+            if not self.owners[uid].uid:  # the pod's event came before the job's
+                self.owners[uid] = job
+        return before
+
+    def remove_job(self, job: Job) -> None:
+        key = (job.namespace, job.name)
+        if key in self.jobs and self.jobs[key].uid == job.uid:  # a newer job of the same name stays
+            del self.jobs[key]
+
+    def set_pod(self, pod: Pod) -> Pod | None:
+        """Returns the pod as it was before."""
+        key = (pod.namespace, pod.job)
+        pods = self.pods.setdefault(key, {})
+        before, pods[pod.uid] = pods.get(pod.uid), pod
+        self.owners.setdefault(pod.uid, self.jobs.get(key) or Job(*key))
+        return before
+
+    def remove_pod(self, pod: Pod) -> None:
+        key = (pod.namespace, pod.job)
+        if self.owners.pop(pod.uid, None):
+            del self.pods[key][pod.uid]
+            if not self.pods[key]:
+                del self.pods[key]
+
+    def injected_pods(self, job: Job) -> list[Pod]:
+        pods = self.pods.get((job.namespace, job.name), {}).values()
+        return [pod for pod in pods if pod.injected and self.owners[pod.uid].uid == job.uid]
 
     def set_limit_range(self, namespace: str, uid: str, limits: list[Json] | None) -> None:
         ranges = {**self.limit_ranges.pop(namespace, {}), uid: limits}
@@ -94,4 +84,4 @@ class ClusterCache:
         return read(body) if body and body.get("metadata", {}).get("uid") else None
 
     def _forget(self, path: str) -> None:
-        self._reads.pop(path).exception()  # its waiters may all have timed out
+        self._reads.pop(path).exception()  # marks an error as seen, in case every waiter timed out

@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 from typing import TypeVar
 
 from hyperpod_graceful.cluster import background
-from hyperpod_graceful.cluster.cache import Job
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, NAME, Json
 from hyperpod_graceful.model.pods import Pod
 
@@ -61,7 +61,7 @@ class Events:
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
         self._sent: dict[str, None] = {}
-        self._few = asyncio.Semaphore(3)
+        self._writers = asyncio.Semaphore(3)
 
     def warn(
         self,
@@ -102,7 +102,7 @@ class Events:
         """Retries the write. If it cannot be done, as in a namespace that is going, gives `otherwise`."""
         for pause in (*_RETRY_SECONDS, None):
             try:
-                async with self._few:
+                async with self._writers:
                     return await asyncio.to_thread(write)
             except ApiError as error:
                 if pause is None or not error.transient:

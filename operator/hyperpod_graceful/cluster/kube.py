@@ -3,7 +3,6 @@
 import json
 import os
 from typing import Any
-from urllib.parse import urlencode
 
 import urllib3
 from kubernetes import client, config
@@ -27,9 +26,9 @@ class Kube:
 
     def __init__(self, configuration: Any, namespace: str = "default") -> None:
         self.namespace = namespace
-        self._configuration = configuration
         configuration.connection_pool_maxsize = 16
-        self._pool = client.ApiClient(configuration).rest_client.pool_manager
+        configuration.retries = False  # callers decide what to repeat
+        self._client = client.ApiClient(configuration)
 
     @classmethod
     def in_cluster(cls) -> "Kube":
@@ -38,9 +37,11 @@ class Kube:
         return cls(configuration)
 
     @classmethod
-    def from_kubeconfig(cls, context: str | None = None, namespace: str | None = None) -> "Kube":
+    def from_kubeconfig(
+        cls, context: str | None = None, namespace: str | None = None, kubeconfig: str | None = None
+    ) -> "Kube":
         configuration = client.Configuration()
-        files = os.environ.get("KUBECONFIG") or None
+        files = kubeconfig or os.environ.get("KUBECONFIG") or None
         try:
             config.load_kube_config(files, context, configuration, persist_config=False)
             contexts, current = config.list_kube_config_contexts(files)
@@ -60,27 +61,30 @@ class Kube:
                 return None
             raise
 
+    def patch(self, path: str, changes: Json) -> Json:
+        return self.send("PATCH", path, changes)
+
+    def delete(self, path: str, **preconditions: str) -> None:
+        """With `uid` or `resourceVersion`, an object that no longer has that value stays, with a 409."""
+        self.send("DELETE", path, {"preconditions": preconditions, "propagationPolicy": "Background"})
+
     def send(self, method: str, path: str, body: Json | None, timeout: float = 10, **query: object) -> Json:
         answer: Json = json.loads(self.text(method, path, body, timeout, **query))
         return answer
 
     def text(self, method: str, path: str, body: Json | None, timeout: float = 10, **query: object) -> str:
-        headers = {entry["key"]: entry["value"] for entry in self._configuration.auth_settings().values()}
-        headers = {
-            "Content-Type": "application/json",
-            **{key: value for key, value in headers.items() if value},
-        }
-        url = f"{self._configuration.host.rstrip('/')}{path}?{urlencode(query)}"
-        payload = None if body is None else json.dumps(body)
+        """A PATCH is a JSON merge patch."""
+        headers = {"Content-Type": f"application/{'merge-patch+' if method == 'PATCH' else ''}json"}
         try:
-            response = self._pool.request(
-                method, url, body=payload, headers=headers, timeout=timeout, retries=False
+            # The client adds the credentials, and first renews those that have expired.
+            request = self._client.param_serialize(
+                method, path, None, query, headers, body, auth_settings=["BearerToken"]
             )
-        except urllib3.exceptions.HTTPError as error:
-            raise ApiError(
-                0, f"no answer from the API server at {self._configuration.host}: {error}"
-            ) from None
-        text: str = response.data.decode(errors="replace")
+            response = self._client.call_api(*request, _request_timeout=timeout)
+            text: str = response.read().decode(errors="replace")
+        except (urllib3.exceptions.HTTPError, client.ApiException) as error:
+            host, why = self._client.configuration.host, " ".join(str(error).split())
+            raise ApiError(0, f"no answer from the API server at {host}: {why}") from None
         if response.status >= 300:
             raise ApiError(response.status, _message(text) or f"the API server answered {response.status}")
         return text

@@ -2,7 +2,6 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from hyperpod_graceful.injection.pod import SKIPS
 from hyperpod_graceful.model.endings import OUTCOMES, UNKNOWN
 
 _PREFIX = "hyperpod_graceful"
@@ -22,5 +21,3 @@ certificate_expiry = Gauge(f"{_PREFIX}_certificate_expiry_timestamp_seconds", "O
 # A series must exist at zero, or increase() misses its first step.
 for _outcome in (*OUTCOMES, UNKNOWN):
     outcomes.labels(_outcome)
-for _reason in (*SKIPS, "error"):
-    skips.labels(_reason)

@@ -10,16 +10,17 @@ from typing import Any
 
 import kopf
 
-from hyperpod_graceful.cluster.cache import ClusterCache, our_annotations, read_job, read_namespace
-from hyperpod_graceful.controller.reactions import Controller
+from hyperpod_graceful.cluster.cache import ClusterCache
+from hyperpod_graceful.controller.controller import Controller
+from hyperpod_graceful.model.jobs import our_annotations, read_job, read_namespace
 from hyperpod_graceful.model.names import JOB_GROUP, JOB_LABEL, JOB_PLURAL, JOB_VERSION, NAME, Json
 from hyperpod_graceful.model.pods import read_pod
 
 log = logging.getLogger(__name__)
 
-Change = Callable[[], object]
+Update = Callable[[], object]
 # From an object and whether it was deleted: how to apply that, and how to forget the object.
-Reader = Callable[[Json, bool], tuple[Change, Change]]
+Reader = Callable[[Json, bool], tuple[Update, Update]]
 
 _RESTART_SECONDS = 2
 _LISTING_SECONDS = 60  # a listing is over after this long
@@ -61,8 +62,8 @@ def kopf_settings() -> kopf.OperatorSettings:
 
 
 class Watches:
-    def __init__(self, cache: ClusterCache, reactions: Controller) -> None:
-        self._cache, self._reactions = cache, reactions
+    def __init__(self, cache: ClusterCache, controller: Controller) -> None:
+        self._cache, self._controller = cache, controller
         self._loop = asyncio.get_running_loop()
         self._registry = kopf.OperatorRegistry()
         kopf.on.login(registry=self._registry)(kopf.login_via_client)
@@ -85,31 +86,32 @@ class Watches:
             time.sleep(_RESTART_SECONDS)
 
     def _watch(self, read: Reader, group: str, version: str, plural: str) -> None:
-        known = RelistTracker()
+        tracker = RelistTracker()
 
         # on.event adds no finalizer, and a handler that returns nothing writes no status.
         async def handle(event: kopf.RawEvent, **_: Any) -> None:
             body: Json = dict(event["object"])
             apply, forget = read(body, event["type"] == "DELETED")
-            self._loop.call_soon_threadsafe(known.take, body["metadata"]["uid"], event["type"], apply, forget)
+            uid = body["metadata"]["uid"]
+            self._loop.call_soon_threadsafe(tracker.take, uid, event["type"], apply, forget)
 
         kopf.on.event(group, version, plural, id=plural, registry=self._registry)(handle)
 
-    def _pod(self, body: Json, deleted: bool) -> tuple[Change, Change]:
+    def _pod(self, body: Json, deleted: bool) -> tuple[Update, Update]:
         pod = read_pod(body)
-        apply = partial(self._reactions.pod_changed, pod, our_annotations(body), deleted)
-        return apply, partial(self._reactions.forget_pod, pod.namespace, pod.job, pod.uid)
+        apply = partial(self._controller.pod_changed, pod, our_annotations(body), deleted)
+        return apply, partial(self._cache.remove_pod, pod)
 
-    def _job(self, body: Json, deleted: bool) -> tuple[Change, Change]:
-        changed = partial(self._reactions.job_changed, read_job(body))
+    def _job(self, body: Json, deleted: bool) -> tuple[Update, Update]:
+        changed = partial(self._controller.job_changed, read_job(body))
         return partial(changed, deleted), partial(changed, True)
 
-    def _namespace(self, body: Json, deleted: bool) -> tuple[Change, Change]:
+    def _namespace(self, body: Json, deleted: bool) -> tuple[Update, Update]:
         name, namespaces = body["metadata"]["name"], self._cache.namespaces
         forget = partial(namespaces.pop, name, None)
         return forget if deleted else partial(namespaces.__setitem__, name, read_namespace(body)), forget
 
-    def _limit_range(self, body: Json, deleted: bool) -> tuple[Change, Change]:
+    def _limit_range(self, body: Json, deleted: bool) -> tuple[Update, Update]:
         namespace, uid = body["metadata"]["namespace"], body["metadata"]["uid"]
         forget = partial(self._cache.set_limit_range, namespace, uid, None)
         limits = body["spec"].get("limits")
@@ -122,10 +124,10 @@ class RelistTracker:
 
     def __init__(self, listing_seconds: float = _LISTING_SECONDS) -> None:
         self._listing_seconds = listing_seconds
-        self._forgetters: dict[str, Change] = {}
+        self._forgetters: dict[str, Update] = {}
         self._unlisted: set[str] | None = None
 
-    def take(self, uid: str, kind: str | None, apply: Change, forget: Change) -> None:
+    def take(self, uid: str, kind: str | None, apply: Update, forget: Update) -> None:
         if kind is None and self._unlisted is None:
             self._unlisted = set(self._forgetters)
             asyncio.get_running_loop().call_later(self._listing_seconds, self._sweep)

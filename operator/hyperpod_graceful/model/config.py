@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.model import settings, values
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.names import PREFIX, Json
+from hyperpod_graceful.model.sidecar import SidecarSpec
 
 VARIABLE = "HYPERPOD_GRACEFUL_CONFIG"
 WEBHOOK_PORT = 9443

@@ -24,10 +24,10 @@ class Pod:
     job: str
     injected: bool
     address: Address | None  # of its sidecar
-    running: bool  # its training container is
+    running: bool  # whether its training container runs
     holds_gpus: int
     terminating_since: float | None
-    unpullable: str | None  # our image
+    unpullable: str | None  # our image, if it cannot be pulled
     endings: tuple[Ending, ...]  # the older first
 
 
@@ -48,7 +48,7 @@ def read_pod(pod: Json) -> Pod:
         address=_address(pod, env),
         running="running" in (trainer.get("state") or {}),
         holds_gpus=sum(map(_gpus, spec["containers"])) if placed else 0,
-        terminating_since=_going_since(metadata, status),
+        terminating_since=_terminating_since(metadata, status),
         unpullable=sidecar["image"] if waiting.get("reason") in _PULL_FAILURES else None,
         # A container that never ran has no id.
         endings=tuple(
@@ -80,7 +80,7 @@ def _gpus(container: Json) -> int:
     return int(count) if count.isdecimal() else 0
 
 
-def _going_since(metadata: Json, status: Json) -> float | None:
+def _terminating_since(metadata: Json, status: Json) -> float | None:
     if metadata.get("deletionTimestamp"):  # which is the end of the grace period
         return timestamp(metadata["deletionTimestamp"]) - int(metadata.get("deletionGracePeriodSeconds") or 0)
     for condition in status.get("conditions") or []:

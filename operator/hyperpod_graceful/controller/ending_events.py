@@ -7,9 +7,9 @@ import zlib
 from dataclasses import asdict
 
 from hyperpod_graceful.cluster import background, metrics
-from hyperpod_graceful.cluster.cache import Job
 from hyperpod_graceful.cluster.events import Events, build_event, event_name, events_path, on_job
 from hyperpod_graceful.model.endings import ANNOTATION, UNKNOWN, Ending, store, stored
+from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import Json
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def ending_event(job: Job, name: str, endings: list[Ending]) -> Json:
     return {**event, "count": count}
 
 
-class Recorder:
+class EndingEvents:
     def __init__(self, events: Events) -> None:
         self._events = events
         self._pending: dict[str, list[Ending]] = {}

@@ -1,0 +1,66 @@
+"""Takes each change one way: into the cache, through a pure decision, and out as effects."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from hyperpod_graceful.cluster import background
+from hyperpod_graceful.cluster.cache import ClusterCache
+from hyperpod_graceful.cluster.events import Events, on_job
+from hyperpod_graceful.controller import decisions
+from hyperpod_graceful.controller.ending_events import EndingEvents
+from hyperpod_graceful.controller.notices import Notices
+from hyperpod_graceful.controller.sidecar_client import SidecarClient
+from hyperpod_graceful.controller.stock_pods import StockPods
+from hyperpod_graceful.model.config import Config
+from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.pods import Pod
+
+_ROUND_SECONDS = 2.0
+
+
+class Controller:
+    def __init__(self, config: Config, cache: ClusterCache, events: Events, sidecars: SidecarClient) -> None:
+        self._cache, self._events = cache, events
+        self._notices, self._endings = Notices(cache, sidecars), EndingEvents(events)
+        self._stock_pods = StockPods(config, cache, events, sidecars)
+        self._finished_since: dict[str, float] = {}
+
+    def job_changed(self, job: Job, deleted: bool) -> None:
+        if deleted:
+            self._cache.remove_job(job)
+        else:
+            self._carry_out(job, decisions.job_changed(self._cache.set_job(job), job, time.time()))
+
+    def pod_changed(self, pod: Pod, annotations: Json, deleted: bool) -> None:
+        before = self._cache.set_pod(pod)
+        if pod.injected:
+            has_peers = len(self._cache.pods[pod.namespace, pod.job]) > 1
+            effects = decisions.pod_changed(before, pod, deleted, has_peers, time.time())
+            self._carry_out(self._cache.owners[pod.uid], effects)
+        elif before is None and not deleted and not pod.terminating_since:
+            background.spawn(self._stock_pods.warn_if_missed(pod, annotations))
+        if deleted:
+            self._cache.remove_pod(pod)
+
+    async def run_rounds(self) -> None:
+        """Looks for what no watch reports."""
+        while True:
+            await asyncio.sleep(_ROUND_SECONDS)
+            now = time.monotonic()
+            finished = [job for job in self._cache.jobs.values() if job.finished]
+            self._finished_since = {job.uid: self._finished_since.get(job.uid, now) for job in finished}
+            for job in finished:
+                pods, seconds = self._cache.injected_pods(job), now - self._finished_since[job.uid]
+                self._carry_out(job, decisions.job_stays_finished(job, pods, seconds))
+            self._stock_pods.look_for_unpatched_agents()
+
+    def _carry_out(self, job: Job, effects: Iterable[decisions.Effect]) -> None:
+        for effect in effects:
+            if isinstance(effect, decisions.Notify):
+                background.spawn(self._notices.send(job, effect))
+            elif isinstance(effect, decisions.Warn):
+                self._events.warn(on_job(job), effect.reason, effect.message)
+            else:
+                self._endings.record(job, effect)

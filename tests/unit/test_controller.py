@@ -1,0 +1,120 @@
+"""From a pod's or a job's change to the cache, the decisions and the Events."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from hyperpod_graceful.controller import decisions
+from hyperpod_graceful.controller.decisions import Notify
+from hyperpod_graceful.model.endings import Ending, stored
+from hyperpod_graceful.model.pods import read_pod, timestamp
+from hyperpod_graceful_patch import protocol
+from tests.support.operator_harness import JOB, POD, MemoryKube, after
+
+NOW = 1_000_000.0
+ENDING = Ending("id", "a", NOW, "interrupted", 143, seconds=5, training="0/2")
+ENDED = replace(POD, running=False, endings=(ENDING,))
+WHY = "the termination of pod a"
+
+
+def decided(before, pod, deleted=False, has_peers=True, now=NOW):
+    return list(decisions.pod_changed(before, pod, deleted, has_peers, now))
+
+
+def pod_body(metadata=None, **status):
+    env = [{"name": protocol.PORT, "value": "17070"}, {"name": protocol.TRAINER, "value": "trainer"}]
+    sidecar = {"name": "hyperpod-graceful", "image": "ours:1", "restartPolicy": "Always", "env": env}
+    names = {"namespace": "team", "name": "a", "uid": "u", "labels": {"HPJob": "job"}}
+    spec = {"initContainers": [sidecar], "containers": [{"name": "trainer"}]}
+    return {"metadata": {**names, **(metadata or {})}, "spec": spec, "status": status}
+
+
+def end(harness, **fields):
+    harness.change("a", running=False, endings=(replace(ENDING, at=time.time(), **fields),))
+
+
+def stored_ids(kube):
+    return [ending.id for event in kube.of_kind("events") for ending in stored(event)]
+
+
+def test_an_ending_is_recorded_when_it_is_new_and_tells_the_peers_when_the_drain_began():
+    assert decided(POD, ENDED) == [ENDING, Notify("0/2", WHY, NOW - 4)]
+    assert decided(POD, ENDED, has_peers=False) == [ENDING]
+    assert decided(ENDED, ENDED) == decided(ENDED, ENDED, deleted=True) == []
+
+
+def test_an_ending_whose_event_may_have_expired_is_not_recorded_again():
+    assert decided(None, ENDED, now=NOW + 3000) == []
+    assert ENDING in decided(None, ENDED, now=NOW + 1000)
+
+
+def test_a_pod_that_is_removed_while_it_runs_ends_unknown():
+    (ending,) = decided(POD, POD, deleted=True)
+    assert (ending.pod, ending.outcome, ending.alarming) == ("a", "unknown", True)
+    assert decided(POD, POD) == []
+
+
+def test_a_terminating_pod_is_asked_once_and_only_while_it_runs():
+    going = replace(POD, terminating_since=NOW)
+    assert decided(POD, going) == decided(None, going) == [Notify(going, WHY, NOW)]
+    assert decided(going, going) == decided(POD, replace(going, running=False)) == []
+
+
+@pytest.mark.parametrize(
+    ("keeps", "seconds", "pod", "warned"),
+    [
+        (True, 0, {"holds_gpus": 8}, True),
+        (False, 59, {"holds_gpus": 8}, False),
+        (False, 61, {"holds_gpus": 8}, True),
+        (True, 61, {}, False),
+        (True, 61, {"holds_gpus": 8, "terminating_since": NOW}, False),
+    ],
+)
+def test_a_finished_job_is_reported_when_its_gpus_will_not_be_freed(keeps, seconds, pod, warned):
+    effects = decisions.job_stays_finished(replace(JOB, keeps_pods=keeps), [replace(POD, **pod)], seconds)
+    assert ["8 GPUs" in effect.message for effect in effects] == [True] * warned
+
+
+def test_deleting_an_old_job_leaves_its_namesake():
+    def change(harness):
+        harness.controller.job_changed(replace(JOB, uid="new"), deleted=False)
+        harness.controller.job_changed(JOB, deleted=True)
+
+    assert [job.uid for job in after(change).cache.jobs.values()] == ["new"]
+
+
+def test_a_deleted_job_and_its_pods_leave_nothing_in_the_cache():
+    def change(harness):
+        harness.controller.job_changed(JOB, deleted=True)
+        harness.change("a", running=False, deleted=True)
+
+    cache = after(change, ["a"]).cache
+    assert cache.jobs == cache.pods == cache.owners == {}
+
+
+def test_an_event_is_written_after_the_api_server_has_failed():
+    kube = MemoryKube()
+    kube.failures = [503, 0]
+    assert stored_ids(after(end, kube=kube).kube) == ["id"]
+
+
+def test_a_second_replica_stores_an_ending_no_second_time():
+    kube = MemoryKube()
+    for name in ("first", "first", "second"):
+        after(lambda harness, name=name: end(harness, id=name, outcome="unknown"), kube=kube)
+    assert stored_ids(kube) == ["first", "second"]
+    assert len([path for _, path in kube.writes if "/events/" in path]) == 2
+
+
+@pytest.mark.parametrize(("ip", "url"), [("10.0.0.1", "10.0.0.1:17070"), ("fd00::1", "[fd00::1]:17070")])
+def test_a_sidecars_address_is_a_url(ip, url):
+    assert read_pod(pod_body(podIP=ip)).address.url == f"http://{url}"
+
+
+def test_a_pod_terminates_from_its_deletion_or_from_the_kubelets_word():
+    at = "2025-01-01T00:00:30Z"
+    deleted = pod_body({"deletionTimestamp": at, "deletionGracePeriodSeconds": 30})
+    evicted = pod_body(conditions=[{"reason": "TerminationByKubelet", "lastTransitionTime": at}])
+    found = [read_pod(body).terminating_since for body in (deleted, evicted, pod_body())]
+    assert found == [timestamp(at) - 30, timestamp(at), None]
