@@ -7,9 +7,9 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from hyperpod_graceful.injection import pod as injection
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.lint import Finding, check_job
 from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.sidecar import SidecarSpec
 
 CONTAINER = ("spec", "replicaSpecs", 0, "template", "spec", "containers", 0)
 ON = Settings(enabled=True)
@@ -80,6 +80,8 @@ def test_the_number_of_ranks_is_read_however_the_agent_is_called(command):
         "hyperpodrun --nproc_per_node=$(RANKS) $FOLDER/train.py",
         'ARGS="--tee 3 --nproc_per_node=8"\nhyperpodrun $ARGS train.py',
         "PET_NPROC_PER_NODE=8 hyperpodrun train.py",
+        f"env | sort | head\n{TOO_MANY} > log",
+        f"cat <<END; {TOO_MANY}\nnotes\nEND",
         f"export IP=${{IP:-$(ip addr | grep \"inet (\" | awk '{{print $2}}')}}; {TOO_MANY}",
         f"cat <<'END' >notes\n{RIGHT} isn't run\nEND\n{TOO_MANY}",
         f"LIST=(a b); for x in a b; do echo $x; done; case $x in a) ls;; *) pwd;; esac; {TOO_MANY}",

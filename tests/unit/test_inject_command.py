@@ -7,8 +7,8 @@ import yaml
 
 from hyperpod_graceful.cli.main import main
 from hyperpod_graceful.injection import pod as injection
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.model.settings import Settings, resolve
+from hyperpod_graceful.model.sidecar import SidecarSpec
 
 FIXTURES = Path(__file__).parent / "fixtures/manifests"
 NAMES = sorted(file.name for file in FIXTURES.iterdir())

@@ -3,7 +3,7 @@ import yaml
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from hyperpod_graceful.cli.manifests.manifest import Job, Manifest
+from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest
 from hyperpod_graceful.cli.manifests.rewrite import rewrite
 from hyperpod_graceful.cli.manifests.source import Source
 from hyperpod_graceful.cli.manifests.tree import parse
@@ -13,7 +13,7 @@ from hyperpod_graceful.model.errors import InputError
 def rewritten(text, value):
     source = Source("f", text)
     (document,) = parse(source, 0, len(text))
-    job = Job(document.value, document, ())
+    job = JobEntry(document.value, document, ())
     return rewrite(Manifest(source, [document], [job], is_json=False), [(job, (), value)])
 
 
@@ -25,6 +25,7 @@ def rewritten(text, value):
         ("a: |+\n  x\n\n", {"a": "x\n\n", "b": "0644"}, 'a: |+\n  x\n\nb: "0644"\n'),
         ("a: |\n  x\nb: 1\n", {"a": "y", "b": 1}, 'a: "y"\nb: 1\n'),
         ("a: ['x', ]\n", {"a": ["w", "x"]}, "a: [\"w\", 'x', ]\n"),
+        ("a: [\n  x,  # why\n  y,\n]\n", {"a": ["w", "x", True]}, 'a: [\n  "w", x,  # why\n  y,\n]\n'),
         ("a:\n  -   x\n", {"a": ["x", "z"], "b": ["c"]}, "a:\n  -   x\n  - z\nb:\n  - c\n"),
         ("a: &a [x]\nb: *a\n", {"a": ["x", 1], "b": ["x", 1]}, "a: &a [x, 1]\nb: *a\n"),
         ("a: &a [x]\nb: *a\n", {"a": ["x", 1], "b": ["x"]}, "a: &a [x, 1]\nb:\n- x\n"),

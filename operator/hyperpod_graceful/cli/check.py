@@ -10,6 +10,7 @@ from hyperpod_graceful.cli.manifests.source import read_source
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.lint.finding import path_text
 from hyperpod_graceful.model.errors import InputError
+from hyperpod_graceful.model.fields import field
 from hyperpod_graceful.model.names import JOB_KIND, NAME, Json
 from hyperpod_graceful.model.settings import Settings
 
@@ -41,11 +42,12 @@ def main(args: argparse.Namespace) -> int:
 
 def _findings(manifest: Manifest) -> Iterator[Json]:
     for job in manifest.jobs:
+        name = field(job.value, "metadata", "name") or field(job.value, "metadata", "generateName") or ""
         for finding in check_job(job.value, defaults=_DEFAULTS):
             yield {
                 "file": manifest.source.name,
                 "line": manifest.line(job, finding.path),
-                "job": job.name,
+                "job": str(name),
                 "path": path_text(finding.path),
                 "code": finding.code,
                 "level": finding.level,

@@ -5,16 +5,16 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from hyperpod_graceful.cli.manifests.manifest import Job, Manifest, read_manifest
-from hyperpod_graceful.cli.manifests.rewrite import Change, rewrite
+from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest, read_manifest
+from hyperpod_graceful.cli.manifests.rewrite import Replacement, rewrite
 from hyperpod_graceful.cli.manifests.source import read_source
 from hyperpod_graceful.injection import pod as injection
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.lint.annotations import check_annotations, readable
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import Path, field
 from hyperpod_graceful.model.names import JOB_KIND, NAME, PREFIX
 from hyperpod_graceful.model.settings import Settings, problems, resolve
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.model.values import quoted
 
 _SKIPS = {**injection.SKIPS, "not-enabled": f"{PREFIX}enabled turns it off"}
@@ -28,16 +28,16 @@ def main(args: argparse.Namespace) -> int:
     if not manifest.jobs:
         raise InputError(f"{manifest.source.name}: there is no {JOB_KIND} in it")
 
-    changes = [change for job in manifest.jobs for change in _inject_job(manifest, job, sidecar)]
-    output = manifest.source.encode(rewrite(manifest, changes))
-    if changes and not args.image:
+    replacements = [each for job in manifest.jobs for each in _inject_job(manifest, job, sidecar)]
+    output = manifest.source.encode(rewrite(manifest, replacements))
+    if replacements and not args.image:
         note = "which is in no public registry: the cluster must be able to pull it. Name yours with --image"
         print(f"{NAME}: the sidecar's image is {sidecar.image}, {note}", file=sys.stderr)
     sys.stdout.buffer.write(output)
     return 0
 
 
-def _inject_job(manifest: Manifest, job: Job, sidecar: SidecarSpec) -> Iterator[Change]:
+def _inject_job(manifest: Manifest, job: JobEntry, sidecar: SidecarSpec) -> Iterator[Replacement]:
     def warn(path: Path, message: str) -> None:
         print(f"{NAME}: {manifest.source.name}:{manifest.line(job, path)}: {message}", file=sys.stderr)
 

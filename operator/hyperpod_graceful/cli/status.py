@@ -75,17 +75,8 @@ def merge(live: list[Row], endings: list[Ending]) -> list[Row]:
     return sorted(rows, key=lambda row: (row.rank is None, row.rank, row.outcome is None))
 
 
-def ended_row(ending: Ending) -> Row:
-    return Row(
-        ending.pod,
-        ending.rank,
-        None,
-        ending.outcome,
-        ending.exit,
-        ending.seconds,
-        ending.cause,
-        ending.detail,
-    )
+def ended_row(end: Ending) -> Row:
+    return Row(end.pod, end.rank, None, end.outcome, end.exit, end.seconds, end.cause, end.detail)
 
 
 def row_from_timeline(pod: str, log: str) -> Row:

@@ -18,7 +18,7 @@ def stated_address(container: Json) -> tuple[str | None, int | None]:
     """The host and the port, each None unless the command tells it."""
     text = command_text(container)
     if not re.search("--server-[hp]", text):
-        return None, None  # spares nearly every admission the reading of a script
+        return None, None  # most pods end here, so the webhook seldom has to read a script
     launch = find_launch(container, (), container_variables(container, None))
     if launch and launch.launcher == AGENT and launch.options.complete:
         stated = {option: word.text for option, word in launch.options.values.items()}

@@ -7,18 +7,14 @@ from typing import NamedTuple
 from hyperpod_graceful.command_line.variables import UNKNOWN
 from hyperpod_graceful.model.fields import Path
 
-NPROC, NNODES, SHUTDOWN_TIMEOUT, INPROCESS = (
-    "nproc-per-node",
-    "nnodes",
-    "shutdown-timeout",
-    "inprocess-restart",
-)
+NPROC, NNODES = "nproc-per-node", "nnodes"
+SHUTDOWN_TIMEOUT, INPROCESS = "shutdown-timeout", "inprocess-restart"
 SERVER_HOST, SERVER_PORT = "server-host", "server-port"
 FROM_ENVIRONMENT = {"PET_NPROC_PER_NODE": NPROC, "PET_NNODES": NNODES}
 
 # Every other option takes a value, so options of newer versions need no entry here.
 _SWITCHES = ("standalone", "module", "no-python", "run-path", "virtual-local-rank", INPROCESS)
-# Any unambiguous prefix names an option. These are the shortest.
+# argparse accepts any unambiguous prefix of an option. This is the shortest for each that we read.
 _SHORTEST = {
     NPROC: "np",
     NNODES: "nn",
@@ -51,7 +47,7 @@ def read_options(words: Sequence[Word], environment: dict[str, Word]) -> Options
         flag, equals, value = word.text.partition("=")
         if UNKNOWN in flag:
             if word.text.endswith((".py", ".sh")):
-                break  # $FOLDER/train.py
+                break  # it is the script, as in $FOLDER/train.py
             return Options(values, complete=False, nproc_after_script=False)
         if not equals and _takes_value(flag) and at < len(words) and not words[at].text.startswith("--"):
             value = words[at].text
@@ -68,9 +64,8 @@ def _name(flag: str) -> str:
 
 def _option(flag: str) -> str | None:
     name = _name(flag)
-    return next(
-        (o for o, shortest in _SHORTEST.items() if name.startswith(shortest) and o.startswith(name)), None
-    )
+    matches = (full for full, short in _SHORTEST.items() if name.startswith(short) and full.startswith(name))
+    return next(matches, None)
 
 
 def _takes_value(flag: str) -> bool:

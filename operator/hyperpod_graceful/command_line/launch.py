@@ -10,10 +10,10 @@ from hyperpod_graceful.model.fields import Path, count, items
 from hyperpod_graceful_patch import protocol
 
 _PIPES = ("|", "|&")
-# Nothing is lost if these never run.
-_IDLE = {"exit", "return", "wait", "sleep", "true", "false", ":", "[", "[[", "test", "set", "export", "tail"}
-# Commands that are known not to start the agent.
-_CHORES = {*_IDLE, "echo", "printf", "date", "touch", "cp", "mv", "rm", "ls", "cat", "tee", "sync", "aws"}
+# Nothing is lost if these commands never run.
+_NOOP = {"exit", "return", "wait", "sleep", "true", "false", ":", "[", "[[", "test", "set", "export", "tail"}
+# These commands are known not to start the agent.
+_UTILITIES = {*_NOOP, "echo", "printf", "date", "touch", "cp", "mv", "rm", "ls", "cat", "tee", "sync", "aws"}
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Launch:
 
 
 def find_launch(container: object, path: Path, variables: Variables) -> Launch | None:
-    """None if the command does not show it."""
+    """Returns None if the command does not show how training starts."""
     command, args = _words(container, path, "command"), _words(container, path, "args")
-    # Our launcher is known by its last word, so a template injected by another version is read too.
+    # Only the last word of our launcher is compared, because other versions inject other words before it.
     texts = [word.text for word in command]
     if protocol.POD_LAUNCHER in texts:
         command = command[texts.index(protocol.POD_LAUNCHER) + 1 :]
@@ -43,11 +43,10 @@ def find_launch(container: object, path: Path, variables: Variables) -> Launch |
     if agents:
         agent = found[agents[0]]
         if agent.blocks and len(agents) > 1:
-            return None  # alternatives
+            return None  # there are several calls in branches, and it is not known which one runs
         options = read_options(agent.arguments, agent.environment)
-        return Launch(
-            AGENT, agent.word.path, options, certain and options.complete, _never_run(found[agents[0] :])
-        )
+        never_run = _never_run(found[agents[0] :])
+        return Launch(AGENT, agent.word.path, options, certain and options.complete, never_run)
     if any(AGENT in word.text for program in found for word in [program.word, *program.arguments]):
         return None  # started in a way that is not understood here
     return _other_launch(found, certain)
@@ -76,7 +75,7 @@ def _other_launch(found: list[Program], certain: bool) -> Launch | None:
             return Launch(TORCHRUN, program.word.path, read_options([], {}), alone)
         if program.name == PYTHON:
             last_python = last_python or program
-        elif program.name not in _CHORES:
+        elif program.name not in _UTILITIES:
             break
     if last_python is None:
         return None
@@ -84,7 +83,7 @@ def _other_launch(found: list[Program], certain: bool) -> Launch | None:
 
 
 def _never_run(found: list[Program]) -> Word | None:
-    """`found` starts with the agent."""
+    """The first command that waits for the agent, which is `found[0]`, to end."""
     agent = previous = found[0]
     for program in found[1:]:
         if previous.ends_with == "&" or program.blocks[: len(agent.blocks)] != agent.blocks:
@@ -92,7 +91,7 @@ def _never_run(found: list[Program]) -> Word | None:
         # What follows `||` is meant for a crash, and then it does run.
         if previous.ends_with == "||":
             return None
-        if previous.ends_with not in _PIPES and program.name not in _IDLE:
+        if previous.ends_with not in _PIPES and program.name not in _NOOP:
             return program.word
         previous = program
     return None

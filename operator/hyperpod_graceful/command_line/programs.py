@@ -21,9 +21,16 @@ _WRAPPERS = {
     *("exec", "env", "time", "timeout", "nohup", "nice", "setsid", "stdbuf", "numactl", "taskset"),
     *("tini", "dumb-init", "uv", "poetry", "pixi", "conda", "mamba", "micromamba", "hyperpod-graceful"),
 }
-_WRAP_WITH_RUN = {"uv", "poetry", "pixi", "conda", "mamba", "micromamba"}  # not `conda install python`
+_WRAP_WITH_RUN = {
+    "uv",
+    "poetry",
+    "pixi",
+    "conda",
+    "mamba",
+    "micromamba",
+}  # these wrap only with `run`
 _DEEPEST_SHELL = 3
-_MOST_COMMANDS = 1000  # the webhook has little time
+_MOST_COMMANDS = 1000  # bounds the time that a script takes in the webhook
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Program:
 
 
 def programs(words: list[Word], variables: Variables, depth: int = 0) -> Iterator[Program]:
-    """Raises Unreadable."""
+    """Yields the programs in the order of the script. Raises Unreadable for a script that cannot be read."""
     start = _program_index(words)
     if start == len(words):
         return

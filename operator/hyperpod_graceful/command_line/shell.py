@@ -28,11 +28,11 @@ def commands(script: str, variables: Variables) -> Iterator[Command]:
     words: list[str] = []
     for token in itertools.chain(Lexer(script, variables).tokens(), [Operator("\n")]):
         if isinstance(token, Operator):
-            if token == ")" and blocks.innermost == "case":
-                words = []  # a pattern
-            if words and token != "(":  # before a bracket stands a function's name
+            if token == ")" and blocks.kinds[-1:] == ["case"]:
+                words = []  # they were a pattern, not a command
+            if words and token != "(":  # a word before ( is a function's name
                 yield Command(words, str(token), blocks.numbers)
-                _assign(words, variables, surely=not blocks.numbers and blocks.unconditional)
+                _assign(words, variables, always_runs=not blocks.numbers and not blocks.after_test)
             blocks.follow_operator(token, after_command=bool(words))
             words = []
         elif token in _KEYWORDS and (not words or words[0] == "function"):
@@ -45,32 +45,24 @@ def commands(script: str, variables: Variables) -> Iterator[Command]:
             words.append(token)
 
 
-def _assign(words: list[str], variables: Variables, surely: bool) -> None:
+def _assign(words: list[str], variables: Variables, always_runs: bool) -> None:
     program = next((word for word in words if not ASSIGNMENT.match(word)), None)
     if program in _MAY_ASSIGN:
         variables.forget_values()
     elif program is None or program in _DECLARES:
         for match in filter(None, map(ASSIGNMENT.match, words)):
-            variables.assign(match[1], match.string[match.end() :] if surely and not match[2] else UNKNOWN)
+            known = always_runs and not match[2]  # += adds to a value that the image may have set
+            variables.assign(match[1], match.string[match.end() :] if known else UNKNOWN)
 
 
 class _Blocks:
+    """The branches, loops, groups and functions that are open at one place in a script."""
+
     def __init__(self) -> None:
-        self._open: list[tuple[str, int]] = []
+        self.kinds: list[str] = []
+        self.numbers: tuple[int, ...] = ()
+        self.after_test = False  # after && or ||, so the next command may not run
         self._counter = itertools.count()
-        self._after_test = False
-
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        return tuple(number for _, number in self._open)
-
-    @property
-    def innermost(self) -> str:
-        return self._open[-1][0] if self._open else ""
-
-    @property
-    def unconditional(self) -> bool:
-        return not self._after_test
 
     def follow_keyword(self, word: str) -> None:
         if word in _CLOSES or word in ("else", "elif"):
@@ -84,17 +76,19 @@ class _Blocks:
         elif operator == ";;":
             self._close()
             self._enter("case")
-        elif operator == ")" and self.innermost == "(":
+        elif operator == ")" and self.kinds[-1:] == ["("]:
             self._close()
         if after_command or operator != "\n":
-            self._after_test = operator in ("&&", "||")
+            self.after_test = operator in ("&&", "||")
 
     def _enter(self, kind: str) -> None:
-        if len(self._open) == _DEEPEST:
+        if len(self.kinds) == _DEEPEST:
             raise Unreadable
-        self._open.append((kind, next(self._counter)))
+        self.kinds.append(kind)
+        self.numbers += (next(self._counter),)
 
     def _close(self) -> None:
-        if not self._open:
+        if not self.kinds:
             raise Unreadable
-        self._open.pop()
+        self.kinds.pop()
+        self.numbers = self.numbers[:-1]

@@ -1,6 +1,7 @@
 """Cuts a shell script into words and operators, in one pass.
 
-shlex does not do: it cannot tell `;` from `';'`, and knows neither `$(...)` nor here-documents.
+shlex cannot tell `;` from `';'`, and knows neither `$(...)` nor here-documents. tree-sitter-bash (0.25)
+misreads ordinary scripts: after `a | b | c`, it takes a next line with a redirection as arguments of `c`.
 """
 
 import re

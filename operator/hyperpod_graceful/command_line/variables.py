@@ -14,7 +14,7 @@ class Variables:
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
         self._forgotten: set[str] = set()
-        self._budget = LONGEST_ARGUMENT  # variables that repeat each other grow exponentially
+        self._budget = LONGEST_ARGUMENT  # bounds expansion, since A=$A$A doubles each time
 
     def __contains__(self, name: str) -> bool:
         return name in self._values or name in self._forgotten

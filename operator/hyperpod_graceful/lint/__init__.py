@@ -1,4 +1,4 @@
-"""Finds mistakes in a job. Pure, on plain dicts, and shared by the webhook and `check`."""
+"""Finds mistakes in a job. It does no I/O, so the webhook and `check` share it."""
 
 from hyperpod_graceful.lint.finding import Finding
 from hyperpod_graceful.lint.job import check_job

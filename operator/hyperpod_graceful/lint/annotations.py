@@ -32,13 +32,8 @@ def check_annotations(owner: object, path: Path) -> Iterator[Finding]:
 
     for key in mapping(owner, "metadata", "labels"):
         if key.startswith(PREFIX) and key.removeprefix(PREFIX) in settings.READERS:
-            yield Finding(
-                "annotation-as-label",
-                "warning",
-                (*path, "metadata", "labels", key),
-                f"{key} has no effect as a label",
-                "move it to metadata.annotations",
-            )
+            cause, fix = f"{key} has no effect as a label", "move it to metadata.annotations"
+            yield Finding("annotation-as-label", "warning", (*path, "metadata", "labels", key), cause, fix)
 
 
 def _text(value: object) -> str:

@@ -17,7 +17,7 @@ from hyperpod_graceful.model.values import quoted
 def check_ranks(job: Json, group: Group) -> Iterator[Finding]:
     launch = group.launch
     if launch and launch.launcher != AGENT:
-        return  # the launcher is the mistake
+        return  # check_launcher reports it, and its options are not read
     declared = count(field(job, "spec", "nprocPerNode"))
     option = launch.options.values.get(NPROC) if launch else None
     if launch and option and UNKNOWN not in option.text:
@@ -36,18 +36,16 @@ def check_nodes(job: Json, group: Group, pods: int | None) -> Iterator[Finding]:
         return
     level = _level(group.launch)
     bounds = [count(part) for part in option.text.split(":", 1)]
+    low, high = bounds[0], bounds[-1]
     if None in bounds:
         yield _bad_option("--nnodes", option, level)
-    elif bounds[0] != bounds[-1]:
-        cause = f"hyperpodrun exits on the range --nnodes={bounds[0]}:{bounds[-1]}, even in an elastic job"
+    elif low != high:
+        cause = f"hyperpodrun exits on the range --nnodes={low}:{high}, even in an elastic job"
         yield Finding("nnodes-range", level, option.path, cause, "give one number, or leave --nnodes out")
-    elif pods and bounds[0] not in (group.replicas, pods) and not field(job, "spec", "elasticPolicy"):
-        cause = (
-            f"--nnodes is {bounds[0]}, but replicas come to {pods}, and replicas decide how many nodes train"
-        )
-        yield Finding(
-            "nnodes-mismatch", "warning", option.path, cause, "make them equal, or leave --nnodes out"
-        )
+    elif pods and low not in (group.replicas, pods) and not field(job, "spec", "elasticPolicy"):
+        cause = f"--nnodes is {low}, but replicas come to {pods}, and replicas decide how many nodes train"
+        fix = "make them equal, or leave --nnodes out"
+        yield Finding("nnodes-mismatch", "warning", option.path, cause, fix)
 
 
 def _level(launch: Launch) -> Level:

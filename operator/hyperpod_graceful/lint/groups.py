@@ -18,7 +18,7 @@ class Group:
     path: Path  # of the template
     replicas: int | None
     settings: Settings
-    annotated: dict[str, Path]  # where each setting is made; the job's metadata stands for its namespace
+    annotated: dict[str, Path]  # where each setting is made; for the namespace's, the job's metadata
     container_names: list[str]
     gpus: int  # of the training container; 0 if it asks for none
     launch: Launch | None
@@ -32,7 +32,7 @@ def read_groups(job: Json, inherited: Sequence[Annotations], defaults: Settings)
         template, path = mapping(group, "template"), ("spec", "replicaSpecs", index, "template")
         layers = [_ours(field(template, "metadata", "annotations")), own]
         if any(field(item, "name") == SIDECAR for item in items(template, "spec", "initContainers")):
-            settings, _ = resolve(layers, Settings(enabled=True))  # `inject` never saw the cluster's
+            settings, _ = resolve(layers, Settings(enabled=True))  # `inject` applied no cluster settings
         else:
             layers += outer
             settings, _ = resolve(layers, defaults)
@@ -65,7 +65,7 @@ def _places(layers: list[dict[str, str]], template: Path) -> dict[str, Path]:
 
 
 def _outline(container: object) -> Json:
-    """What choosing the training container looks at, in the shape that it expects."""
+    """The fields that `training_container` reads, with anything of the wrong type left out."""
     name = field(container, "name")
     words = [word for key in ("command", "args") for word in items(container, key) if isinstance(word, str)]
     return {"name": name if isinstance(name, str) else "", "command": words}

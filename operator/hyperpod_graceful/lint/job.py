@@ -34,7 +34,7 @@ def check_job(
         findings += check_ranks(job, group)
         findings += check_nodes(job, group, pods)
         findings += check_drain(job, group, several_pods or bool(field(job, "spec", "elasticPolicy")))
-    # Groups repeat what they find in the fields that they share.
+    # A mistake in a field that the groups share is found once for each group, so repeats are dropped.
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "error")
 
 

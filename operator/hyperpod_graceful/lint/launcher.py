@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hyperpod_graceful.command_line.programs import PYTHON, TORCHRUN
 from hyperpod_graceful.command_line.variables import UNKNOWN
-from hyperpod_graceful.lint.finding import Finding
+from hyperpod_graceful.lint.finding import Finding, Level
 from hyperpod_graceful.lint.groups import Group
 from hyperpod_graceful.model.values import quoted
 
@@ -14,29 +14,18 @@ def check_launcher(group: Group) -> Iterator[Finding]:
     if launch is None:
         return
     if launch.launcher == TORCHRUN:
-        # Beside other containers, only its GPUs show that this is the one that trains.
+        # In a pod of several containers, only its GPUs show that this one trains.
         trains = len(group.container_names) == 1 or group.gpus > 0
-        yield Finding(
-            "torchrun-launcher",
-            "error" if launch.certain and trains else "warning",
-            launch.path,
-            "torchrun starts no HyperPod agent, so the training operator cannot start or watch this job",
-            "replace torchrun with hyperpodrun, which takes the same options",
-        )
+        level: Level = "error" if launch.certain and trains else "warning"
+        cause = "torchrun starts no HyperPod agent, so the training operator cannot start or watch this job"
+        fix = "replace torchrun with hyperpodrun, which takes the same options"
+        yield Finding("torchrun-launcher", level, launch.path, cause, fix)
     elif launch.launcher == PYTHON:
-        yield Finding(
-            "bare-python",
-            "warning",
-            launch.path,
-            "python runs one process and no HyperPod agent, unless the script starts hyperpodrun itself",
-            "start the script with hyperpodrun --nproc_per_node=N",
-        )
+        cause = "python runs one process and no HyperPod agent, unless the script starts hyperpodrun itself"
+        fix = "start the script with hyperpodrun --nproc_per_node=N"
+        yield Finding("bare-python", "warning", launch.path, cause, fix)
     elif launch.never_run:
-        command = quoted(launch.never_run.text.replace(UNKNOWN, "$..."), 30)
-        yield Finding(
-            "command-after-agent",
-            "warning",
-            launch.never_run.path,
-            f"{command} does not run after training, because hyperpodrun stays up until its pod is deleted",
-            "move it into a script and pass that as --post-train-script",
-        )
+        name = quoted(launch.never_run.text.replace(UNKNOWN, "$..."), 30)
+        cause = f"{name} does not run after training, because hyperpodrun stays up until its pod is deleted"
+        fix = "move it into a script and pass that as --post-train-script"
+        yield Finding("command-after-agent", "warning", launch.never_run.path, cause, fix)

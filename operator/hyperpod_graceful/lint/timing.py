@@ -21,48 +21,29 @@ def check_drain(job: Json, group: Group, several_pods: bool) -> Iterator[Finding
     # A shorter --shutdown-timeout does no harm: the drain overrides it.
     option = options.get(SHUTDOWN_TIMEOUT)
     if option and (asked := count(option.text)) and asked > timeout:
-        yield Finding(
-            "shutdown-timeout-overridden",
-            "warning",
-            option.path,
-            f"--shutdown-timeout is {asked}s, but in a terminated pod the drain kills workers after {drain}",
-            f'annotate the job with {PREFIX}drain-timeout: "{asked}"',
-        )
+        cause = f"--shutdown-timeout is {asked}s, but in a terminated pod the drain kills workers after "
+        fix = f'annotate the job with {PREFIX}drain-timeout: "{asked}"'
+        yield Finding("shutdown-timeout-overridden", "warning", option.path, cause + drain, fix)
 
-    deadline = count(field(job, "spec", "runPolicy", "faultDeadlineSeconds"))
-    if deadline and deadline <= timeout:
-        yield Finding(
-            "fault-deadline-too-short",
-            "warning",
-            ("spec", "runPolicy", "faultDeadlineSeconds"),
-            f"a drain can take {drain}, so the job can pass its fault deadline of {deadline}s and fail",
-            "raise faultDeadlineSeconds above the drain plus a restart, or lower drain-timeout",
-        )
+    path = ("spec", "runPolicy", "faultDeadlineSeconds")
+    if (deadline := count(field(job, *path))) and deadline <= timeout:
+        cause = f"a drain can take {drain}, so the job can pass its fault deadline of {deadline}s and fail"
+        fix = "raise faultDeadlineSeconds above the drain plus a restart, or lower drain-timeout"
+        yield Finding("fault-deadline-too-short", "warning", path, cause, fix)
 
-    if settings.drain_timeout and "drain-timeout" in group.annotated:
+    if settings.drain_timeout and (place := group.annotated.get("drain-timeout")):
         decided = settings.gang or "gang" in group.annotated
         if several_pods and not decided and INPROCESS not in options:
-            yield Finding(
-                "drain-without-gang",
-                "warning",
-                group.annotated["drain-timeout"],
-                "only a terminated pod's own ranks drain, so a checkpoint that needs all ranks is lost",
-                f'set {PREFIX}gang to "true", or to "false" if each rank saves alone',
-            )
+            cause = "only a terminated pod's own ranks drain, so a checkpoint that needs all ranks is lost"
+            fix = f'set {PREFIX}gang to "true", or to "false" if each rank saves alone'
+            yield Finding("drain-without-gang", "warning", place, cause, fix)
         if settings.drain_timeout > timeout:
-            yield Finding(
-                "drain-timeout-capped",
-                "warning",
-                group.annotated["drain-timeout"],
-                f"drain-timeout is cut to the chart's maxDrainTimeout of {drain}",
-                "lower drain-timeout, or have maxDrainTimeout raised",
-            )
+            cause = f"drain-timeout is cut to the chart's maxDrainTimeout of {drain}"
+            fix = "lower drain-timeout, or have maxDrainTimeout raised"
+            yield Finding("drain-timeout-capped", "warning", place, cause, fix)
 
     if settings.container and group.container_names and settings.container not in group.container_names:
-        yield Finding(
-            "unknown-container",
-            "warning",
-            group.annotated.get("container", group.path),
-            f"{PREFIX}container names {quoted(settings.container)}, but the pod has no such container",
-            "name the container that runs hyperpodrun",
-        )
+        cause = f"{PREFIX}container names {quoted(settings.container)}, but the pod has no such container"
+        place = group.annotated.get("container", group.path)
+        fix = "name the container that runs hyperpodrun"
+        yield Finding("unknown-container", "warning", place, cause, fix)

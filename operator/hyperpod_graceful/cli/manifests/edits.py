@@ -1,28 +1,27 @@
 """The smallest edits to a YAML document's text that give it a new value.
 
-Loading and dumping would re-indent and re-wrap lines that nobody changed. It would also carry a change
-under an anchor to every alias: here an alias stays only if it still stands for the right value.
+ruamel.yaml's round trip cannot do this: it drops the comments inside a `[...]` of several lines, a common
+way to write `command`, and it carries a change under an anchor to every alias.
 """
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hyperpod_graceful.cli.manifests import render
 from hyperpod_graceful.cli.manifests.tree import MERGE, Node
 
 _BEFORE_DASH = re.compile(r"(?:\s|[&!]\S*|#.*)*")  # a list may start with an anchor, a tag and comments
+_GONE = object()
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     start: int
     end: int
     text: str
 
 
 def edits(text: str, document: Node, value: object) -> list[Edit]:
-    """In the order of the text."""
+    """The edits come in the order of the text."""
     editor = _Editor(text)
     editor.change(document, value, document, None)
     return editor.edits
@@ -32,7 +31,7 @@ class _Editor:
     def __init__(self, text: str) -> None:
         self.edits: list[Edit] = []
         self._text = text
-        self._now: dict[Node, Any] = {}  # the new value of each node that is still there to be aliased
+        self._new_values: dict[Node, Any] = {}  # of the nodes that are still there to be aliased
         self._dash_offset = 0  # how far this file indents a list under its key
 
     def change(self, node: Node, new: Any, parent: Node, key: Node | None) -> None:
@@ -45,12 +44,11 @@ class _Editor:
         elif not self._stands_for(node, new):
             self._replace(node, new, parent, key)
             return
-        self._now[node] = new
+        self._new_values[node] = new
 
     def _stands_for(self, node: Node, new: object) -> bool:
-        if node.target and node.target not in self._now:
-            return False
-        value = self._now[node.target] if node.target else node.value
+        """An alias may stay only if its anchor is still there, and now has the right value."""
+        value = self._new_values.get(node.target, _GONE) if node.target else node.value
         return value is new or value == new
 
     def _mapping(self, node: Node, new: dict[str, Any]) -> None:
@@ -70,7 +68,7 @@ class _Editor:
         """What `<<` brings in from now on. A key can be overridden, but not taken away."""
         values = []
         for other in node.merged():
-            changed = self._now.get(other.target) if other.target else None
+            changed = self._new_values.get(other.target) if other.target else None
             values.append(changed if changed and changed.keys() <= new.keys() else other.value)
         key, value = node.entries[MERGE]
         self.change(value, values if value.kind == "sequence" else values[0], node, key)
@@ -105,9 +103,8 @@ class _Editor:
 
     def _replace(self, node: Node, new: object, parent: Node, key: Node | None) -> None:
         start = self._text.index(":", key.end) + 1 if key and not parent.flow else node.start
-        end = (
-            node.end - 1 if self._text[node.end - 1] == "\n" else node.end
-        )  # a `|` text holds its line break
+        # A `|` scalar includes its last line break, which has to stay.
+        end = node.end - 1 if self._text[node.end - 1] == "\n" else node.end
         gap = " " if key and self._text[start - 1] == ":" else ""
         if parent.flow or not (new and isinstance(new, dict | list)):
             text = gap + render.flow([new])

@@ -1,6 +1,5 @@
 """A file's documents, and the jobs in them."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,26 +14,22 @@ from hyperpod_graceful.model.values import quoted
 
 
 @dataclass(frozen=True)
-class Job:
+class JobEntry:
+    """A job, and its place in a file."""
+
     value: Json
     document: Node
     path: Path  # within the document, which may be a List
-
-    @property
-    def name(self) -> str:
-        return str(
-            field(self.value, "metadata", "name") or field(self.value, "metadata", "generateName") or ""
-        )
 
 
 @dataclass(frozen=True)
 class Manifest:
     source: Source
     documents: list[Node]
-    jobs: list[Job]
+    jobs: list[JobEntry]
     is_json: bool
 
-    def line(self, job: Job, path: Path) -> int:
+    def line(self, job: JobEntry, path: Path) -> int:
         return self.source.line_at(job.document.offset_of((*job.path, *path)))
 
 
@@ -53,24 +48,22 @@ def read_manifest(source: Source) -> Manifest:
     return manifest
 
 
-def _jobs(value: object, document: Node, path: Path) -> Iterator[Job]:
+def _jobs(value: object, document: Node, path: Path) -> Iterator[JobEntry]:
     kind = str(field(value, "kind"))
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _jobs(item, document, (*path, index))
     elif kind.endswith("List"):
         yield from _jobs(items(value, "items"), document, (*path, "items"))
-    elif isinstance(value, dict) and (
-        kind.strip().lower() == JOB_KIND.lower() or _is_job_with_no_kind(value)
-    ):
-        yield Job(value, document, path)
-
-
-def _is_job_with_no_kind(value: Json) -> bool:
-    return "kind" not in value and field(value, "spec", "replicaSpecs") is not None
+    elif isinstance(value, dict):
+        # A job whose kind is misspelt or missing counts too, so that it gets an error and is not skipped.
+        no_kind = "kind" not in value and field(value, "spec", "replicaSpecs") is not None
+        if no_kind or kind.strip().lower() == JOB_KIND.lower():
+            yield JobEntry(value, document, path)
 
 
 def _problems(job: Json) -> Iterator[tuple[Path, str]]:
     if job.get("kind") != JOB_KIND:
         yield ("kind",), f"kind must be exactly {JOB_KIND}, not {quoted(job.get('kind', ''))}"
-    yield from itertools.chain(placeholders(job), shape_problems(job))
+    yield from placeholders(job)
+    yield from shape_problems(job)

@@ -17,7 +17,7 @@ _WRITTEN_BY_THE_CLUSTER = {"status", "managedFields"}
 
 
 def placeholders(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """The place and the cause of each."""
+    """Yields the path of each placeholder, with a message."""
     if isinstance(value, dict):
         for key, child in value.items():
             if key not in _WRITTEN_BY_THE_CLUSTER:

@@ -1,5 +1,6 @@
-"""A manifest's text with some of its jobs replaced."""
+"""A manifest's text with new values at some places in its jobs."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -7,39 +8,38 @@ from dataclasses import replace
 from typing import Any
 
 from hyperpod_graceful.cli.manifests.edits import Edit, edits
-from hyperpod_graceful.cli.manifests.manifest import Job, Manifest
-from hyperpod_graceful.cli.manifests.source import Source
+from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest
 from hyperpod_graceful.cli.manifests.tree import Node, parse
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import Path
 
-Change = tuple[Job, Path, object]  # the new value at a path within a job
+Replacement = tuple[JobEntry, Path, object]  # the new value at a path within a job
 
 
-def rewrite(manifest: Manifest, changes: Sequence[Change]) -> str:
+def rewrite(manifest: Manifest, replacements: Sequence[Replacement]) -> str:
     source = manifest.source
-    values: dict[Node, Any] = {}
-    for job, path, value in changes:
-        values[job.document] = _with(values.get(job.document, job.document.value), (*job.path, *path), value)
-    if manifest.is_json:
-        return _apply(source.text, [_json_edit(source, node, value) for node, value in values.items()])
-
-    text = _apply(
-        source.text, [edit for node, value in values.items() for edit in edits(source.text, node, value)]
-    )
+    values = {document: document.value for document in manifest.documents}
+    for job, path, value in replacements:
+        values[job.document] = _with(values[job.document], (*job.path, *path), value)
+    editor = _json_edits if manifest.is_json else edits
+    parts, done = [], 0
+    for document, value in values.items():
+        for edit in editor(source.text, document, value) if value is not document.value else ():
+            parts += [source.text[done : edit.start], edit.text]
+            done = edit.end
+    text = "".join(parts) + source.text[done:]
+    if manifest.is_json or not replacements:
+        return text
     # YAML has many corners, and a job that silently means something else is worse than none.
-    if values and _read_back(replace(source, text=text)) != [
-        values.get(n, n.value) for n in manifest.documents
-    ]:
-        cause = (
-            "this job's YAML layout cannot be edited in place; convert the file to JSON or plain block style"
-        )
-        raise source.error(manifest.line(changes[0][0], ()), cause)
-    return text
+    with contextlib.suppress(InputError):
+        if [node.value for node in parse(replace(source, text=text), 0, len(text))] == [*values.values()]:
+            return text
+    cause = "this job's YAML layout cannot be edited in place; convert the file to JSON or plain block style"
+    raise source.error(manifest.line(replacements[0][0], ()), cause)
 
 
 def _with(owner: Any, path: Path, value: object) -> Any:
-    """Copies along the path, because an alias may share any part of it."""
+    """Copies each collection along the path, because an alias may share any of them."""
     if not path:
         return value
     copy = owner.copy()
@@ -47,23 +47,9 @@ def _with(owner: Any, path: Path, value: object) -> Any:
     return copy
 
 
-def _json_edit(source: Source, node: Node, value: object) -> Edit:
-    old = source.text[node.start : node.end]
+def _json_edits(text: str, document: Node, value: object) -> list[Edit]:
+    """JSON has no comments to keep, so the whole document is written again with its own indentation."""
+    old = text[document.start : document.end]
     indentation = re.search(r"\n([ \t]*)", old)
-    text = json.dumps(value, indent=indentation[1] if indentation else None, ensure_ascii=old.isascii())
-    return Edit(node.start, node.end, text)
-
-
-def _apply(text: str, changes: list[Edit]) -> str:
-    parts, done = [], 0
-    for edit in changes:
-        parts += [text[done : edit.start], edit.text]
-        done = edit.end
-    return "".join(parts) + text[done:]
-
-
-def _read_back(source: Source) -> list[object] | None:
-    try:
-        return [node.value for node in parse(source, 0, len(source.text))]
-    except InputError:
-        return None
+    new = json.dumps(value, indent=indentation[1] if indentation else None, ensure_ascii=old.isascii())
+    return [Edit(document.start, document.end, new)]

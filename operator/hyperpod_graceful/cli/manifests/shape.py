@@ -11,17 +11,17 @@ from hyperpod_graceful.model.fields import Path
 from hyperpod_graceful.model.names import PREFIX
 
 # A dict is a mapping, a list is a list of its one item, and a type is that type.
-_WORD = (str, int, float)
+_ATOM = (str, int, float)
 _METADATA = {"annotations": dict, "labels": dict}
 _CONTAINER = {
     "name": str,
-    "command": [_WORD],
-    "args": [_WORD],
-    "env": [{"name": _WORD, "value": _WORD}],
-    "ports": [{"containerPort": _WORD}],
+    "command": [_ATOM],
+    "args": [_ATOM],
+    "env": [{"name": _ATOM, "value": _ATOM}],
+    "ports": [{"containerPort": _ATOM}],
     "volumeMounts": [dict],
     "resources": {"limits": dict, "requests": dict},
-    "lifecycle": {"preStop": {"exec": {"command": [_WORD]}, "sleep": {"seconds": int}}},
+    "lifecycle": {"preStop": {"exec": {"command": [_ATOM]}, "sleep": {"seconds": int}}},
 }
 _POD = {
     "containers": [_CONTAINER],
@@ -34,34 +34,34 @@ _POD = {
 _JOB = {
     "metadata": _METADATA,
     "spec": {
-        "nprocPerNode": _WORD,
-        "replicaSpecs": [{"replicas": _WORD, "template": {"metadata": _METADATA, "spec": _POD}}],
-        "runPolicy": {"cleanPodPolicy": _WORD, "faultDeadlineSeconds": _WORD},
+        "nprocPerNode": _ATOM,
+        "replicaSpecs": [{"replicas": _ATOM, "template": {"metadata": _METADATA, "spec": _POD}}],
+        "runPolicy": {"cleanPodPolicy": _ATOM, "faultDeadlineSeconds": _ATOM},
     },
 }
 _REQUIRED = {"spec", "replicaSpecs", "template", "containers", "name", "seconds"}
-# Keys that belong only where the shapes above have them.
-_FIXED = {
+# Anywhere but in their places above, these keys are a sign of lost indentation.
+_MISPLACEABLE = {
     *("annotations", "nprocPerNode", "replicaSpecs", "replicas", "template", "runPolicy", "cleanPodPolicy"),
     *("faultDeadlineSeconds", "containers", "terminationGracePeriodSeconds"),
     *("command", "args", "env", "limits", "requests"),
 }
-_NAMES = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number", _WORD: "a single value"}
+_NAMES = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number", _ATOM: "a single value"}
 _HINT = "check the indentation"
 
 
 def shape_problems(value: Any, shape: Any = _JOB, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """The place and the cause of each."""
+    """Yields the path of each field that does not fit `shape`, with a message."""
     expected: Any = type(shape) if isinstance(shape, dict | list) else shape
     if not isinstance(value, expected):
-        hint = "put it in quotes" if expected in (str, _WORD) else _HINT
+        hint = "put it in quotes" if expected in (str, _ATOM) else _HINT
         yield path, f"{path_text(path)} must be {_NAMES[expected]}; {hint}"
     elif isinstance(shape, list):
         for index, item in enumerate(value):
             yield from shape_problems(item, shape[0], (*path, index))
     elif isinstance(shape, dict):
         for key in value:
-            if key not in shape and (key in _FIXED or key.startswith(PREFIX)):
+            if key not in shape and (key in _MISPLACEABLE or key.startswith(PREFIX)):
                 yield (*path, key), f"{path_text((key,))} does not belong in {_owner(path)}; {_HINT}"
         for key, inner in shape.items():
             if key in _REQUIRED and value.get(key) in (None, []):

@@ -19,7 +19,7 @@ _BLANK = re.compile(r"\s*")
 
 
 class _NoBreakSpace(Exception):
-    """Holds its offset."""
+    """A no-break space stands where a space was meant. The argument is its offset."""
 
 
 class _Scanner(Scanner):
@@ -50,9 +50,8 @@ def json_spans(source: Source) -> list[tuple[int, int]]:
         except json.JSONDecodeError as error:
             raise explain(source, error.pos, f"this is not valid JSON: {error.msg}", tabs=False) from None
         except (RecursionError, ValueError):
-            raise explain(
-                source, blank.end(), "this JSON is nested too deeply, or has a huge number"
-            ) from None
+            cause = "this JSON is nested too deeply, or has a huge number"
+            raise explain(source, blank.end(), cause) from None
         spans.append((blank.end(), end))
     return spans
 

@@ -30,8 +30,8 @@ class Node:
     flow: bool = False  # in brackets
     items: list["Node"] = field(default_factory=list)
     entries: dict[str, tuple["Node", "Node"]] = field(default_factory=dict)  # each key's node and value's
-    target: "Node | None" = None
-    size: int = 1
+    target: "Node | None" = None  # of an alias
+    size: int = 1  # in characters, roughly, with aliases written out
     height: int = 0
 
     def merged(self) -> list["Node"]:
@@ -56,31 +56,24 @@ class Node:
 
 def parse(source: Source, start: int, end: int) -> list[Node]:
     """The documents in that part of the text."""
-    return list(_Builder(source, start, end).documents())
+    stream = yaml_events(source, start, end)
+    roots = (event for event in stream if isinstance(event, events.NodeEvent))
+    return [_DocumentBuilder(source, start, stream).node(root, 0) for root in roots]
 
 
-class _Builder:
-    def __init__(self, source: Source, start: int, end: int) -> None:
-        self._source, self._base = source, start
-        self._events = yaml_events(source, start, end)
+class _DocumentBuilder:
+    def __init__(self, source: Source, start: int, stream: Iterator[Any]) -> None:
+        self._source, self._base, self._events = source, start, stream
         self._anchors: dict[str, Node] = {}
 
-    def documents(self) -> Iterator[Node]:
-        for event in self._events:
-            if isinstance(event, events.NodeEvent):
-                self._anchors = {}
-                yield self._node(event, 0)
-
-    def _node(self, event: Any, depth: int) -> Node:
+    def node(self, event: Any, depth: int) -> Node:
         node = Node("scalar", self._base + event.start_mark.index, self._base + event.end_mark.index)
         if isinstance(event, events.AliasEvent):
             self._alias(node, event.anchor)
         elif isinstance(event, events.ScalarEvent):
             plain = not event.style and not str(event.tag).endswith((":str", "!"))
-            node.value, node.size = (
-                unquoted_value(event.value) if plain else event.value,
-                len(event.value) + 1,
-            )
+            node.value = unquoted_value(event.value) if plain else event.value
+            node.size += len(event.value)
         elif depth < _DEEPEST:
             self._collection(node, event, depth)
         if depth + node.height >= _DEEPEST:
@@ -102,7 +95,7 @@ class _Builder:
     def _collection(self, node: Node, opening: Any, depth: int) -> None:
         children = []
         while not isinstance(event := next(self._events), events.CollectionEndEvent):
-            children.append(self._node(event, depth + 1))
+            children.append(self.node(event, depth + 1))
         node.size += sum(child.size for child in children)
         node.height = 1 + max((child.height for child in children), default=0)
         if isinstance(opening, events.SequenceStartEvent):
