@@ -95,7 +95,7 @@ def _checked(kind: Any, value: object) -> Any:
         if abs(number) < _LARGEST_NUMBER and math.isfinite(number):
             return number
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:  # always `X | None`
+    if origin in (types.UnionType, typing.Union):  # always `X | None`
         return None if value is None else _checked(arguments[0], value)
     if origin is Literal and value in arguments:
         return value

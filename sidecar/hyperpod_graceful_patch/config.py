@@ -1,5 +1,6 @@
 """The patch's settings, as the injection or `run` put them in the environment."""
 
+import os
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,16 +13,24 @@ class PatchConfig:
     drain_timeout: float
     drain_signal: signal.Signals
     gang: bool
+    checkpoint: bool
+    run_id: str | None
+    pod: str
     state: str | None  # the folder shared with the launcher and the sidecar
     record: str | None  # the container's termination message
     launcher: str | None
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> "PatchConfig":
+        checkpoint = environ.get(protocol.CHECKPOINT) == "auto"
+        timeout = protocol.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if checkpoint else protocol.DEFAULT_DRAIN_TIMEOUT
         return cls(
-            drain_timeout=float(environ.get(protocol.DRAIN_TIMEOUT, protocol.DEFAULT_DRAIN_TIMEOUT)),
+            drain_timeout=float(environ.get(protocol.DRAIN_TIMEOUT, timeout)),
             drain_signal=signal.Signals[environ.get(protocol.DRAIN_SIGNAL, "SIGTERM")],
-            gang=environ.get(protocol.GANG) == "true",
+            gang=checkpoint or environ.get(protocol.GANG) == "true",
+            checkpoint=checkpoint,
+            run_id=environ.get(protocol.RUN_ID) or None,
+            pod=environ.get(protocol.POD_NAME) or os.uname().nodename,
             state=environ.get(protocol.STATE),
             record=environ.get(protocol.RECORD),
             launcher=environ.get(protocol.LAUNCHER),

@@ -8,12 +8,14 @@ import sys
 import termios
 import time
 
-from . import protocol, waiting
+from . import codec, protocol, waiting
 
 _PATIENCE = 0.2  # a full pipe must not hold up the drain
 
 
-def say(text: str) -> None:
+def say(text: str, *more: str) -> None:
+    """`more` are further lines, which get no tag."""
+    text = "\n".join(map(codec.printable, [text, *more]))
     waiting.within(_PATIENCE, _flush)
     waiting.within(_PATIENCE, lambda: _write(text, [1, 2]))
 

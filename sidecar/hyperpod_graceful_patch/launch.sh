@@ -5,7 +5,7 @@
 #   following  the agent has written `result`: wait for the scripts' traps and `tee`, then exit with its code
 # Files in $HYPERPOD_GRACEFUL_STATE, each with its writer:
 #   agent      the patch     "PID START" of the patched agent
-#   stock      the patch     the agent runs as stock, and why
+#   stock      the patch     an agent runs as stock; the sidecar writes it too, when it finds one
 #   result     the patch     "CODE SECONDS", then the pids of the scripts, then those of the output's readers
 #   stop       the launcher  it was asked; an agent that starts later leaves at once
 #   hook       prestop.sh    "PID START" of the hook, which waits for the drain
@@ -45,11 +45,16 @@ _hg_descendants() {
   done
 }
 
-# Prints the pids of those that are agents, or torchrun in an agent's place.
+_hg_has() { grep -qsF "$3" "/proc/$1/$2"; }
+
+# Prints the pids of those that are agents, or torchrun in an agent's place. A program that imports
+# the agent is known by its libraries: it has loaded torch and the agent's web server, and is no worker.
 _hg_trainers() {
   for _hg_pid in $(_hg_descendants); do
     tr '\0\n' '\n ' 2>/dev/null <"/proc/$_hg_pid/cmdline" | head -n 4 |
-      grep -Eqx '([^ ]*/)?(hyperpodrun|torchrun)|hyperpod_elastic_agent\.run' && echo "$_hg_pid"
+      grep -Eqx '([^ ]*/)?(hyperpodrun|torchrun)|hyperpod_elastic_agent\.run' ||
+      { _hg_has "$_hg_pid" maps libtorch && _hg_has "$_hg_pid" maps uvloop &&
+        ! _hg_has "$_hg_pid" environ TORCHELASTIC_RUN_ID=; } && echo "$_hg_pid"
   done
 }
 
@@ -86,6 +91,9 @@ _hg_on_signal() {
   if ! _hg_agent_running; then
     # An agent that has only just started is about to register. If it does not, it has no patch.
     _hg_unpatched=$(_hg_trainers)
+    for _hg_pid in $(_hg_descendants); do
+      ! _hg_has "$_hg_pid" environ TORCHELASTIC_RUN_ID= || _hg_workers=yes
+    done
     [ -z "$_hg_unpatched" ] || _hg_while 1 _hg_unregistered
   fi
   if _hg_agent_running; then
@@ -115,7 +123,7 @@ _hg_end_idle() {
   _hg_exit 0
 }
 
-_hg_asked='' _hg_child='' _hg_unpatched='' _hg_signals=0
+_hg_asked='' _hg_child='' _hg_unpatched='' _hg_workers='' _hg_signals=0
 trap '_hg_on_signal TERM' TERM
 trap '_hg_on_signal INT' INT
 for _hg_name in HUP USR1 USR2; do trap "_hg_pass_on $_hg_name" $_hg_name; done
@@ -147,7 +155,14 @@ if [ -n "$_hg_unpatched" ]; then
   echo "[hyperpod-graceful] training ran without the patch, so it ends as it would without us" >&2
   kill $_hg_unpatched 2>/dev/null
   while _hg_any_running $_hg_unpatched; do sleep 0.05; done
-elif [ -n "$_hg_asked" ] && _hg_unregistered; then
+elif [ -n "$_hg_asked" ] && [ -z "$_hg_workers" ] && _hg_unregistered; then
   case $_hg_status in 0 | 143) _hg_end_idle ;; esac
+elif [ -z "$_hg_asked" ] && [ -n "${HYPERPOD_GRACEFUL_RECORD-}" ] && _hg_unregistered; then
+  # With no record, the kubelet takes the log's last lines for the termination message.
+  _hg_detail="the command ended before the agent started"
+  case $_hg_status in
+    0) echo "[hyperpod-graceful] $_hg_detail, so the pod will run it again" ;;
+    *) echo "[hyperpod-graceful] outcome=failed exit=$_hg_status seconds=0.0 detail=\"$_hg_detail\"" ;;
+  esac
 fi
 _hg_exit "$_hg_status"

@@ -1,4 +1,4 @@
-"""What the operator, the sidecar, the launcher and the patch agree on.
+"""What the operator, the sidecar, the launcher, the patch and the ranks agree on.
 
 A pod outlives an upgrade of the operator, and `inject` output is kept in git. So names here never
 change meaning, fields are only ever added, and readers ignore what they do not know.
@@ -7,6 +7,18 @@ change meaning, fields are only ever added, and readers ignore what they do not 
 
 from dataclasses import dataclass
 from typing import Literal
+
+from .variables import CHECKPOINT as CHECKPOINT
+from .variables import DRAIN_SIGNAL as DRAIN_SIGNAL
+from .variables import DRAIN_TIMEOUT as DRAIN_TIMEOUT
+from .variables import GANG as GANG
+from .variables import LAUNCHER as LAUNCHER
+from .variables import POD_NAME as POD_NAME
+from .variables import RANK_SOCKET as RANK_SOCKET
+from .variables import RECORD as RECORD
+from .variables import RUN_ID as RUN_ID
+from .variables import STACKS as STACKS
+from .variables import STATE as STATE
 
 VERSION = 1
 TAG = "[hyperpod-graceful]"
@@ -28,14 +40,6 @@ HOOK = "hook"
 RESULT = "result"
 SOCKET = "sidecar.sock"
 
-# The training container's environment.
-STATE = "HYPERPOD_GRACEFUL_STATE"
-DRAIN_TIMEOUT = "HYPERPOD_GRACEFUL_DRAIN_TIMEOUT"
-DRAIN_SIGNAL = "HYPERPOD_GRACEFUL_DRAIN_SIGNAL"
-GANG = "HYPERPOD_GRACEFUL_GANG"
-RECORD = "HYPERPOD_GRACEFUL_RECORD"
-LAUNCHER = "HYPERPOD_GRACEFUL_LAUNCHER"  # "PID START", set by a launcher that stays
-
 # The sidecar's environment.
 HOST = "HYPERPOD_GRACEFUL_HOST"
 PORT = "HYPERPOD_GRACEFUL_PORT"
@@ -45,15 +49,100 @@ AGENT_PORT = "HYPERPOD_GRACEFUL_AGENT_PORT"
 DRAIN_AFTER = "HYPERPOD_GRACEFUL_DRAIN_AFTER"  # seconds after the pod starts terminating, or NEVER
 NEVER = "never"
 
-# The sidecar's HTTP API.
+# The sidecar's HTTP API. A sidecar of version 0.1 answers 404 for the last two routes.
 DEFAULT_PORT = 17070  # below the ephemeral range, also where jobs widen that to 20000
 STATE_ROUTE = "/v1/state"  # GET gives a SidecarState
 NOTICE_ROUTE = "/v1/notice"  # POST takes a Notice and gives a Delivery
+REPORT_ROUTE = "/v1/report"  # GET gives a PodReport of at most MOST_REPORT_BYTES
+SAVE_ROUTE = "/v1/checkpoint"  # POST takes a SaveNow and gives a Delivery
+MOST_REPORT_BYTES = 128 * 1024
 ANY_ATTEMPT = "*"  # in a notice, it means that the job is being suspended
 NOTICE_SECONDS = 30.0  # how long a notice is valid
 
+LINK_ROUTE = "/hyperpod-graceful/v1/link"  # on the agent's own port: PeerStates up, JobStates down
+
 DEFAULT_AGENT_PORT = 8080
 DEFAULT_DRAIN_TIMEOUT = 25.0
+DEFAULT_CHECKPOINT_DRAIN_TIMEOUT = 300.0
+
+# The launcher's detail for a command that fails before any agent has started. It leaves no record, so
+# that the kubelet puts the log's last lines, the closing line among them, in the termination message.
+COMMAND_ENDED = "the command ended before the agent started"
+
+
+# What a pod says about its training. Times named `at`, `began` or `ended` are by the pod's own clock.
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Of several in one attempt, the first is the one with the least (effect, elapsed)."""
+
+    kind: str  # "exception", "exit", "signal", "oom", "log-rule", "fault" or "deadline"
+    summary: str  # such as "raised OSError"; it holds no text from the script or its log
+    message: str  # such as "OSError: shard 17 is truncated"
+    pod: str
+    at: float
+    elapsed: float  # seconds into the attempt, by the clock of node rank 0 wherever that could be asked
+    rank: int | None = None  # the global one
+    effect: bool = False  # it only shows that another rank was lost, as a collective's timeout does
+    lines: tuple[str, ...] = ()  # the last lines of its traceback, stack or log
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One that every rank has finished."""
+
+    step: int
+    path: str
+    seconds: float  # that the save took
+    at: float = 0.0
+    reason: str = "periodic"  # or "drain", "request" or "end"
+    kept: float = 0.0  # seconds of training since the checkpoint before it, or since the loop began
+
+
+@dataclass(frozen=True)
+class SaveResult:
+    """The answer to a SaveNow: a checkpoint, or why there is none."""
+
+    id: str
+    checkpoint: Checkpoint | None = None
+    refusal: str | None = None
+
+
+@dataclass(frozen=True)
+class Protection:
+    """Whether a preemption would keep the work."""
+
+    protected: bool
+    by: str | None = None  # "transformers", "lightning", "loop" (it calls should_stop) or "handler"
+    warnings: tuple[str, ...] = ()  # there can be some for a job that is protected
+
+
+@dataclass(frozen=True)
+class AttemptReport:
+    key: str  # the same on all pods of the attempt; a resumed or resized job can use a key again
+    number: int
+    nodes: int
+    node_rank: int
+    began: float
+    ended: float | None = None
+    outcome: str | None = None  # once it has ended: "completed", "failed", "interrupted" or "timed-out"
+    detail: str = ""  # it can hold an exception's message
+    failure: Failure | None = None  # the first of the whole attempt, as far as this pod has heard
+    drain_began: float | None = None
+    preempted: bool = False  # a pod's termination or a suspension cut its training short
+    resumed_step: int | None = None
+    checkpoints: tuple[Checkpoint, ...] = ()  # the latest few, oldest first
+
+
+@dataclass(frozen=True)
+class PodReport:
+    """Every pod of an attempt reports the same checkpoints and save results, so it is enough to ask one."""
+
+    state: str | None = None  # as in SidecarState
+    attempts: tuple[AttemptReport, ...] = ()  # the latest few, oldest first
+    protection: Protection | None = None  # None until training has shown it
+    saves: tuple[SaveResult, ...] = ()  # the latest few
 
 
 @dataclass(frozen=True)
@@ -68,9 +157,12 @@ class OutcomeRecord:
     rank: int | None = None  # the node rank
     attempt: int | None = None
     training: str | None = None  # the key of the attempt that was training when termination began
+    checkpoint: Checkpoint | None = None  # what the drain saved
+    handled: bool | None = None  # whether every rank that got the drain signal had a handler for it
+    report: AttemptReport | None = None  # of the latest attempt, with as many lines as fit
 
 
-# Between the operator and a sidecar, which passes a Notice on to the agent.
+# Between the operator and a sidecar, which passes Notice and SaveNow on to the agent.
 
 
 @dataclass(frozen=True)
@@ -88,7 +180,16 @@ class Notice:
 
     attempt: str
     why: str
-    at: float
+    at: float  # a pod of version 0.1 compares this with its own clock
+    age: float | None = None  # seconds since `at`; with this, clocks do not matter
+
+
+@dataclass(frozen=True)
+class SaveNow:
+    """Any one pod of the attempt tells the others. An id that comes again changes nothing."""
+
+    id: str
+    why: str
 
 
 @dataclass(frozen=True)
@@ -111,8 +212,159 @@ class AgentState:
     training: str | None = None
     ranks: int | None = None
     nproc_per_node: str | None = None
+    report: PodReport | None = None
 
 
 @dataclass(frozen=True)
 class Terminate:
     pass
+
+
+@dataclass(frozen=True)
+class HookExpected:
+    """The training container has a preStop hook of the user's, which may stop the workers."""
+
+
+# From a rank to its agent.
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An exception that nothing caught."""
+
+    rank: int | None
+    exception: str  # the type's name
+    message: str
+    lines: tuple[str, ...]
+    monotonic: float
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The script has imported a framework. With `checkpoint` off, this is all that a rank says of it."""
+
+    framework: str
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The rank has entered a training loop, or left it. Inside, it gets SaveRequest and not the signal."""
+
+    state: Literal["training", "finished", "left"]  # "finished" means that it reached its last step
+    framework: str  # as in Protection.by
+    rank: int
+    resumed_step: int | None = None
+
+
+@dataclass(frozen=True)
+class Risk:
+    """An early warning. The agent prints each text once, however many ranks send it."""
+
+    text: str
+    protected: bool = False  # whether a preemption would keep the work all the same
+
+
+@dataclass(frozen=True)
+class Say:
+    """A line for the trainer's log. The agent prints each text once an attempt."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Offer:
+    """This rank's part of an exchange among all ranks, which the agent answers with Exchanged."""
+
+    name: str  # the same on every rank; it may be used again once it has been answered
+    value: str
+    world: int  # how many ranks take part
+    local: bool = False  # they all run under this agent, so the job link is not needed
+
+
+@dataclass(frozen=True)
+class Saved:
+    """From every rank, once the checkpoint is whole."""
+
+    checkpoint: Checkpoint
+    requests: tuple[str, ...] = ()  # the ids of the SaveRequests that it answers
+
+
+@dataclass(frozen=True)
+class Declined:
+    """The rank does not save for this request."""
+
+    id: str
+    why: str
+    wants_signal: bool = False  # it stays, and is to get the drain signal; otherwise a stop ends it
+
+
+# From the agent to a rank.
+
+
+@dataclass(frozen=True)
+class SaveRequest:
+    """Every rank of the attempt that has entered a loop gets it once."""
+
+    id: str  # "drain" for the one with `stop`
+    stop: bool  # exit 143 afterwards
+
+
+@dataclass(frozen=True)
+class Exchanged:
+    name: str
+    values: tuple[str, ...] | None  # the distinct ones, sorted; None if not every rank can take part
+
+
+@dataclass(frozen=True)
+class Broken:
+    """A rank or a pod of the attempt is lost, or an agent has faulted. Nothing more may be saved."""
+
+    why: str
+
+
+# The job link. Each message is its sender's whole state, so a new connection needs no replay.
+
+
+@dataclass(frozen=True)
+class NodeOffer:
+    """The offers of one agent's ranks to an exchange that has no answer yet."""
+
+    name: str
+    values: tuple[str, ...]
+    count: int
+    world: int
+
+
+@dataclass(frozen=True)
+class PeerState:
+    """From each agent to the hub, which is the agent of node rank 0."""
+
+    run: str  # empty if the agent was given no run id
+    attempt: str
+    node: int
+    clock: float = 0.0  # seconds into the attempt when this was sent
+    alive: bool = True  # all its workers are running
+    notice: str | None = None
+    suspended: bool = False  # the notice is of a suspension
+    fault: str | None = None
+    outsider: str | None = None  # it has a rank that takes no part in saving
+    stop_seen: bool = False  # it asks for a roll call
+    present: bool = False  # its answer to the roll call
+    offers: tuple[NodeOffer, ...] = ()
+    save_requests: tuple[str, ...] = ()
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class JobState:
+    """From the hub to every agent."""
+
+    notice: str | None = None
+    suspended: bool = False
+    fault: str | None = None  # with this, a notice or a /stop starts no drain
+    broken: str | None = None  # with this, no checkpoint can become whole
+    leaving: bool = False  # the hub's own workers are ending, so the link's end is no loss
+    roll_call: Literal["open", "failed"] | None = None  # one that succeeds ends in a notice
+    exchanged: tuple[Exchanged, ...] = ()  # the latest few
+    save_requests: tuple[str, ...] = ()
+    failure: Failure | None = None

@@ -1,17 +1,13 @@
 """Starts the patch in the agent's interpreter, before the agent is imported."""
 
-import importlib.util
 import os
 import signal
-import sys
 import threading
-from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 from . import console, protocol, shutdown, waiting
 from .config import PatchConfig
+from .imports import AfterImport
 from .links.sidecar import SidecarConnection
 from .processes.state_folder import StateFolder
 from .supervisor import Supervisor
@@ -20,9 +16,9 @@ from .supervisor import Supervisor
 def start(stock_handlers: dict[int, Any], early_signals: list[int]) -> None:
     config = PatchConfig.read(os.environ)
     folder, sidecar = StateFolder(config.state), SidecarConnection()
-    supervisor = Supervisor(config, sidecar)
+    supervisor = Supervisor(config, sidecar, folder)
 
-    def patch_agent() -> None:
+    def patch_agent(_package: object) -> None:
         try:
             from .adapters import agent
 
@@ -54,27 +50,4 @@ def start(stock_handlers: dict[int, Any], early_signals: list[int]) -> None:
     threading.Thread(target=shutdown.run, args=arguments, name="hyperpod-graceful", daemon=True).start()
     if supervisor.terminating:
         waiting.forever()  # the shutdown thread ends the process, so torch need not load
-    sys.meta_path.insert(0, _AfterImport("hyperpod_elastic_agent", patch_agent))
-
-
-class _AfterImport:
-    """Calls back once, when a package has been imported and before any of its modules is run."""
-
-    def __init__(self, name: str, callback: Callable[[], None]) -> None:
-        self._name, self._callback = name, callback
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != self._name:
-            return None
-        sys.meta_path.remove(self)
-        spec = importlib.util.find_spec(name)
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_then_call(module: ModuleType) -> None:
-                load(module)
-                if module.__name__ == name:  # a loader can serve other modules too
-                    self._callback()
-
-            spec.loader.exec_module = load_then_call  # type: ignore[method-assign]
-        return spec
+    AfterImport({"hyperpod_elastic_agent": patch_agent}).install()

@@ -4,12 +4,21 @@ import asyncio
 from typing import Literal
 
 from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import AgentState, Notice, SidecarState, Terminate
+from hyperpod_graceful_patch.protocol import (
+    AgentState,
+    HookExpected,
+    Notice,
+    PodReport,
+    SaveNow,
+    SidecarState,
+    Terminate,
+)
 from hyperpod_graceful_sidecar.timeline import note
 
 
 class AgentConnection:
-    def __init__(self) -> None:
+    def __init__(self, hook_expected: bool = False) -> None:
+        self._hook_expected = hook_expected
         self.agent: Literal["none", "patched", "unpatched"] = "none"
         self._latest = AgentState("", "")
         self._writer: asyncio.StreamWriter | None = None
@@ -19,7 +28,10 @@ class AgentConnection:
         latest = self._latest
         return SidecarState(self.agent, latest.state or None, latest.rank, latest.attempt, latest.training)
 
-    def tell(self, message: Notice | Terminate) -> bool:
+    def report(self) -> PodReport:
+        return self._latest.report or PodReport(self._latest.state or None)
+
+    def tell(self, message: Notice | SaveNow | Terminate | HookExpected) -> bool:
         if self._writer is None:
             return False
         self._writer.write(codec.encode_line(message))
@@ -31,6 +43,8 @@ class AgentConnection:
 
     async def follow(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
+        if self._hook_expected:
+            self.tell(HookExpected())
         if self._terminating:
             self.terminate()
         try:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from hyperpod_graceful_patch import codec, protocol
@@ -33,8 +33,33 @@ def build_app(agent: AgentConnection, token: str) -> Starlette:
         delivered = agent.tell(read_notice(await _body(request)))
         return JSONResponse(codec.to_json(protocol.Delivery(delivered)))
 
-    routes = [Route(protocol.STATE_ROUTE, state), Route(protocol.NOTICE_ROUTE, notice, methods=["POST"])]
-    return Starlette(routes=routes)
+    async def report(request: Request) -> Response:
+        authorize(request)
+        return Response(report_bytes(agent.report()), media_type="application/json")
+
+    async def save(request: Request) -> JSONResponse:
+        authorize(request)
+        try:
+            asked = codec.decode(protocol.SaveNow, await _body(request))
+        except ValueError:
+            raise HTTPException(400, 'expected JSON with "id" and "why" as text') from None
+        return JSONResponse(codec.to_json(protocol.Delivery(agent.tell(replace(asked, id=asked.id[:300])))))
+
+    return Starlette(
+        routes=[
+            Route(protocol.STATE_ROUTE, state),
+            Route(protocol.NOTICE_ROUTE, notice, methods=["POST"]),
+            Route(protocol.REPORT_ROUTE, report),
+            Route(protocol.SAVE_ROUTE, save, methods=["POST"]),
+        ]
+    )
+
+
+def report_bytes(report: protocol.PodReport) -> bytes:
+    """Leaves out the oldest attempts if the report is longer than the operator reads."""
+    while len(text := json.dumps(codec.to_json(report)).encode()) > protocol.MOST_REPORT_BYTES:
+        report = replace(report, attempts=report.attempts[1:]) if report.attempts else protocol.PodReport()
+    return text
 
 
 def read_notice(body: bytes) -> protocol.Notice:

@@ -1,4 +1,4 @@
-"""The sidecar's four tasks. None depends on another, so a taken port costs only the peer notices."""
+"""The sidecar's four tasks. None depends on another, so a taken port costs only the operator's calls."""
 
 import asyncio
 import contextlib
@@ -22,17 +22,22 @@ _BIND_PERIOD = 2
 
 
 def run(folder: str, environ: Mapping[str, str], started: float) -> None:
-    agent = AgentConnection()
+    agent = AgentConnection(hook_expected=protocol.DRAIN_AFTER in environ)
     host = environ.get(protocol.HOST, "127.0.0.1")
     port = int(environ.get(protocol.PORT, protocol.DEFAULT_PORT))
     agent_port = int(environ.get(protocol.AGENT_PORT, protocol.DEFAULT_AGENT_PORT))
+
+    async def mark_unpatched() -> None:
+        await unpatched.detect_unpatched_agent(agent, list(dict.fromkeys([host, "127.0.0.1"])), agent_port)
+        if agent.agent == "unpatched":  # so that the launcher never calls this pod idle
+            StateFolder(folder).write(protocol.STOCK, "the sidecar found an agent without the patch")
 
     async def tasks() -> None:
         await asyncio.gather(
             _listen(agent, folder),
             _watch_pod(agent, folder, environ.get(protocol.DRAIN_AFTER, "0"), started),
             _serve(build_app(agent, environ.get(protocol.TOKEN, "")), host, port),
-            unpatched.detect_unpatched_agent(agent, list(dict.fromkeys([host, "127.0.0.1"])), agent_port),
+            mark_unpatched(),
         )
 
     asyncio.run(tasks())
@@ -41,7 +46,7 @@ def run(folder: str, environ: Mapping[str, str], started: float) -> None:
 async def _listen(agent: AgentConnection, folder: str) -> None:
     path = os.path.join(folder, protocol.SOCKET)
     try:
-        server = await asyncio.start_unix_server(agent.follow, path)
+        server = await asyncio.start_unix_server(agent.follow, path, limit=4 * protocol.MOST_REPORT_BYTES)
         os.chmod(path, 0o666)  # the trainer may run as anyone
     except OSError as error:
         note("warning", f"cannot follow the agent ({error}); SIGTERM still drains it")

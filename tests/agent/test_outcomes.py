@@ -57,8 +57,8 @@ def test_an_attempt_that_was_stopped_is_interrupted(agent):
 
 
 def test_workers_with_no_handler_die_of_the_signal_and_have_not_failed(agent):
-    job = agent(WORKER).trains()
-    assert job.terminate().ends("interrupted", 143) == "2 of 2 workers exited after SIGTERM"
+    detail = agent(WORKER).trains().terminate().ends("interrupted", 143)
+    assert detail == "2 of 2 workers had no handler for SIGTERM and died of it, saving nothing"
 
 
 def test_a_log_rule_fault_gives_one(agent, folder):

@@ -1,6 +1,7 @@
 """Runs the real agent on this machine, with or without us, and plays its operator."""
 
 import contextlib
+import itertools
 import os
 import re
 import signal
@@ -20,6 +21,17 @@ PROGRAMS = Path(__file__).parent / "programs"
 WORKER = str(PROGRAMS / "worker.py")
 CLI = str(Path(sys.executable).parent / "hyperpod-graceful")
 ENVIRONMENT = os.environ.get("AGENT_ENVIRONMENT", "agent")
+_NUMBERS = itertools.count()
+
+
+def start_together(agents, **fields):
+    """Sends /start to agents that have one port and a loopback address each. The first is node rank 0."""
+    fields = {"master_addr": agents[0].api.host, "master_port": str(free_port()), **fields}
+    for agent in agents:
+        agent.reaches("ready")
+    for rank, agent in enumerate(agents):
+        agent.start(rank=rank, nnodes=len(agents), **fields)
+    return agents
 
 
 def training_environ(folder, environment=ENVIRONMENT):
@@ -39,19 +51,31 @@ class Agent:
     """`shape` is a bash script, in which AGENT stands for the agent's command and ARGS for its options."""
 
     def __init__(
-        self, folder, *words, ranks=2, shape=None, front=(), run=(), stock=False, env=None, cli=CLI, **more
+        self,
+        folder,
+        *words,
+        ranks=2,
+        shape=None,
+        front=(),
+        run=(),
+        stock=False,
+        env=None,
+        cli=CLI,
+        host="127.0.0.1",
+        port=None,
+        **more,
     ):
         self.folder, self.ranks, self.stock = Path(folder), ranks, stock
-        self.api = AgentApi(free_port())
+        self.api = AgentApi(port or free_port(), host)
         options = [
-            *("--server-host=127.0.0.1", f"--server-port={self.api.port}", f"--nproc_per_node={ranks}"),
+            *(f"--server-host={host}", f"--server-port={self.api.port}", f"--nproc_per_node={ranks}"),
             *("--rdzv-conf", f"resource_config_dir={folder}", *map(str, words)),
         ]
         command = ["hyperpodrun", *options]
         if shape:
             command = in_shape(shape.replace("PORT", str(self.api.port)), options)
         command = [*front, *command] if stock else [cli, "run", *run, "--", *front, *command]
-        self._log = self.folder / f"agent-{self.api.port}.log"
+        self._log = self.folder / f"agent-{self.api.port}-{next(_NUMBERS)}.log"
         # Everything that the agent starts inherits the mark, so none of it can hide.
         self._mark = str(self._log)
         environ = {**training_environ(folder, **more), "TEST_MARK": self._mark, **(env or {})}
@@ -100,6 +124,10 @@ class Agent:
 
     def terminate(self, number=signal.SIGTERM):
         self.process.send_signal(number)
+        return self
+
+    def kill_worker(self):
+        os.kill(self.worker_pids()[-1], signal.SIGKILL)
         return self
 
     def touch(self, name):

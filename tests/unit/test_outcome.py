@@ -6,6 +6,7 @@ import pytest
 
 from hyperpod_graceful_patch.core.history import POST_TRAIN, PRE_TRAIN, TRAIN, History, Start, Worker
 from hyperpod_graceful_patch.core.outcome import decide
+from hyperpod_graceful_patch.protocol import Notice
 
 TERM, KILL = int(signal.SIGTERM), int(signal.SIGKILL)
 
@@ -85,8 +86,8 @@ def test_a_thousand_late_workers_still_fit_the_termination_message():
 )
 def test_which_notices_are_taken(key, at, now, taken):
     history, workers = training()
-    assert history.notified(key, "a peer", at, now) == taken
-    assert not history.notified(key, "a peer", at, now)  # never twice
+    assert (history.is_current(Notice(key, "a peer", at), now) and history.notified("a peer")) == taken
+    assert not (taken and history.notified("a peer"))  # never twice
     for worker in workers:
         history.exited(worker, 0)
     assert result(history) == (("interrupted", 143) if taken else ("completed", 0))
@@ -98,7 +99,7 @@ def test_a_notice_counts_until_completed_has_been_reported():
         history.exited(worker, 0)
         if reported:
             history.completed()
-        assert history.notified("0/2", "a peer", 110, 110) != reported
+        assert history.notified("a peer") != reported
 
 
 class World:
@@ -133,6 +134,7 @@ class World:
         if self.running:
             worker = self.running[0]
             excused = any(code in (-number, 128 + number) for number in worker.signals)
+            excused |= code == 143 and bool(worker.signals)
             if code and not excused and self.failure in (None, "fault"):
                 self.failure = code
             self.history.exited(worker, code)
@@ -144,7 +146,7 @@ class World:
             self.failure = self.failure or "fault"
 
     def notice(self, _):
-        self.spoiled |= self.history.notified("*", "a peer", 1, 1)
+        self.spoiled |= self.history.notified("a peer")
 
     def stop(self, code):
         if self.open:

@@ -1,15 +1,15 @@
 """All that the patch knows of the agent's internals (1.0.0 to 1.1.3). It checks before it changes."""
 
-import functools
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable
 from typing import Any
 
-from .. import waiting
-from ..core.history import POST_TRAIN, PRE_TRAIN, TRAIN, Worker
+from .. import codec, waiting
+from ..core import failures
+from ..core.history import POST_TRAIN, PRE_TRAIN, TRAIN
 from ..core.outcome import describe
+from ..processes import logs
 from ..supervisor import AgentInfo, Supervisor
 from . import torch_elastic
 from .api_guard import ApiGuard
@@ -67,6 +67,7 @@ def _hook_server(hooks: Hooks, supervisor: Supervisor) -> None:
     def run(original: Original, thread: Any) -> None:
         thread._server.config.app = ApiGuard(thread._server.config.app, supervisor)
         server = ApiServer(thread._server)
+        supervisor.peers.port = thread._server.config.port
         with supervisor.worker_access():
             supervisor.closers.append(server.stop)
         server.serve(lambda: original(thread))
@@ -95,26 +96,39 @@ class _AgentHooks:
         stage = (
             TRAIN if group is agent._train_wg else PRE_TRAIN if group is agent._pre_train_wg else POST_TRAIN
         )
-        with self._supervisor.worker_access():
-            pids = original(agent, group)
-            workers = [Worker(local_rank, pid) for local_rank, pid in sorted(pids.items())]
-            polls = torch_elastic.follow(agent._pcontext, workers, self._supervisor)
-            self._supervisor.reaper.add(stage, group is (agent._post_train_wg or agent._train_wg), polls)
+        supervisor, workers = self._supervisor, self._supervisor.workers
+        with supervisor.worker_access():
+            with workers.spawning(stage, supervisor.agent_info.in_process_restart):
+                pids = original(agent, group)
+            polls = torch_elastic.follow(agent._pcontext, pids, supervisor)
+            workers.reaper.add(stage, group is (agent._post_train_wg or agent._train_wg), polls)
             self._report(agent)
         return pids
 
     def monitor_workers(self, original: Original, agent: Any, group: Any) -> Any:
-        with self._supervisor.worker_access():
+        supervisor = self._supervisor
+        with supervisor.worker_access():
+            supervisor.workers.look_for_handlers()
             self._report(agent)
+            if supervisor.withholds_result():
+                return torch_elastic.healthy_result()
         result = original(agent, group)
-        with self._supervisor.worker_access():
+        with supervisor.worker_access():
+            if supervisor.withholds_result():
+                return torch_elastic.healthy_result()
             if self._history.abort_reason and result.state.name == "SUCCEEDED":
                 result.state = type(result.state).FAILED
         return result
 
-    def stop_workers(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        self._supervisor.before_stop()
-        return original(*args, **kwargs)
+    def stop_workers(self, original: Original, agent: Any, *args: Any, **kwargs: Any) -> Any:
+        # Agent 1.0 has no graceful /stop.
+        graceful, timeout = getattr(agent, "get_graceful_shutdown_params", lambda: (False, None))()
+        self._supervisor.before_stop(bool(graceful), timeout)
+        try:
+            return original(agent, *args, **kwargs)
+        finally:
+            with self._supervisor.lock:
+                self._supervisor.workers.reaper.kill_spared()
 
     def shutdown(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         with self._supervisor.worker_access():
@@ -126,8 +140,10 @@ class _AgentHooks:
         with supervisor.lock:
             if supervisor.terminating:
                 return  # the API server calls this too, and must not be held
-            supervisor.reaper.collect()
-            if history.abort_reason and state.name in ("COMPLETED", "FAULTED"):
+            supervisor.workers.reaper.collect()
+            supervisor.notice_pod_going()
+            ends = state.name in ("COMPLETED", "FAULTED")
+            if history.abort_reason and ends and not failures.failed_workers(history.current):
                 state = type(state).FAULTED
                 if hasattr(agent, "_agent_reason"):  # agent 1.0 takes no reason
                     args, kwargs = (), {"reason": "PeerTerminated", "message": history.abort_reason}
@@ -135,15 +151,30 @@ class _AgentHooks:
             original(agent, state, *args, **kwargs)
             if agent._agent_state is before:
                 return
-            reason = getattr(agent, "_agent_reason", None) or "unhealthy workers"
-            changes: dict[str, Callable[[], None]] = {
-                "RUNNING": supervisor.on_start,
-                "COMPLETED": history.completed,
-                "FAULTED": functools.partial(history.faulted, reason),
-                "STOPPING": history.stop_requested,
-            }
-            changes.get(state.name, lambda: None)()
+            match state.name:
+                case "RUNNING":
+                    supervisor.on_start()
+                case "COMPLETED":
+                    history.completed()
+                case "FAULTED":
+                    self._on_fault(agent)
+                case "STOPPING":
+                    history.stop_requested()
+                case _ if history.current.halted:
+                    history.ended()
+            supervisor.peers.tell_health()
             self._report(agent)
+
+    def _on_fault(self, agent: Any) -> None:
+        reason = getattr(agent, "_agent_reason", None) or "unhealthy workers"
+        message = codec.printable(getattr(agent, "_agent_message", None) or "")
+        if reason.startswith("Log"):  # its message is a fixed sentence, and then the lines that matched
+            message = message[max(0, message.find("{")) :]
+        first = self._history.current.workers[:1]  # log rules read local rank 0
+        lines = logs.last_lines(path for worker in first for path in worker.logs)
+        self._history.faulted(reason, message, lines)
+        if reason.startswith("LogHang"):
+            self._supervisor.workers.show_stacks()
 
     def _report(self, agent: Any) -> None:
         state = agent._agent_state.name.lower()

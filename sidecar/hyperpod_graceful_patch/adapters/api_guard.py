@@ -1,25 +1,24 @@
-"""ASGI middleware in front of the agent's API. From start-up to termination it changes no answer."""
+"""ASGI middleware in front of the agent's API. It adds the job link's route, and until
+termination changes no other answer."""
 
 import contextlib
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any
 
+from .. import protocol
 from ..core.history import Start
+from ..links.job_hub import Event, LinkEndpoint, Receive, Send
 from ..supervisor import Supervisor
-
-Message = dict[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 
 
 class ApiGuard:
-    def __init__(self, app: Callable[[Message, Receive, Send], Awaitable[None]], supervisor: Supervisor):
+    def __init__(self, app: Callable[[Event, Receive, Send], Awaitable[None]], supervisor: Supervisor):
         self._app = app
         self._supervisor = supervisor
         self._stop_asked = False
+        self._link = LinkEndpoint(lambda: supervisor.peers.link, lambda: supervisor.terminating)
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         route = f"{scope.get('method')} {scope.get('path')}"
         terminating = self._supervisor.terminating
         if route == "POST /shutdown":
@@ -28,6 +27,8 @@ class ApiGuard:
         elif scope["type"] == "http" and self._supervisor.loading:
             # Agent 1.0 serves while it is half constructed, and would answer with a traceback.
             await _answer(send, 503, b'{"detail":"the agent is starting"}')
+        elif route == f"POST {protocol.LINK_ROUTE}":
+            await self._link(receive, send)
         elif route == "POST /stop" and terminating:
             self._stop_asked = True
             await _answer(send, 200, b"")
@@ -43,15 +44,16 @@ class ApiGuard:
     def _noting_start(self, receive: Receive) -> Receive:
         body = bytearray()
 
-        async def noting() -> Message:
+        async def noting() -> Event:
             message = await receive()
             body.extend(message.get("body", b""))
             if not message.get("more_body"):
                 # The agent itself refuses a bad body.
                 with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError):
                     fields = json.loads(body)
-                    numbers = (int(fields[key]) for key in ("faultCount", "nnodes", "rank"))
-                    self._supervisor.next_start = Start(*numbers)
+                    number, nodes, rank = (int(fields[key]) for key in ("faultCount", "nnodes", "rank"))
+                    master = str(fields.get("master_addr")).strip("[]")
+                    self._supervisor.next_start = Start(number, nodes, rank, master)
             return message
 
         return noting
@@ -59,7 +61,7 @@ class ApiGuard:
     def _never_ready(self, send: Send) -> Send:
         held = False
 
-        async def sending(message: Message) -> None:
+        async def sending(message: Event) -> None:
             nonlocal held
             if self._supervisor.terminating and message.get("status") == 200:
                 held = True  # _answer sends the headers, because the body's length changes

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import importlib
+import io
 import signal
 import threading
 from typing import Any, TextIO
@@ -43,6 +44,9 @@ def hook(hooks: Hooks, supervisor: Supervisor) -> None:
 
 def _check_contexts(hooks: Hooks, api: Any) -> None:
     """Checks what `follow` uses, because it runs at /start, when it is too late to step aside."""
+    agent_api = importlib.import_module("torch.distributed.elastic.agent.server.api")
+    hooks.require(agent_api, "RunResult")
+    hooks.require(hooks.require(agent_api, "WorkerState"), "HEALTHY")
     hooks.require(api.PContext, "start", "_terminate_process_handler")
     hooks.require(api.SubprocessContext, "__init__", "subprocess_handlers")
     hooks.require(api.SubprocessHandler, "__init__", "proc")
@@ -57,12 +61,25 @@ def _check_argparse(hooks: Hooks) -> None:
     hooks.require(argparse._ArgumentGroup, "__init__", "_group_actions", "_option_string_actions")
 
 
-def follow(context: Any, workers: list[Worker], supervisor: Supervisor) -> dict[Worker, Poll]:
-    """Routes the agent's signals to these workers through the supervisor, and says how to poll each."""
+def healthy_result() -> Any:
+    api = importlib.import_module("torch.distributed.elastic.agent.server.api")
+    return api.RunResult(state=api.WorkerState.HEALTHY)
+
+
+def follow(context: Any, pids: dict[int, int], supervisor: Supervisor) -> dict[Worker, Poll]:
+    """Routes the agent's signals to its new workers through the supervisor, and says how to poll each."""
+    is_subprocess = hasattr(context, "subprocess_handlers")  # --run-path uses multiprocessing
+    streams = [getattr(context, name, {}) for name in ("stdouts", "stderrs")]
+    workers = [
+        Worker(local_rank, pid, tuple(filter(None, (paths.get(local_rank) for paths in streams))))
+        for local_rank, pid in sorted(pids.items())
+    ]
 
     def gate(close: Original, signalled: list[Worker]) -> Original:
         def gated(death_sig: int | None = None, **kwargs: Any) -> Any:
             supervisor.before_signal(signalled, death_sig or signal.SIGTERM)
+            if is_subprocess and supervisor.workers.reaper.spare(signalled[0]):
+                return None
             return close(death_sig=death_sig, **kwargs)
 
         return gated
@@ -72,7 +89,7 @@ def follow(context: Any, workers: list[Worker], supervisor: Supervisor) -> dict[
             context._worker_finished_event.set()
         return context._pc.processes[worker.local_rank].exitcode
 
-    if not hasattr(context, "subprocess_handlers"):  # --run-path uses multiprocessing
+    if not is_subprocess:
         context._close = gate(context._close, workers)
         return {worker: functools.partial(poll_function, worker) for worker in workers}
     handlers = {worker: context.subprocess_handlers[worker.local_rank] for worker in workers}
@@ -89,11 +106,11 @@ def _stop_tails(tails: list[Any]) -> None:
 def _tail_to_the_end(original: Original, *args: Any, **kwargs: Any) -> Any:
     if {"dst", "finished", "interval_sec"} <= kwargs.keys():
         tail = _CarefulTail(kwargs["dst"], kwargs["finished"], kwargs["interval_sec"])
-        kwargs.update(dst=tail, finished=tail, interval_sec=0)
+        kwargs.update(dst=tail.lines, finished=tail, interval_sec=0)
     return original(*args, **kwargs)
 
 
-class _CarefulTail:
+class _CarefulTail(io.RawIOBase):
     """Stands in for a tail's destination and for the event that ends it, so that no line is lost."""
 
     _lock = threading.Lock()  # every rank has a thread, and a text stream is not thread-safe
@@ -101,14 +118,21 @@ class _CarefulTail:
     def __init__(self, stream: TextIO, finished: threading.Event, interval: float) -> None:
         self._stream, self._finished, self._interval = stream, finished, interval
         self._ending = False
+        # The wrapper gathers whole lines in C, so that the lock is taken once for many.
+        self.lines = io.TextIOWrapper(self, "utf-8", "replace", newline="")  # type: ignore[type-var]
 
-    def write(self, line: str) -> None:
+    def writable(self) -> bool:
+        return True
+
+    def write(self, lines: Any) -> int:
         with self._lock:
-            self._stream.write(line)
+            self._stream.write(str(lines, "utf-8"))
+        return len(lines)
 
     def is_set(self) -> bool:
         """torch stops tailing when this returns True. It answers one call late, so that torch reads
         the file once more after the worker has exited."""
+        self.lines.flush()
         with self._lock:
             self._stream.flush()  # otherwise SIGKILL would take the buffer with it
         ending, self._ending = self._ending, self._finished.wait(self._interval)

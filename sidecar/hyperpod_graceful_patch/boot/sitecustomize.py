@@ -1,4 +1,5 @@
-"""Loaded by every Python that has this folder on its path. Only in the agent does it start the patch.
+"""Loaded by every Python that has this folder on its path. It starts the patch in the agent, and the
+module for ranks below a worker.
 
 It must cost other processes next to nothing, and must parse on any Python 3.
 """
@@ -10,9 +11,9 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _PATCH = os.path.dirname(_HERE)
 
 
-def _restore_pythonpath() -> None:
-    # The placeholder stands for the value that we displaced: this file's content, or else nothing.
-    placeholder = os.path.join(os.path.dirname(_PATCH), "recorded-pythonpath")
+def _restore_pythonpath(name: str) -> None:
+    # The placeholder stands for the value that we displaced: that file's content, or else nothing.
+    placeholder = os.path.join(os.path.dirname(_PATCH), name)
     if placeholder not in sys.path:
         return
     try:
@@ -45,6 +46,16 @@ def _is_agent() -> bool:
     return os.path.basename(argv[0]) == "hyperpodrun"
 
 
+def _load(module: str):  # type: ignore[no-untyped-def]
+    if sys.version_info < (3, 10):
+        raise RuntimeError("it needs Python 3.10 or newer")
+    # By location, because the folder around it may be another environment's site-packages.
+    package = sys.modules["hyperpod_graceful_patch"] = type(sys)("hyperpod_graceful_patch")
+    package.__path__ = [_PATCH]
+    package.__file__ = os.path.join(_PATCH, "__init__.py")
+    return __import__(package.__name__ + "." + module, fromlist=["start"])
+
+
 def _start_patch() -> None:
     import signal
 
@@ -52,26 +63,37 @@ def _start_patch() -> None:
     early = []
     numbers = (int(signal.SIGTERM), int(signal.SIGINT))
     before = {n: signal.signal(n, lambda number, _: early.append(number)) for n in numbers}
-    # The workers get the environment that they would have had without us.
+    # The agent has the environment that it would have had without us.
     _replace("PYTHONPATH", _HERE, [])
     _replace("PATH", os.path.join(_PATCH, "bin"), [])
     try:
-        if sys.version_info < (3, 10):
-            raise RuntimeError("it needs Python 3.10 or newer")
-        import importlib.util
-
-        # By location, because the folder around it may be another environment's site-packages.
-        name = "hyperpod_graceful_patch"
-        spec = importlib.util.spec_from_file_location(name, os.path.join(_PATCH, "__init__.py"))
-        assert spec is not None
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        importlib.import_module(name + ".start").start(before, early)
+        _load("start").start(before, early)
     except Exception as error:
         sys.stderr.write("[hyperpod-graceful] the patch cannot load (%r); running as stock\n" % (error,))
         for number, handler in before.items():
             signal.signal(number, handler)
         for number in early:
             os.kill(os.getpid(), number)
+
+
+def _start_in_rank() -> None:
+    _replace("PYTHONPATH", _HERE, [])
+    try:
+        if sys.version_info >= (3, 10):
+            _load("rank.boot").start()
+    except Exception as error:
+        sys.stderr.write("[hyperpod-graceful] the module for ranks cannot load (%r)\n" % (error,))
+
+
+class _StockWatch:
+    """Notes that a program has imported a launcher of workers, so that it is never called idle."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in ("hyperpod_elastic_agent.run", "torch.distributed.run"):
+            try:
+                open(os.path.join(os.environ["HYPERPOD_GRACEFUL_STATE"], "stock"), "w").close()
+            except (OSError, KeyError):
+                return
 
 
 def _run_theirs() -> None:
@@ -86,7 +108,12 @@ def _run_theirs() -> None:
 
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
-_restore_pythonpath()
+_restore_pythonpath("recorded-pythonpath")
+_restore_pythonpath("no-pythonpath")
 if _is_agent():
     _start_patch()
+elif "HYPERPOD_GRACEFUL_RANK_SOCKET" in os.environ:
+    _start_in_rank()
+elif "HYPERPOD_GRACEFUL_STATE" in os.environ:
+    sys.meta_path.insert(0, _StockWatch())
 _run_theirs()

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .. import codec, protocol
-from ..protocol import AgentState, Notice, Terminate
+from ..protocol import AgentState, HookExpected, Notice, SaveNow, Terminate
 
-Receive = Callable[[Terminate | Notice], None]
+Receive = Callable[[Terminate | Notice | SaveNow | HookExpected], None]
 
 _RETRY_SECONDS = 0.25
 
@@ -22,6 +22,7 @@ class SidecarConnection:
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
         self._unsent: deque[bytes] = deque(maxlen=50)  # the sidecar may come up after the agent
+        self._sending = b""  # the rest of a line that the socket had no room for
         self._last: AgentState | None = None
 
     def open(self, folder: str, receive: Receive) -> None:
@@ -43,9 +44,10 @@ class SidecarConnection:
 
     def _flush(self) -> None:
         with contextlib.suppress(OSError):
-            while self._socket and self._unsent:
-                self._socket.send(self._unsent[0], socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-                self._unsent.popleft()
+            while self._socket and (self._sending or self._unsent):
+                self._sending = self._sending or self._unsent.popleft()
+                sent = self._socket.send(self._sending, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+                self._sending = self._sending[sent:]
 
     def _stay_connected(self, path: str, receive: Receive) -> None:
         while True:
@@ -55,7 +57,7 @@ class SidecarConnection:
                     self._attach(connection)
                     with connection.makefile("rb") as lines:
                         for line in lines:
-                            if message := codec.decode_line(line, Terminate, Notice):
+                            if message := codec.decode_line(line, Terminate, Notice, SaveNow, HookExpected):
                                 receive(message)
                 finally:
                     with self._lock:
@@ -64,7 +66,7 @@ class SidecarConnection:
 
     def _attach(self, connection: socket.socket) -> None:
         with self._lock:
-            self._socket = connection
+            self._socket, self._sending = connection, b""
             if self._last and not self._unsent:  # a restarted sidecar knows nothing
                 self._queue(self._last)
             self._flush()

@@ -3,16 +3,18 @@
 import contextlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+_PF_FORKNOEXEC = 0x40
 
 
 @dataclass(frozen=True)
 class Process:
     pid: int
-    parent: int
-    session: int
+    parent: int = field(compare=False)
+    session: int = field(compare=False)
     started: int  # clock ticks since boot: with the pid, it names one process for ever
-    name: str
+    name: str = field(compare=False)
 
     @property
     def identity(self) -> str:
@@ -32,6 +34,43 @@ class Process:
 
     def ignores(self, number: int) -> bool:
         return self._in_mask(b"SigIgn:", number)
+
+    def is_stopped(self) -> bool:
+        return _stat(self.pid)[:1] in ([b"T"], [b"t"])
+
+    def exit_code(self) -> int | None:
+        """As subprocess gives it. It is there only between the exit and the parent's wait."""
+        fields = _stat(self.pid)
+        if len(fields) < 50 or fields[0] != b"Z" or int(fields[19]) != self.started:
+            return None
+        return os.waitstatus_to_exitcode(int(fields[49]))
+
+    def cpu_seconds(self) -> float:
+        """Including that of the children which it has waited for."""
+        return sum(map(int, _stat(self.pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+
+    def io_bytes(self) -> int:
+        return sum(map(int, _read(self.pid, "io").split()[1:4:2]))  # rchar and wchar
+
+    def blocked_in(self) -> str:
+        """The kernel function that its main thread sleeps in, if the kernel tells."""
+        return _read(self.pid, "wchan").decode(errors="replace")
+
+    def is_fork(self) -> bool:
+        """Whether it still runs its parent's program."""
+        return any(int(flags) & _PF_FORKNOEXEC for flags in _stat(self.pid)[6:7])
+
+    def thread_names(self) -> list[bytes]:
+        return [_read(self.pid, f"task/{thread}/comm") for thread in _entries(self.pid, "task")]
+
+    def variable(self, name: str) -> bytes:
+        """Its value when the program started."""
+        return (b"\0" + _read(self.pid, "environ")).partition(f"\0{name}=".encode())[2].partition(b"\0")[0]
+
+    def open_pipes(self) -> set[str]:
+        """Those beside its standard streams."""
+        numbers = (int(entry) for entry in _entries(self.pid, "fd"))
+        return {pipe for number in numbers if number > 2 and (pipe := self.pipe(number))}
 
     def program(self) -> str:
         return os.path.basename(_link(self.pid, "exe")) or self.name
@@ -81,6 +120,34 @@ def descendants(roots: Iterable[int], table: list[Process]) -> list[Process]:
     for process in found:
         found += children.pop(process.pid, [])
     return found
+
+
+def oom_kills() -> int:
+    """How many processes of this container the kernel has killed for lack of memory."""
+    groups = [line.split(":", 2) for line in os.fsdecode(_read(os.getpid(), "cgroup")).splitlines()]
+    own = {controller: path for _, controller, path in groups}
+    # A container sees its own cgroup at the root, unless it is privileged.
+    for file in (
+        f"{own.get('', '')}/memory.events",
+        "/memory.events",
+        f"/memory{own.get('memory', '')}/memory.oom_control",
+        "/memory/memory.oom_control",
+    ):
+        with contextlib.suppress(OSError, IndexError), open(f"/sys/fs/cgroup{file}") as counts:
+            return int(counts.read().split("oom_kill ")[1].split()[0])
+    return 0
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields after the name."""
+    return _read(pid, "stat").rpartition(b") ")[2].split()
+
+
+def _entries(pid: int, folder: str) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/{folder}")
+    except OSError:
+        return []
 
 
 def _read(pid: int, name: str) -> bytes:

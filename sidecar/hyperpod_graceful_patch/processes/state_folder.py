@@ -21,6 +21,7 @@ class StateFolder:
             self.remove(stale)
         me = proc.find(os.getpid())
         self.write(protocol.AGENT, f"{me.identity if me else ''}\n")
+        self._prepare(protocol.RESULT, " " * 4096)  # the volume may be full by the time that it is needed
         return any(self.age(name) is not None for name in (protocol.STOP, protocol.POD_GOING))
 
     def step_aside(self, why: str) -> None:
@@ -40,11 +41,20 @@ class StateFolder:
         return None
 
     def write(self, name: str, text: str) -> None:
+        """Readers see all of it or none."""
+        if self._path and self._prepare(name, text):
+            with contextlib.suppress(OSError):
+                os.replace(f"{self._path}/{name}.new", f"{self._path}/{name}")
+
+    def _prepare(self, name: str, text: str) -> bool:
+        # The file is cut only after the write, so that space which an earlier call took is used again.
         if self._path:
             with contextlib.suppress(OSError):
-                with open(f"{self._path}/{name}.new", "w") as file:
+                with open(os.open(f"{self._path}/{name}.new", os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
                     file.write(text)
-                os.replace(f"{self._path}/{name}.new", f"{self._path}/{name}")
+                    file.truncate()
+                return True
+        return False
 
     def remove(self, name: str) -> None:
         if self._path:

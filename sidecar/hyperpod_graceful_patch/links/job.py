@@ -1,0 +1,60 @@
+"""The job link: a star, in which every agent of an attempt connects to the agent of node rank 0.
+
+It is one HTTP request on the agent's own port that stays open, with a JSON line in each chunk, both ways.
+Callers never wait for it: they publish a state, and the link's own thread sends the latest one.
+"""
+
+import abc
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..protocol import JobState, PeerState
+
+LONGEST_LINE = 512 * 1024
+TICK_SECONDS = 0.1
+HEARTBEAT_SECONDS = 1.0  # only during a drain; otherwise an idle link is silent
+SILENT_SECONDS = 10.0  # with no heartbeat for this long, the peer's node is gone
+
+
+class JobLink(abc.ABC):
+    """`receive` gets each new JobState, on a thread of the link's."""
+
+    def __init__(self, state: PeerState, began: float, receive: Callable[[JobState], None]) -> None:
+        self._state, self._began, self._receive = state, began, receive
+        self._sent: PeerState | None = None
+        self._wake = threading.Event()
+        self._closed = False
+
+    def open(self) -> None:
+        self._wake.set()
+        threading.Thread(target=self._run, name="hyperpod-graceful-job-link", daemon=True).start()
+
+    def publish(self, state: PeerState) -> None:
+        if state != self._state:
+            self._state = state
+            self._wake.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+
+    @property
+    @abc.abstractmethod
+    def down_for(self) -> float:
+        """Seconds for which the hub has been out of reach."""
+
+    @property
+    @abc.abstractmethod
+    def flushed(self) -> bool:
+        """Whether all that can be sent has been."""
+
+    @abc.abstractmethod
+    def _run(self) -> None: ...
+
+    def _clock(self) -> float:
+        return time.monotonic() - self._began
+
+    def _stamped(self, state: PeerState) -> PeerState:
+        return replace(state, clock=self._clock())

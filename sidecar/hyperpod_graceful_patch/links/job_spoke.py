@@ -1,0 +1,133 @@
+"""The job link on every node but rank 0."""
+
+import contextlib
+import http.client
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from .. import codec, console, protocol
+from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
+from ..protocol import JobState, PeerState
+from .job import HEARTBEAT_SECONDS, LONGEST_LINE, JobLink
+
+_CONNECT_SECONDS = 3.0
+_FIRST_RETRY_SECONDS = 0.05
+_LAST_RETRY_SECONDS = 5.0
+_REQUEST = (
+    f"POST {protocol.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
+).encode()
+
+
+class SpokeLink(JobLink):
+    """`on_down` is called now and then while the hub is out of reach."""
+
+    def __init__(
+        self,
+        address: tuple[str, int],
+        state: PeerState,
+        began: float,
+        receive: Callable[[JobState], None],
+        on_down: Callable[[], None],
+    ) -> None:
+        super().__init__(state, began, receive)
+        self._address, self._on_down = address, on_down
+        self._socket: socket.socket | None = None
+        self._down_since: float | None = time.monotonic()
+        self._warned = False
+
+    @property
+    def down_for(self) -> float:
+        since = self._down_since
+        return 0.0 if since is None else time.monotonic() - since
+
+    @property
+    def flushed(self) -> bool:
+        return self._sent == self._state or self.down_for > LOST_SECONDS or self._closed
+
+    def close(self) -> None:
+        super().close()
+        self._hang_up(self._socket)
+
+    def _run(self) -> None:
+        """Sends. A second thread connects and reads, so that neither direction can block the other."""
+        threading.Thread(target=self._stay_connected, name="hyperpod-graceful-job-link", daemon=True).start()
+        while not self._closed:
+            busy = self._state.notice or self._down_since is not None
+            self._wake.wait(HEARTBEAT_SECONDS / 2 if busy else None)
+            self._wake.clear()
+            state, connection = self._state, self._socket
+            if connection and (state != self._sent or state.notice):
+                line = codec.encode_line(self._stamped(state))
+                try:
+                    connection.sendall(b"%x\r\n%s\r\n" % (len(line), line), socket.MSG_NOSIGNAL)
+                    self._sent = state if connection is self._socket else None
+                except OSError:
+                    self._hang_up(connection)
+            if self._down_since is not None:
+                self._on_down()
+
+    def _stay_connected(self) -> None:
+        pause = _FIRST_RETRY_SECONDS
+        while not self._closed:
+            try:
+                why = self._listen()
+            except (OSError, ValueError, http.client.HTTPException) as error:
+                why = str(error)
+            if self._down_since is None:
+                self._down_since, pause = time.monotonic(), _FIRST_RETRY_SECONDS
+            self._socket = self._sent = None
+            self._wake.set()
+            if why is None:
+                self._down_since -= UNLINKED_SECONDS  # there is nothing to wait for
+            if self.down_for >= UNLINKED_SECONDS and self._state.alive and not self._state.notice:
+                self._warn(why or "it runs without the patch, or with an older one")
+            if why is None:
+                return
+            time.sleep(pause)
+            pause = min(pause * 2, _LAST_RETRY_SECONDS)
+
+    def _listen(self) -> str | None:
+        """Returns why the connection ended, or None if that agent will never take one."""
+        with socket.create_connection(self._address, _CONNECT_SECONDS) as connection:
+            _notice_silence(connection)
+            connection.sendall(_REQUEST, socket.MSG_NOSIGNAL)
+            self._socket, self._sent = connection, None
+            self._wake.set()
+            with http.client.HTTPResponse(connection) as response:
+                response.begin()
+                if response.status != 200:
+                    return None if response.status in (404, 405) else f"it answered {response.status}"
+                self._down_since = None
+                while (line := response.readline(LONGEST_LINE)) and not self._closed:
+                    self._receive(codec.decode(JobState, line))
+        return "it closed the connection"
+
+    def _warn(self, why: str) -> None:
+        if not (self._warned or self._closed):
+            self._warned = True
+            host, port = self._address
+            console.say(
+                f"no job link to node rank 0 at {host} port {port} ({why}); until there is one, "
+                "this pod cannot drain or save together with the others"
+            )
+
+    @staticmethod
+    def _hang_up(connection: socket.socket | None) -> None:
+        if connection:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+def _notice_silence(connection: socket.socket) -> None:
+    """Has the kernel end the connection if the other node vanishes, since no read has a time limit."""
+    connection.settimeout(None)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in (
+        (socket.TCP_NODELAY, 1),
+        (socket.TCP_KEEPIDLE, 10),
+        (socket.TCP_KEEPINTVL, 2),
+        (socket.TCP_USER_TIMEOUT, 15_000),
+    ):
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)

@@ -1,0 +1,78 @@
+"""The agent's end of the ranks' connections: JSON lines over an abstract Unix socket, which needs no disk."""
+
+import contextlib
+import os
+import selectors
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .. import codec, protocol
+
+_KINDS = (
+    *(protocol.Raised, protocol.Imported, protocol.Loop, protocol.Risk),
+    *(protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
+)
+_LONGEST_LINE = 256 * 1024
+
+
+class RankConnection:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.unread = b""
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        self.pid: int = struct.unpack("3i", credentials)[0]  # 0 for a process of another container
+
+    def send(self, message: protocol.SaveRequest | protocol.Exchanged | protocol.Broken) -> None:
+        """A rank that has stopped reading is cut off, so that it cannot block the agent."""
+        try:
+            self.socket.sendall(codec.encode_line(message), socket.MSG_NOSIGNAL)
+        except OSError:
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+
+
+class RankServer:
+    """`receive` gets each message on the server's thread, and None when a connection has closed."""
+
+    def __init__(self, receive: Callable[[RankConnection, Any], None]) -> None:
+        self.name = f"hyperpod-graceful-{os.urandom(8).hex()}"
+        self._receive = receive
+        self._selector = selectors.DefaultSelector()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind("\0" + self.name)
+        self._listener.listen(socket.SOMAXCONN)
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        threading.Thread(target=self._serve, name="hyperpod-graceful-ranks", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            for key, _ in self._selector.select():
+                if key.data is None:
+                    self._accept()
+                elif not self._read(key.data):
+                    self._selector.unregister(key.fileobj)
+                    self._receive(key.data, None)
+                    key.data.socket.close()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            connection = RankConnection(self._listener.accept()[0])
+            connection.socket.setblocking(False)
+            if connection.pid:
+                self._selector.register(connection.socket, selectors.EVENT_READ, connection)
+            else:  # with hostNetwork, every pod on the node shares these names
+                connection.socket.close()
+
+    def _read(self, connection: RankConnection) -> bool:
+        try:
+            data = connection.socket.recv(65536)
+            *lines, connection.unread = (connection.unread + data).split(b"\n")
+            messages = [codec.decode_line(line, *_KINDS) for line in lines]
+        except (OSError, ValueError):
+            return False
+        for message in filter(None, messages):
+            self._receive(connection, message)
+        return bool(data) and len(connection.unread) <= _LONGEST_LINE

@@ -1,0 +1,1 @@
+"""What runs inside a rank. It talks only to its own agent."""

@@ -1,0 +1,150 @@
+"""Runs at the start of every Python below a worker. It loads the rest only when that is needed.
+
+A script must see no difference: there is no thread and no excepthook, and os.environ is as without us.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` would import enum, which takes 2 ms
+import atexit
+import faulthandler
+import os
+import sys
+
+from .. import variables
+from ..imports import AfterImport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+PUBLIC_MODULE = "hyperpod_graceful_rank"
+FRAMEWORKS = {
+    "transformers.trainer": "transformers",
+    "lightning.pytorch.trainer.trainer": "lightning",
+    "pytorch_lightning.trainer.trainer": "lightning",
+}
+_PATCH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def start() -> None:
+    _pass_on_to_children()
+    _answer_signals()
+    atexit.register(_report_uncaught)
+    callbacks: dict[str, Callable[[Any], None]] = dict.fromkeys(FRAMEWORKS, _on_framework)
+    callbacks["threading"] = _on_threading
+    callbacks["subprocess"] = _on_subprocess
+    callbacks["multiprocessing.process"] = _on_multiprocessing
+    AfterImport(callbacks).install()
+    sys.meta_path.append(_PublicModuleFinder())
+
+
+def pythonpath_for(environ: Mapping[Any, Any]) -> str:
+    """The PYTHONPATH with which a child loads this module too. sitecustomize takes our entries out again."""
+    boot, placeholder = os.path.join(_PATCH, "boot"), os.path.join(os.path.dirname(_PATCH), "no-pythonpath")
+    return f"{boot}{os.pathsep}{environ.get('PYTHONPATH') or placeholder}"
+
+
+def _pass_on_to_children() -> None:
+    # putenv changes what a child inherits, and leaves os.environ as the script expects it.
+    os.putenv("PYTHONPATH", pythonpath_for(os.environ))
+
+
+def _answer_signals() -> None:
+    def hold(number: int, frame: Any) -> None:
+        from . import hold
+
+        hold.hold(number, frame)
+
+    _signal.signal(variables.HOLD_SIGNAL, hold)
+    _signal.signal(variables.HOLD_AT_WAIT_SIGNAL, hold)
+    try:
+        stacks = os.open(os.environ[variables.STACKS], os.O_WRONLY | os.O_APPEND)
+    except (OSError, KeyError):
+        return  # this Python runs as another user than the agent, so it gives no stack
+    faulthandler.register(variables.STACK_SIGNAL, stacks)
+
+
+def _report_uncaught() -> None:
+    # Python keeps an uncaught exception here, whichever excepthook has printed it.
+    if getattr(sys, "last_value", None) is not None:
+        from . import exceptions
+
+        exceptions.report(sys.last_value, sys.last_traceback)
+
+
+def _on_threading(threading: Any) -> None:
+    # This runs right after the traceback, and atexit only once the script's threads have ended.
+    join_threads = getattr(threading, "_shutdown", None)
+
+    def shutdown() -> None:
+        _report_uncaught()
+        if join_threads:
+            join_threads()
+
+    threading._shutdown = shutdown
+
+
+def _on_subprocess(subprocess: Any) -> None:
+    import functools
+
+    init = subprocess.Popen.__init__
+
+    @functools.wraps(init)
+    def with_our_path(*args: Any, **kwargs: Any) -> None:
+        environ = kwargs.get("env")
+        if environ is None:
+            _pass_on_to_children()  # the script may have set PYTHONPATH since
+        elif variables.RANK_SOCKET in list(environ):  # a launcher passes on a copy of os.environ
+            kwargs["env"] = {**environ, "PYTHONPATH": pythonpath_for(environ)}
+        init(*args, **kwargs)
+
+    subprocess.Popen.__init__ = with_our_path
+
+
+def _on_multiprocessing(module: Any) -> None:
+    start, bootstrap = module.BaseProcess.start, getattr(module.BaseProcess, "_bootstrap", None)
+
+    def start_with_our_path(process: Any) -> None:
+        _pass_on_to_children()
+        start(process)
+
+    def marking_helpers(process: Any, *args: Any, **kwargs: Any) -> Any:
+        # A DataLoader's workers are daemons, and a pool or a manager runs the standard library's code.
+        target = str(getattr(getattr(process, "_target", None), "__module__", ""))
+        if process.daemon or target.partition(".")[0] in ("multiprocessing", "concurrent"):
+            _signal.signal(variables.STACK_SIGNAL, _signal.SIG_IGN)
+        return bootstrap(process, *args, **kwargs)  # type: ignore[misc]
+
+    module.BaseProcess.start = start_with_our_path
+    if bootstrap:
+        module.BaseProcess._bootstrap = marking_helpers
+
+
+def _on_framework(module: Any) -> None:
+    try:
+        from .. import protocol
+        from .exceptions import tell_agent
+
+        tell_agent(protocol.Imported(FRAMEWORKS[module.__name__]))
+        if os.environ.get(variables.CHECKPOINT) == "auto":
+            __import__(f"{__package__}.frameworks", fromlist=["adapt"]).adapt(module.__name__, module)
+    except Exception as error:  # an error of ours must never stop training
+        sys.stderr.write(f"[hyperpod-graceful] {module.__name__} is left as it is, after {error!r}\n")
+
+
+class _PublicModuleFinder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != PUBLIC_MODULE:
+            return None
+        from importlib.machinery import ModuleSpec
+
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        module.should_stop = __import__(f"{__package__}.public", fromlist=["should_stop"]).should_stop

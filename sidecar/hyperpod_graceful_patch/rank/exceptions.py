@@ -1,0 +1,51 @@
+"""Tells the agent of the exception that ends a rank."""
+
+import contextlib
+import os
+import socket
+import time
+import traceback
+from types import TracebackType
+
+from .. import codec, protocol
+
+_MOST_LINES = 20
+_LONGEST_LINE = 300
+_ANSWER_SECONDS = 1.0
+
+_reported: list[BaseException] = []
+
+
+def report(error: BaseException | None, frames: TracebackType | None) -> None:
+    # A C library that prints an error and carries on leaves it in sys.last_value too.
+    ends_the_script = frames and frames.tb_frame.f_globals.get("__name__") in ("__main__", "runpy")
+    if error is None or not ends_the_script or any(error is each for each in _reported):
+        return
+    _reported.append(error)
+    now = time.monotonic()
+    with contextlib.suppress(Exception):  # the exception's own __str__ can raise
+        lines = "".join(traceback.format_exception(type(error), error, frames)).splitlines()
+        last = tuple(line[:_LONGEST_LINE] for line in lines[-_MOST_LINES:])
+        rank = os.environ.get("RANK", "")
+        name = type(error).__name__
+        tell_agent(protocol.Raised(int(rank) if rank.isdecimal() else None, name, headline(error), last, now))
+
+
+def headline(error: BaseException) -> str:
+    """The type and the message, on one line."""
+    text = str(error)
+    lines = [line.strip() for line in text.splitlines() if line.strip("=- ")]
+    # A DataLoader and mp.spawn put their child's traceback in the message, and its last line is the cause.
+    if "Traceback (most recent call last)" in text:
+        return lines[-1][:_LONGEST_LINE]
+    return ": ".join(filter(None, [type(error).__name__, " ".join(lines)]))[:_LONGEST_LINE]
+
+
+def tell_agent(message: protocol.Raised | protocol.Imported) -> None:
+    """Waits until the agent has read it, so that the message is known before this process's exit is."""
+    with contextlib.suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_ANSWER_SECONDS)
+        connection.connect("\0" + os.environ[protocol.RANK_SOCKET])
+        connection.sendall(codec.encode_line(message), socket.MSG_NOSIGNAL)
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(1)

@@ -1,0 +1,120 @@
+"""Why it ended: exceptions, signals, log rules, stacks, and the early warning."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.agent import CLI, PROGRAMS, WORKER
+from tests.support.closing import closing
+
+pytestmark = pytest.mark.matrix
+
+RAISE = "raise OSError('shard 17\\nis tronqué')"
+RECORD = "from torch.distributed.elastic.multiprocessing.errors import record"
+SCRIPTS = {
+    "record": f"{RECORD}\n@record\ndef main(): {RAISE}\nmain()",
+    "own-hook": f"import sys, traceback\nsys.excepthook = traceback.print_exception\n{RAISE}",
+    "thread-that-never-ends": f"import threading\nthreading.Timer(600, print).start()\n{RAISE}",
+}
+
+
+@pytest.fixture
+def recorded(agent, folder):
+    def launch(*words, **options):
+        return agent(*words, env={"HYPERPOD_GRACEFUL_RECORD": str(folder / "record")}, **options)
+
+    return launch
+
+
+def record(job):
+    job.terminate().exit_code()
+    return json.loads((job.folder / "record").read_text())
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_exception_is_named_and_its_traceback_is_printed_once(recorded, folder, name):
+    (folder / "broken.py").write_text(SCRIPTS[name])
+    tee = ("--tee=3", f"--log_dir={folder}/logs") if name == "own-hook" else ()
+    job = recorded(*tee, "broken.py", ranks=1).start().prints("is tronqué")
+    if name == "thread-that-never-ends":
+        job.stop().reaches("ready")
+    else:
+        job.reaches("faulted")
+    ended = record(job)
+    assert closing(job.log) == ("failed", 1, "rank 0 raised OSError: shard 17 is tronqué")
+    assert (ended["detail"], ended["report"]["failure"]["summary"]) == (closing(job.log)[2], "raised OSError")
+    assert job.log.count("Traceback") == 1
+
+
+def test_the_exception_of_a_rank_below_an_entry_script_is_the_cause(recorded, folder):
+    (folder / "broken.py").write_text(RAISE)
+    (folder / "entry.py").write_text("import subprocess; subprocess.check_call(['python', 'broken.py'])")
+    job = recorded("entry.py", ranks=1).start().reaches("faulted")
+    assert record(job)["detail"] == "rank 0 raised OSError: shard 17 is tronqué"
+
+
+def test_an_exception_that_the_worker_survives_is_no_failure(agent, folder):
+    (folder / "broken.py").write_text(RAISE)
+    job = agent("--no-python", "sh", "-c", "python broken.py 2>/dev/null; true", ranks=1)
+    job.start().reaches("completed").terminate().ends("completed", 0)
+
+
+def test_a_fatal_signal_and_a_log_rule_are_named_with_their_last_lines(recorded, folder):
+    tee = ("--tee=3", f"--log_dir={folder}/logs")
+    failure = record(recorded(*tee, WORKER, "--fail=-11").start().reaches("faulted"))["report"]["failure"]
+    assert (failure["kind"], failure["rank"], failure["message"]) == ("signal", 1, "died of SIGSEGV")
+    assert failure["lines"][-1].startswith("rank 1: training")
+
+    rule = {"name": "Hang", "logPattern": "never", "expectedStartCutOffInSeconds": "2"}
+    job = recorded(*tee, WORKER).trains(log_monitoring_configuration=[rule]).reaches("faulted")
+    ended = record(job)
+    if "LogHang" in job.log:  # agent 1.0 gives no reason
+        assert "LogHang_Hang" in ended["detail"]
+        assert ended["report"]["failure"]["lines"][-1].startswith("rank 0: training")
+    assert ended["outcome"] == "failed"
+
+
+def test_stacks_are_grouped_before_the_kill_even_of_a_rank_that_holds_the_gil(recorded, folder):
+    (folder / "stuck.py").write_text(
+        "import ctypes, os, signal, time\n"
+        "def in_collective(): time.sleep(600)\n"
+        "def holds_the_gil():\n"
+        "    while True: ctypes.PyDLL(None).sleep(600)\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "os.write(1, b'rank: training\\n')\n"
+        "holds_the_gil() if os.environ['RANK'] == '1' else in_collective()"
+    )
+    job = recorded("stuck.py", ranks=3, run=["--drain-timeout=1"]).trains()
+    failure = record(job)["report"]["failure"]
+    common, odd = job.log.split("stack of ")[1:]
+    assert common.startswith("rank 0, rank 2 (")
+    assert "line 2 in in_collective" in common
+    assert odd.startswith("rank 1 (")
+    assert (failure["kind"], failure["rank"]) == ("deadline", 1)
+    assert failure["lines"][-1].endswith("in holds_the_gil")
+
+
+def test_a_command_that_fails_before_the_agent_says_so_in_a_pod_and_leaves_the_message_to_the_log(folder):
+    environ = {"PATH": "/usr/bin:/bin", "HYPERPOD_GRACEFUL_RECORD": str(folder / "record")}
+    command = [CLI, "run", "--", "sh", "-c", "echo no such package; exit 3"]
+    done = subprocess.run(command, env=environ, text=True, capture_output=True, timeout=60)
+    assert (done.returncode, *closing(done.stdout)) == (
+        3,
+        "failed",
+        3,
+        "the command ended before the agent started",
+    )
+    assert not (folder / "record").exists()
+
+
+def test_ranks_with_no_handler_get_an_early_warning_and_others_do_not(agent, folder):
+    (folder / "sitecustomize.py").write_text(
+        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.coordination.workers'):\n"
+        " ours._FIRST_LOOK_SECONDS /= 9"
+    )
+    options = {"ranks": 1, "env": {"PYTHONPATH": str(folder)}}
+    handles = agent(PROGRAMS / "entry.py", "call", WORKER, "--save=0", **options).trains()
+    agent(WORKER, **options).trains().prints("not protected: the ranks have no handler for SIGTERM")
+    handles.terminate().ends("interrupted", 143)
+    assert "not protected" not in handles.log
