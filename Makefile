@@ -12,7 +12,7 @@ SANDBOX := $(DEV)/python -m tools.sandbox
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
-	test-sagemaker test-random sandbox bench manifests deploy
+	test-evictions test-sagemaker test-random sandbox bench manifests deploy
 
 demo: tools
 	@$(DEV)/python -m tools.demo
@@ -56,6 +56,10 @@ test-long: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks
 	$(LONG_TESTS) tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
 	$(SANDBOX) sh -c '"$$@" || [ $$? = 5 ]' - $(LONG_TESTS) tests/cluster
+
+# SIZE evictions, and SIZE suspensions in each order, with the operator scaled to zero.
+test-evictions: tools
+	SIZE=$(or $(SIZE),20) $(SANDBOX) $(PYTEST) -q tests/cluster/test_without_operator.py
 
 test-upgrade: tools
 	$(SANDBOX) --released $(PYTEST) -q tests/upgrade

@@ -6,7 +6,7 @@ from tests.support.namespace import JobNamespace
 from tools.sandbox import cluster
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="session")
 def _in_the_sandbox():
     if "SANDBOX" not in os.environ:
         why = os.environ.get("NO_SANDBOX", "cluster tests run inside the sandbox: use `make test-cluster`")

@@ -55,7 +55,7 @@ def test_without_the_annotation_it_ends_as_today_and_its_pod_is_untouched(namesp
 @pytest.mark.parametrize("workload", ["Deployment", "StatefulSet"])
 def test_two_trainers_complete_and_the_spare_is_idle_at_once(namespace, workload):
     pod = template(agent(TOGETHER, "--short"), spec=LONG_GRACE)
-    pods = namespace.submit(job(pod, replicas=2, spares=1, labels={"stand-in/workload": workload})).pods(3)
+    pods = namespace.submit(job(pod, replicas=2, spares=1, workloadMode=workload)).pods(3)
     trainers = namespace.printing("finished\n", 2)
     for pod in pods:
         assert pod.body["metadata"]["ownerReferences"][0]["kind"] == workload.replace(

@@ -61,6 +61,7 @@ def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(name
     assert (signals, saved(peer)) == ("1", [(step, "1")])
     resumed = namespace.printing(f"training from step {step} ", 2)
     assert peer in resumed
+    assert {pod.name for pod in resumed} == {evicted.name, peer.name}  # a StatefulSet uses the name again
     namespace.delete_job()
     for pod in resumed:
         pod.ends("completed", 0)
@@ -72,7 +73,7 @@ def test_with_gang_a_suspension_saves_even_if_stop_comes_first(namespace):
     labels = {"stand-in/suspends": "stop-first"}
     pod = template(agent(WORKER, "--save=2"))
     pods = namespace.submit(job(pod, replicas=2, annotations=GANG, labels=labels)).printing(": training", 2)
-    namespace.change_job("/spec/runPolicy/suspend", True)
+    namespace.suspend()
     for pod in pods:
         pod.ends("interrupted", 143)
         assert "saved after 1 signal" in pod.log
@@ -106,7 +107,8 @@ def test_a_deleted_spare_and_stale_notices_disturb_nobody(namespace):
 
 def test_an_elastic_scale_down_disturbs_nobody(namespace):
     pod = template(agent(WORKER, "--save=0.5", "--finish-on=go"))
-    pods = namespace.submit(job(pod, replicas=2, annotations=GANG)).printing(": training", 2)
+    elastic = job(pod, replicas=2, annotations=GANG, workloadMode="Deployment")
+    pods = namespace.submit(elastic).printing(": training", 2)
     namespace.change_job("/spec/replicaSpecs/0/replicas", 1)
     namespace.wait(lambda: any(pod.gone for pod in pods), "the surplus pod to go")
     stays, surplus = sorted(pods, key=lambda pod: pod.gone)

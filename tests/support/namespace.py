@@ -3,57 +3,20 @@
 import copy
 import json
 import secrets
-import subprocess
-import threading
 from pathlib import Path
 
-from hyperpod_graceful.model.names import JOB_PLURAL, SIDECAR
+from hyperpod_graceful.model.names import JOB_PLURAL
 from tests.support.agent import PROGRAMS
 from tests.support.closing import assert_clean_end
+from tools.pod_watch import PodWatch, WatchedPod
 from tools.sandbox import cluster
 from tools.waiting import until
 
 
-class Pod:
+class Pod(WatchedPod):
     def __init__(self, namespace, body):
-        self.namespace, self.body, self.name, self.gone = namespace, body, body["metadata"]["name"], False
-        self._followers = {}  # by container name and id
-
-    def update(self, body):
-        self.body = body
-        for name in ("trainer", SIDECAR):
-            status = self.status(name)
-            if "running" in status.get("state", {}) and (name, status["containerID"]) not in self._followers:
-                path = self.namespace.folder / f"{self.name}.{name}.{len(self._followers)}.log"
-                # With no -c for the trainer: it has to be what plain `kubectl logs POD` shows.
-                words = ["logs", "-f", self.name, *(["-c", name] if name == SIDECAR else [])]
-                with path.open("w") as file:
-                    self._followers[name, status["containerID"]] = (
-                        path,
-                        self.namespace.spawn(*words, stdout=file),
-                    )
-
-    def status(self, name="trainer"):
-        status = self.body.get("status", {})
-        statuses = [*status.get("containerStatuses", []), *status.get("initContainerStatuses", [])]
-        return next((each for each in statuses if each["name"] == name), {})
-
-    def _text(self, container):
-        return "".join(
-            path.read_text() for (name, _), (path, _) in list(self._followers.items()) if name == container
-        )
-
-    @property
-    def log(self):
-        return self._text("trainer")
-
-    @property
-    def timeline(self):
-        return self._text(SIDECAR)
-
-    def __str__(self):
-        state = [self.status(name).get("state") for name in ("trainer", SIDECAR)]
-        return f"pod {self.name} {state}\n{self.log[-2500:]}\n{self.timeline}"
+        super().__init__(body, namespace.folder)
+        self.namespace = namespace
 
     def prints(self, text, times=1):
         self.namespace.wait(lambda: self.log.count(text) >= times, f"{times} x {text!r} from {self.name}")
@@ -79,8 +42,7 @@ class Pod:
     def terminated(self):
         """The trainer's last state, once the pod has gone and its logs have ended."""
         self.namespace.wait(lambda: self.gone, f"{self.name} to go")
-        for _, follower in self._followers.values():
-            follower.wait(30)
+        self.await_logs()
         return self.status()["state"]["terminated"]
 
     def ends(self, outcome, code):
@@ -99,7 +61,6 @@ class Pod:
 class JobNamespace:
     def __init__(self, folder, labels=None, annotations=None):
         self.name, self.folder = f"test-{secrets.token_hex(4)}", Path(folder)
-        self._pods, self._processes = {}, []
         metadata = {"name": self.name, "labels": labels or {}, "annotations": annotations or {}}
         programs = {path.name: path.read_text() for path in PROGRAMS.glob("*.py")}
         self.create(
@@ -107,25 +68,7 @@ class JobNamespace:
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "programs"}, "data": programs},
         )
         self.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=90s")
-        watch = self.spawn(
-            "get", "--raw", f"/api/v1/namespaces/{self.name}/pods?watch=1", stdout=subprocess.PIPE
-        )
-        self._watcher = threading.Thread(target=self._follow, args=(watch.stdout,), daemon=True)
-        self._watcher.start()
-
-    def _follow(self, lines):
-        with lines:
-            for line in lines:
-                event = json.loads(line)
-                if uid := event["object"]["metadata"].get("uid"):
-                    pod = self._pods.get(uid) or self._pods.setdefault(uid, Pod(self, event["object"]))
-                    pod.update(event["object"])
-                    pod.gone = event["type"] == "DELETED"
-
-    def spawn(self, *words, stdout):
-        command = ["kubectl", "-n", self.name, *words]
-        self._processes.append(subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL))
-        return self._processes[-1]
+        self._watch = PodWatch(self.name, lambda body: Pod(self, body))
 
     def kubectl(self, *words, body=None):
         return cluster.kubectl("-n", self.name, *words, body=body)
@@ -171,6 +114,9 @@ class JobNamespace:
     def touch(self, name):
         cluster.on_node("touch", f"/run/tests/{self.name}/{name}")
 
+    def suspend(self, suspended=True):
+        self.change_job("/spec/runPolicy/suspend", suspended)
+
     def change_job(self, path, value):
         patch = [{"op": "add", "path": path, "value": value}]
         self.kubectl("patch", JOB_PLURAL, "job", "--type=json", "--patch", json.dumps(patch))
@@ -187,7 +133,7 @@ class JobNamespace:
 
     @property
     def seen(self):
-        return list(self._pods.values())
+        return self._watch.seen
 
     def pods(self, count):
         """The first `count` pods that ever appeared."""
@@ -217,12 +163,7 @@ class JobNamespace:
         return event
 
     def close(self):
-        for process in self._processes[:1]:
-            process.kill()
-        self._watcher.join()
-        for process in self._processes:
-            process.kill()
-            process.wait()
+        self._watch.close()
         for kinds in (JOB_PLURAL, "deployments,replicasets,statefulsets"):
             cluster.run("kubectl", "-n", self.name, "delete", kinds, "--all", "--wait=false", check=False)
         cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{self.name}/pods?gracePeriodSeconds=1")

@@ -1,10 +1,12 @@
 """kubectl, helm and the node, for whatever runs inside the sandbox."""
 
 import base64
+import contextlib
 import json
 import os
 import re
 import subprocess
+from collections.abc import Iterator
 
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.webhook import certificates
@@ -69,6 +71,19 @@ def helm_upgrade(chart: str, image: str, *options: str) -> None:
 def await_rollout() -> None:
     kubectl("-n", SYSTEM, "rollout", "status", f"deployment/{RELEASE}", "--timeout=120s")
     settle_operator(get("-n", SYSTEM, "deployment", RELEASE)["spec"]["replicas"])
+
+
+@contextlib.contextmanager
+def operator_stopped() -> Iterator[None]:
+    def scale(replicas: int) -> None:
+        kubectl("-n", SYSTEM, "scale", f"deployment/{RELEASE}", f"--replicas={replicas}")
+        settle_operator(replicas)
+
+    try:
+        scale(0)
+        yield
+    finally:
+        scale(2)
 
 
 def operator_pods() -> list[Json]:

@@ -1,4 +1,4 @@
-"""The Deployments or StatefulSets that own a job's pods."""
+"""The StatefulSets or Deployments that own a job's pods."""
 
 import copy
 from collections.abc import Iterator
@@ -13,11 +13,15 @@ def sizes(job: Json) -> dict[str, int]:
     return {group["name"]: group.get("replicas", 1) for group in job["spec"]["replicaSpecs"]}
 
 
+def seniority(pod: Json) -> tuple[int, str]:
+    """Orders pods for their node ranks. A StatefulSet's replacement takes the place of the pod before it."""
+    metadata = pod["metadata"]
+    return int(metadata["labels"].get("apps.kubernetes.io/pod-index", 0)), metadata["creationTimestamp"]
+
+
 def build(job: Json, group: Json) -> Json:
-    name, kind = (
-        job["metadata"]["name"],
-        job["metadata"].get("labels", {}).get("stand-in/workload", "Deployment"),
-    )
+    name = job["metadata"]["name"]
+    kind = (job["spec"].get("runPolicy") or {}).get("workloadMode", "StatefulSet")
     selector = {JOB_LABEL: name, GROUP_LABEL: group["name"]}
     template = copy.deepcopy(group["template"])
     metadata = template.setdefault("metadata", {})
