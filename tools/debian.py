@@ -18,13 +18,18 @@ def available() -> bool:
 
 def programs() -> Path:
     """A folder with containerd, ctr, busybox, mmdebstrap and tini, as this machine's apt offers them."""
+    return unpacked("debian", _PACKAGES)
+
+
+def unpacked(name: str, packages: tuple[str, ...]) -> Path:
+    """The folder with these packages' programs, under .tools/NAME. Their dependencies are left out."""
 
     def unpack(folder: Path) -> None:
         (folder / "lists/partial").mkdir(parents=True)
         options = (f"Dir::State::Lists={folder}/lists", f"Dir::Cache={folder}", "APT::Sandbox::User=root")
         apt = ["apt-get", "-qq", *(f"-o{option}" for option in options)]
         subprocess.run([*apt, "update"], check=False)  # a third party's list may fail; download will tell
-        subprocess.run([*apt, "download", *_PACKAGES], check=True, cwd=folder)
+        subprocess.run([*apt, "download", *packages], check=True, cwd=folder)
         for package in folder.glob("*.deb"):
             subprocess.run(["dpkg-deb", "--extract", package, folder], check=True)
             package.unlink()
@@ -32,7 +37,7 @@ def programs() -> Path:
             (folder / "bin/busybox").rename(folder / "usr/bin/busybox")
         shutil.rmtree(folder / "lists")
 
-    return cached("debian", _PACKAGES, unpack) / "usr/bin"
+    return cached(name, packages, unpack) / "usr/bin"
 
 
 def root_file_system_from_docker() -> Path:
