@@ -13,11 +13,25 @@ case ${image##*/} in
   *) repository=$image tag=$(sed -n 's/^appVersion: //p' charts/hyperpod-graceful/Chart.yaml) ;;
 esac
 
-docker build --platform "$PLATFORM" ${BASE:+--build-arg "BASE=$BASE"} --tag "$repository:$tag" .
-docker push "$repository:$tag"
-# By digest where docker knows it, or nodes that hold an older image of that tag would keep it.
-digest=$(docker image inspect --format '{{range .RepoDigests}}{{println .}}{{end}}' "$repository:$tag" |
-  grep -F "$repository@" | head -n 1)
+build() { docker "$@" --platform "$PLATFORM" ${BASE:+--build-arg "BASE=$BASE"} --tag "$repository:$tag" .; }
+
+# The chart gets the image's digest, because nodes that hold an older image with that tag would keep it.
+case $PLATFORM in
+  *,*)
+    # docker's own store holds one architecture for a tag, so buildx pushes them as it builds.
+    metadata=$(mktemp)
+    trap 'rm -f "$metadata"' EXIT
+    build buildx build --push --metadata-file "$metadata" ||
+      fail "the build for $PLATFORM failed. It needs a builder that can emulate each: see docs/releasing.md"
+    digest=$(sed -n 's/.*"containerimage.digest": *"\([^"]*\)".*/\1/p' "$metadata")
+    ;;
+  *)
+    build build
+    docker push "$repository:$tag"
+    digest=$(docker image inspect --format '{{range .RepoDigests}}{{println .}}{{end}}' "$repository:$tag" |
+      grep -F "$repository@" | head -n 1)
+    ;;
+esac
 helm upgrade --install hyperpod-graceful charts/hyperpod-graceful --namespace "$namespace" --create-namespace \
   --reset-then-reuse-values --wait \
   --set-string "image.repository=$repository,image.tag=$tag,image.digest=${digest#*@}" "$@"
