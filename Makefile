@@ -1,6 +1,7 @@
 # Needs only Python and make. Everything else is installed, pinned, into .tools/.
 PYTHON ?= python3
 NAMESPACE ?= hyperpod-graceful
+# For x86 and Graviton or Grace nodes: linux/amd64,linux/arm64
 PLATFORM ?= linux/amd64
 
 BOOT := .tools/boot
@@ -12,7 +13,7 @@ SANDBOX := $(DEV)/python -m tools.sandbox
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
-	test-evictions test-sagemaker test-random sandbox bench manifests deploy
+	test-evictions test-acceptance test-sagemaker test-random sandbox bench manifests dist deploy acceptance
 
 demo: tools
 	@$(DEV)/python -m tools.demo
@@ -32,6 +33,7 @@ lint: tools
 	$(DEV)/mypy
 	$(if $(wildcard .importlinter),$(DEV)/lint-imports)
 	$(DEV)/helm lint --strict $(CHART)
+	$(DEV)/python -m tools.lint_workflows
 
 test: test-unit test-agent test-cluster
 
@@ -47,7 +49,7 @@ CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not alone and not long" && "$$@" -m "alon
 	- $(PYTEST) -q tests/cluster
 
 test-cluster: tools
-	$(SANDBOX) --or-skip $(CLUSTER_TESTS)
+	$(SANDBOX) --or-skip --frameworks $(CLUSTER_TESTS)
 
 # The tests that are too slow for every change, one at a time. ONLY is a pytest -k expression.
 LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')
@@ -55,7 +57,7 @@ LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')
 test-long: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks
 	$(LONG_TESTS) tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
-	$(SANDBOX) sh -c '"$$@" || [ $$? = 5 ]' - $(LONG_TESTS) tests/cluster
+	$(SANDBOX) --frameworks $(LONG_TESTS) tests/cluster || [ $$? = 5 ]
 
 # SIZE evictions, and SIZE suspensions in each order, with the operator scaled to zero.
 test-evictions: tools
@@ -64,8 +66,11 @@ test-evictions: tools
 test-upgrade: tools
 	$(SANDBOX) --released $(PYTEST) -q tests/upgrade
 
+test-acceptance: tools
+	$(SANDBOX) --frameworks $(PYTEST) -q -s -m long tests/cluster/test_acceptance.py
+
 test-kind: tools
-	$(SANDBOX) --kind $(CLUSTER_TESTS)
+	$(SANDBOX) --kind --frameworks $(CLUSTER_TESTS)
 
 test-matrix: tools
 	$(DEV)/python -m tools.matrix $(ONLY)
@@ -87,6 +92,15 @@ bench: tools
 
 manifests: tools
 	$(DEV)/python -m tools.plain_install
+
+# What a release publishes, in dist/. IMAGE is the repository that its chart and manifest name.
+dist: tools
+	$(DEV)/python -m tools.dist --image='$(IMAGE)' $(if $(TAG),--tag='$(TAG)')
+
+# Uses your kubectl context. NAMESPACE's default is where we are installed, so it does not count here.
+acceptance: tools
+	@PATH="$$PATH:$(DEV)" $(DEV)/python -m tools.acceptance --image='$(IMAGE)' --claim='$(CLAIM)' \
+		--namespace='$(if $(filter-out file,$(origin NAMESPACE)),$(NAMESPACE))' $(ARGS)
 
 # Uses your docker, helm and kubectl context.
 deploy:

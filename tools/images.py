@@ -17,6 +17,7 @@ from tools.toolchain import ROOT, TOOLS, cached
 OURS = "localhost/hyperpod-graceful:test"
 RELEASED = f"localhost/hyperpod-graceful:{released.VERSION}"
 TRAINING = "localhost/training:test"
+FRAMEWORKS = "localhost/training-frameworks:test"
 PAUSE = "localhost/pause:test"
 _BASE = "localhost/base:test"
 # The training image again, with entrypoints as users' images have them.
@@ -29,6 +30,7 @@ ENTRYPOINTS = {
     TINI_ENTRYPOINT: ["tini", "--", "bash", "-c", 'hyperpodrun "$@"; echo went on', "-"],
 }
 IMAGE_PYTHONPATH = "/from/the/image"
+_ENV = ["PATH=/opt/conda/bin:/usr/local/bin:/usr/bin:/bin", "OMP_NUM_THREADS=1", "LANG=C.UTF-8"]
 _ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())
 
 
@@ -37,12 +39,15 @@ class Extras:
     """The images that only some tests need, and that are too slow to build for all."""
 
     released: bool = False
+    frameworks: bool = False
 
 
 def archives(extras: Extras) -> list[Path]:
     found = [pause(), training(debian.root_file_system()), ours()]
     if extras.released:
         found.append(latest_release())
+    if extras.frameworks:
+        found.append(frameworks(debian.root_file_system()))
     return found
 
 
@@ -64,15 +69,37 @@ def training(root: Path) -> Path:
         warm = "import hyperpod_elastic_agent.run, torch.nn.parallel, torch._dynamo, pip._internal.cli.main"
         subprocess.run([source / "bin/python", "-c", warm], check=True, env={"TMPDIR": str(folder)})
         _relocated_layer(source, folder / "conda.tar")
-        env = ["PATH=/opt/conda/bin:/usr/local/bin:/usr/bin:/bin", "OMP_NUM_THREADS=1", "LANG=C.UTF-8"]
-        configs: dict[str, dict[str, list[str]]] = {TRAINING: {"Env": env, "Cmd": ["bash"]}}
+        configs: dict[str, dict[str, list[str]]] = {TRAINING: {"Env": _ENV, "Cmd": ["bash"]}}
         for name, entrypoint in ENTRYPOINTS.items():
-            configs[name] = {"Env": [*env, f"PYTHONPATH={IMAGE_PYTHONPATH}"], "Entrypoint": entrypoint}
+            configs[name] = {"Env": [*_ENV, f"PYTHONPATH={IMAGE_PYTHONPATH}"], "Entrypoint": entrypoint}
         _archive(folder, [root, folder / "conda.tar"], configs)
         (folder / "conda.tar").unlink()
 
     recipe = (toolchain.ENVIRONMENTS["agent"], ENTRYPOINTS, root.stat().st_mtime)
     return cached("image-training", recipe, build) / "image.tar"
+
+
+def frameworks(root: Path) -> Path:
+    """The training image with Transformers and Lightning in one more layer, so that it unpacks quickly."""
+    base, source = training(root), toolchain.prefix("frameworks")
+
+    def build(folder: Path) -> None:
+        with tarfile.open(base) as archive:
+            archive.extractall(folder / "base", filter="data")
+        names = json.loads((folder / "base/manifest.json").read_text())[0]["Layers"]
+        agent = toolchain.prefix("agent")
+        with tarfile.open(folder / "added.tar", "w") as layer:
+            for package in next(source.glob("lib/python3.??/site-packages")).iterdir():
+                place = package.relative_to(source)
+                if not (agent / place).exists():
+                    layer.add(package, f"opt/conda/{place}")
+        layers = [*(folder / "base" / name for name in names), folder / "added.tar"]
+        _archive(folder, layers, {FRAMEWORKS: {"Env": [*_ENV, "HF_HUB_OFFLINE=1"], "Cmd": ["bash"]}})
+        shutil.rmtree(folder / "base")
+        (folder / "added.tar").unlink()
+
+    recipe = (toolchain.ENVIRONMENTS["frameworks"], base.stat().st_mtime)
+    return cached("image-frameworks", recipe, build) / "image.tar"
 
 
 def ours() -> Path:

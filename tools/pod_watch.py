@@ -68,8 +68,11 @@ class WatchedPod:
             follower.wait()
 
     def __str__(self) -> str:
-        state = [self.status(name).get("state") for name in (TRAINER, SIDECAR)]
-        return f"pod {self.name} {state}\n{self.log[-2500:]}\n{self.timeline}"
+        states = [self.status(name).get("state") for name in (TRAINER, SIDECAR)]
+        conditions = self.body.get("status", {}).get("conditions", [])
+        messages = [condition["message"] for condition in conditions if "message" in condition]
+        log = [line[:300] for line in self.log.splitlines() if "GET /status" not in line][-25:]
+        return "\n".join([f"pod {self.name} {states}", *messages, *log, self.timeline])
 
 
 P = TypeVar("P", bound=WatchedPod)

@@ -1,8 +1,9 @@
 """Runs a command, or a shell, beside a test cluster with the chart installed and the stand-in running.
 
-Usage: python -m tools.sandbox [--kind] [--or-skip] [--released] [COMMAND...]
+Usage: python -m tools.sandbox [--kind] [--or-skip] [--released] [--frameworks] [COMMAND...]
 With --or-skip the command runs even if no cluster can start, with the reason in NO_SANDBOX.
 With --released the latest release is installed, in place of the working tree.
+With --frameworks the node also has $FRAMEWORKS_IMAGE, a training image with Transformers and Lightning.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from tools.sandbox import cluster, kind, local
 
 def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
-    for flag in ("--kind", "--or-skip", "--released", "--inside"):
+    for flag in ("--kind", "--or-skip", "--released", "--frameworks", "--inside"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     args = parser.parse_args()
@@ -38,8 +39,10 @@ def main() -> int:
         )
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environ = {**os.environ, "PATH": path, "TRAINING_IMAGE": images.TRAINING, "SANDBOX": "1"}
+    if args.frameworks:
+        environ["FRAMEWORKS_IMAGE"] = images.FRAMEWORKS
     again = [sys.executable, "-m", "tools.sandbox", "--inside", *sys.argv[1:]]
-    code: int = backend.run(again, environ, images.Extras(args.released))
+    code: int = backend.run(again, environ, images.Extras(args.released, args.frameworks))
     return code
 
 

@@ -17,7 +17,8 @@ def obstacle() -> str | None:
 
 def run(command: list[str], environ: dict[str, str], extras: images.Extras) -> int:
     name = f"hyperpod-graceful-{os.getpid()}"
-    training = images.training(debian.root_file_system_from_docker())
+    root = debian.root_file_system_from_docker()
+    archives = [images.training(root), *([images.frameworks(root)] if extras.frameworks else [])]
     sources = {images.OURS: toolchain.ROOT}
     if extras.released:
         sources[images.RELEASED] = released.source()
@@ -32,7 +33,8 @@ def run(command: list[str], environ: dict[str, str], extras: images.Extras) -> i
         try:
             kind("create", "cluster", "--wait", "120s")
             kind("load", "docker-image", *sources)
-            kind("load", "image-archive", str(training))
+            for archive in archives:
+                kind("load", "image-archive", str(archive))
             return subprocess.run(command, env=environ).returncode
         finally:
             kind("delete", "cluster")
