@@ -68,18 +68,16 @@ def test_the_releases_certificates_are_kept_with_their_keys():
     assert [(each.pem, each.key) for each in kept] == [(each.pem, each.key) for each in issued]
 
 
-def test_every_series_is_still_there_from_the_start():
-    def series(page):
-        return {
-            (family.type, sample.name, tuple(sorted(sample.labels.items())))
-            for family in text_string_to_metric_families(page)
-            for sample in family.samples
-        }
+def test_every_metric_is_still_offered_with_its_type():
+    """tests/upgrade compares their labels too, on a running operator's page."""
 
-    # In a process of its own, where no other test has counted anything.
+    def families(page):
+        found = text_string_to_metric_families(page)
+        return {(family.name, family.type) for family in found if not family.name.endswith("_created")}
+
     script = "import hyperpod_graceful.operate, prometheus_client as p; print(p.generate_latest().decode())"
     page = subprocess.run([sys.executable, "-c", script], text=True, capture_output=True, check=True).stdout
-    assert series(released.text("metrics.txt")) - series(page) == set()
+    assert families(released.text("metrics.txt")) - families(page) == set()
 
 
 @pytest.mark.parametrize("reason", released.text("event-reasons.txt").split())

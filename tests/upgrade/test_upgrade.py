@@ -7,6 +7,7 @@ import re
 
 import pytest
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import released
 from tests.support.jobs import TOGETHER, agent, job, ours, template
@@ -88,6 +89,16 @@ def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgrade
 
 def test_the_certificate_is_kept(upgraded):
     assert (stored_certificates(), cluster.trusted_certificates()) == upgraded[1]
+
+
+@pytest.mark.usefixtures("upgraded")
+def test_every_series_of_the_release_is_still_served():
+    def series(page):
+        samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
+        return {(sample.name, tuple(sorted(sample.labels.items()))) for sample in samples}
+
+    for page in cluster.metrics_pages():
+        assert series(released.text("metrics.txt")) - series(page) == set()
 
 
 @pytest.mark.usefixtures("upgraded")
