@@ -104,3 +104,29 @@ def test_the_sidecars_resources_are_fitted_into_limit_ranges():
     assert fit(SIDECAR.resources, limits) == {
         kind: {"cpu": "50m", "memory": "0.5Gi"} for kind in ("requests", "limits")
     }
+
+
+def trainer_env(pod):
+    env = pod["spec"]["containers"][0]["env"]
+    return {entry["name"].removeprefix("HYPERPOD_GRACEFUL_"): entry.get("value") for entry in env}
+
+
+def test_checkpoint_reaches_the_trainer_with_a_grace_period_to_match():
+    pod = inject(bare_pod(), Settings(enabled=True, checkpoint=True), SIDECAR, run_id="uid").pod
+    wanted = {"CHECKPOINT": "auto", "GANG": "true", "DRAIN_TIMEOUT": "300", "RUN_ID": "uid"}
+    assert wanted.items() <= trainer_env(pod).items()
+    assert pod["spec"]["terminationGracePeriodSeconds"] == 305
+
+
+@pytest.mark.parametrize(
+    ("given", "written"), [("$(HOME)", "$$(HOME)"), ("a$$", "a$$$$"), ("$é", "$$é"), ("${RUN}", "${RUN}")]
+)
+def test_the_users_run_id_wins_and_is_escaped_for_the_kubelet(given, written):
+    pod = inject(bare_pod(), Settings(enabled=True, run_id=given), SIDECAR, run_id="uid").pod
+    assert trainer_env(pod)["RUN_ID"] == written
+
+
+@pytest.mark.parametrize(("log_text", "policy"), [(True, "FallbackToLogsOnError"), (False, "File")])
+def test_log_text_reaches_the_pods_status_only_where_it_is_allowed(log_text, policy):
+    pod = inject(bare_pod(terminationMessagePolicy="File"), ON, SIDECAR, log_text=log_text).pod
+    assert pod["spec"]["containers"][0]["terminationMessagePolicy"] == policy

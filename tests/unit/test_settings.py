@@ -1,7 +1,7 @@
 import pytest
 
 from hyperpod_graceful.model import values
-from hyperpod_graceful.model.settings import Settings, resolve
+from hyperpod_graceful.model.settings import Settings, explain, resolve
 from tests.support.jobs import ours
 
 
@@ -84,3 +84,68 @@ def test_a_capped_timeout_is_warned_of():
         "maxDrainTimeout of 600s"
         in resolve([ours(drain_timeout="1h")], Settings(max_drain_timeout=600))[1][0]
     )
+
+
+def test_checkpoint_implies_gang_only_while_it_is_on():
+    chart, _ = resolve([ours(checkpoint=" Auto", gang="false")], Settings())
+    assert (chart.checkpoint, chart.gang) == (True, True)
+    assert resolve([ours(checkpoint="off")], chart) == (Settings(), [])
+    assert resolve([ours(checkpoint="off", gang="on")], chart)[0] == Settings(gang=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "grace", "expected"),
+    [
+        ({}, None, (300, 305)),
+        ({}, 3600, (3595, 3600)),
+        ({"drain_timeout": 60}, None, (60, 65)),
+        ({"max_drain_timeout": 100}, None, (100, 105)),
+    ],
+)
+def test_checkpoint_gives_five_minutes_unless_more_or_less_was_asked_for(options, grace, expected):
+    assert Settings(checkpoint=True, **options).timing(grace) == expected
+
+
+def test_a_job_can_opt_out_of_its_namespaces_release():
+    namespace = ours(release_after="15m")
+    assert resolve([{}, namespace], Settings())[0].release_after == 900
+    assert resolve([ours(release_after="Never"), namespace], Settings()) == (Settings(), [])
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        ours(checkpoint="always"),
+        ours(run_id=" "),
+        ours(run_id="a\nb"),
+        ours(run_id="x" * 321),
+        ours(release_after="0"),
+        ours(release_after="true"),
+    ],
+)
+def test_a_bad_value_turns_on_no_saving_and_no_deleting(bad):
+    settings, (warning,) = resolve([bad], Settings())
+    assert settings == Settings()
+    assert "is ignored: expected" in warning
+
+
+def test_a_request_to_save_is_no_unknown_key():
+    assert resolve([ours(checkpoint_request="4f2a")], Settings()) == (Settings(), [])
+
+
+def test_each_setting_is_explained_by_the_layer_that_decided_it():
+    layers = {
+        "template": ours(drain_signal="KILL", run_id="llama"),
+        "job": ours(checkpoint="auto", drain_signal="int", gang="no"),
+        "namespace": ours(enabled="yes", checkpoint="off", release_after="15m"),
+    }
+    assert {each.name: (each.value, each.source) for each in explain(layers, Settings())} == {
+        "enabled": ("true", "namespace"),
+        "drain-timeout": ("300s", "checkpoint"),
+        "drain-signal": ("SIGTERM", "chart"),
+        "gang": ("true", "checkpoint"),
+        "container": ("", "chart"),
+        "checkpoint": ("auto", "job"),
+        "run-id": ("llama", "template"),
+        "release-after": ("900s", "namespace"),
+    }

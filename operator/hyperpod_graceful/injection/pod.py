@@ -27,6 +27,9 @@ _LAUNCH = (
 LAUNCHER = ["/bin/sh", "-c", _LAUNCH, protocol.POD_LAUNCHER]
 _HOOK = ["/bin/sh", "-c", '[ -r "$0" ] && . "$0"; exec "$@"', f"{protocol.POD_PATCH}/prestop.sh"]
 _HTTP_HOOK_SECONDS = 5.0
+# The kubelet expands $(NAME) in a value, and reads $$ as $. It leaves $NAME and ${NAME} alone, and so do
+# we: in the output of `inject` they may be meant for envsubst.
+_EXPANDED_DOLLAR = re.compile(r"\$(?![A-Za-z_{])")
 _AGENT = re.compile("hyperpodrun|hyperpod_elastic_agent")
 
 
@@ -37,8 +40,20 @@ class Injection:
     warnings: tuple[str, ...] = ()
 
 
-def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | None = None) -> Injection:
-    """Injects a pod or a pod template. Without a `token`, the sidecar takes the pod's UID as its token."""
+def inject(
+    pod: Json,
+    settings: Settings,
+    sidecar: SidecarSpec,
+    token: str | None = None,
+    *,
+    run_id: str | None = None,
+    log_text: bool = True,
+) -> Injection:
+    """Injects a pod or a pod template.
+
+    Without a `token`, the sidecar takes the pod's UID as its token. `run_id` serves where the settings
+    have none. `log_text` lets the kubelet copy the log's last lines into the pod's status.
+    """
     if is_injected(pod):
         return Injection(pod, "already-injected")
     if not settings.enabled:
@@ -57,7 +72,7 @@ def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | Non
         warnings.append(f"{PREFIX}container: there is no container {asked}; using {trainer['name']}")
 
     timeout, grace = settings.timing(spec.get("terminationGracePeriodSeconds"))
-    if settings.drain_timeout is not None:
+    if settings.drain_timeout is not None or settings.checkpoint:
         spec["terminationGracePeriodSeconds"] = grace
     env = _sidecar_env(trainer, timeout, token)
     added = [containers.build_sidecar(spec, sidecar, env)]
@@ -66,9 +81,11 @@ def inject(pod: Json, settings: Settings, sidecar: SidecarSpec, token: str | Non
     else:
         if not _extend_literal_pythonpath(trainer):
             added.insert(0, containers.build_pythonpath_saver(spec, sidecar, trainer))
-            _set_env(trainer, "PYTHONPATH", f"{protocol.POD_BOOT}:{protocol.POD_PYTHONPATH}")
+            _set_env(trainer, variable("PYTHONPATH", f"{protocol.POD_BOOT}:{protocol.POD_PYTHONPATH}"))
         warnings += _drain_in_pre_stop(trainer)
-    _configure_patch(trainer, settings, timeout)
+    _configure_patch(trainer, settings, timeout, settings.run_id or run_id)
+    if log_text:  # a command that fails before the agent starts leaves no outcome record
+        trainer["terminationMessagePolicy"] = "FallbackToLogsOnError"
 
     _append(trainer, "volumeMounts", [dict(containers.MOUNT)])
     _append(spec, "initContainers", added)
@@ -120,12 +137,20 @@ def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]
     return env
 
 
-def _configure_patch(trainer: Json, settings: Settings, timeout: float) -> None:
-    _set_env(trainer, protocol.STATE, protocol.POD_STATE)
-    _set_env(trainer, protocol.DRAIN_TIMEOUT, seconds_text(timeout))
-    _set_env(trainer, protocol.DRAIN_SIGNAL, settings.drain_signal)
-    _set_env(trainer, protocol.GANG, str(settings.gang).lower())
-    _set_env(trainer, protocol.RECORD, trainer.get("terminationMessagePath") or "/dev/termination-log")
+def _configure_patch(trainer: Json, settings: Settings, timeout: float, run_id: str | None) -> None:
+    texts = {
+        protocol.STATE: protocol.POD_STATE,
+        protocol.DRAIN_TIMEOUT: seconds_text(timeout),
+        protocol.DRAIN_SIGNAL: settings.drain_signal,
+        protocol.GANG: str(settings.gang).lower(),
+        protocol.RECORD: trainer.get("terminationMessagePath") or "/dev/termination-log",
+        protocol.CHECKPOINT: "auto" if settings.checkpoint else "off",
+        protocol.RUN_ID: run_id,
+    }
+    for name, text in texts.items():
+        if text:
+            _set_env(trainer, variable(name, _EXPANDED_DOLLAR.sub("$$", text)))
+    _set_env(trainer, pod_field(protocol.POD_NAME, "metadata.name"))
 
 
 def _extend_literal_pythonpath(trainer: Json) -> bool:
@@ -162,14 +187,14 @@ def _add_metadata(pod: Json, trainer: Json, added: list[Json]) -> None:
     annotations[key] = ",".join(filter(None, [annotations.get(key), *(item["name"] for item in added)]))
 
 
-def _set_env(container: Json, name: str, value: str) -> None:
+def _set_env(container: Json, entry: Json) -> None:
     """Replaces an existing entry where it stands, since later entries may refer to it with $(NAME)."""
     env = container["env"] = container.get("env") or []
-    places = [index for index, entry in enumerate(env) if entry["name"] == name]
+    places = [index for index, other in enumerate(env) if other["name"] == entry["name"]]
     if places:
-        env[places[-1]] = variable(name, value)
+        env[places[-1]] = entry
     else:
-        env.append(variable(name, value))
+        env.append(entry)
 
 
 def _append(owner: Json, key: str, items: list[Json]) -> None:

@@ -3,11 +3,12 @@
 import difflib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hyperpod_graceful.model import values
 from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX
+from hyperpod_graceful_patch.protocol import DEFAULT_CHECKPOINT_DRAIN_TIMEOUT
 
 DEFAULT_GRACE = 30  # Kubernetes' own default
 MARGIN = 5  # seconds between our deadline and the kubelet's, to kill, flush and report
@@ -19,7 +20,14 @@ READERS: dict[str, Callable[[str], Any]] = {
     "drain-signal": values.signal_name,
     "gang": values.switch,
     "container": values.container_name,
+    "checkpoint": values.checkpoint_mode,
+    "run-id": values.run_id,
+    "release-after": values.duration_or_off,
 }
+
+# Annotations of ours that are not settings.
+CHECKPOINT_REQUEST = f"{PREFIX}checkpoint-request"  # `checkpoint JOB` sets it on the job
+EXPLANATION = f"{PREFIX}explanation"  # the webhook fills it in on a dry run of `doctor`
 
 Annotations = Mapping[str, object]
 
@@ -32,13 +40,25 @@ class Settings:
     gang: bool = False
     container: str | None = None
     max_drain_timeout: float = DEFAULT_MAX_DRAIN_TIMEOUT
+    checkpoint: bool = False
+    run_id: str | None = None  # None: whoever injects the pod supplies one
+    release_after: float | None = None
+    gang_implied: bool = field(default=False, compare=False)  # `gang` is on only because `checkpoint` is
+
+    def __post_init__(self) -> None:
+        if self.checkpoint and not self.gang:
+            object.__setattr__(self, "gang", True)
+            object.__setattr__(self, "gang_implied", True)
 
     def timing(self, grace: int | None) -> tuple[float, int]:
         """The drain timeout and the grace period, for a pod that asks for `grace`."""
         grace = DEFAULT_GRACE if grace is None else grace
-        if self.drain_timeout is None:
-            return min(max(grace - MARGIN, grace / 2), self.max_drain_timeout), grace
-        timeout = min(self.drain_timeout, self.max_drain_timeout)
+        fitting = max(grace - MARGIN, grace / 2)
+        if self.drain_timeout is None and not self.checkpoint:
+            return min(fitting, self.max_drain_timeout), grace
+        # Turning `checkpoint` on never shortens the drain of a pod with a long grace period.
+        timeout = self.drain_timeout or max(DEFAULT_CHECKPOINT_DRAIN_TIMEOUT, fitting)
+        timeout = min(timeout, self.max_drain_timeout)
         return timeout, max(grace, math.ceil(timeout) + MARGIN)
 
 
@@ -51,23 +71,61 @@ class Problem:
     message: str
 
 
+@dataclass(frozen=True)
+class SettingInForce:
+    name: str  # the annotation's key, without the prefix
+    value: str  # as an annotation would have it; empty if it depends on the pod or the job
+    source: str  # a layer's name, "chart", or "checkpoint" where that setting implies this one
+
+
 def resolve(layers: Iterable[Annotations], defaults: Settings) -> tuple[Settings, list[str]]:
     """The settings and the warnings. The first layer that has a key decides it, even with a bad value."""
     layers = list(layers)
-    chosen: dict[str, Any] = {}
-    for name, read in READERS.items():
-        found = [layer[PREFIX + name] for layer in layers if PREFIX + name in layer]
-        try:
-            if found:
-                chosen[name.replace("-", "_")] = read(str(found[0]))
-        except ValueError:
-            continue  # problems() reports it
-    settings = replace(defaults, **chosen)
+    chosen = {name.replace("-", "_"): value for name, (_, value) in _decide(layers).items()}
+    chosen.setdefault("gang", defaults.gang and not defaults.gang_implied)
+    settings = replace(defaults, **chosen, gang_implied=False)
     warnings = [problem.message for layer in layers for problem in problems(layer)]
     if (settings.drain_timeout or 0) > settings.max_drain_timeout:
         limit = values.seconds_text(settings.max_drain_timeout)
         warnings.append(f"{PREFIX}drain-timeout is capped at this cluster's maxDrainTimeout of {limit}s")
     return settings, list(dict.fromkeys(warnings))
+
+
+def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[SettingInForce]:
+    """Each setting and where it comes from. `layers` are by name, the one that wins first."""
+    settings, _ = resolve(layers.values(), defaults)
+    sources = {name: list(layers)[index] for name, (index, _) in _decide(list(layers.values())).items()}
+    if settings.gang_implied:
+        sources["gang"] = "checkpoint"
+    if settings.checkpoint and settings.drain_timeout is None:
+        sources["drain-timeout"] = "checkpoint"
+    timed = settings.checkpoint or settings.drain_timeout
+    texts = {
+        "enabled": str(settings.enabled).lower(),
+        "drain-timeout": f"{values.seconds_text(settings.timing(None)[0])}s" if timed else "",
+        "drain-signal": settings.drain_signal,
+        "gang": str(settings.gang).lower(),
+        "container": settings.container or "",
+        "checkpoint": "auto" if settings.checkpoint else "off",
+        "run-id": settings.run_id or "",
+        "release-after": f"{values.seconds_text(settings.release_after)}s"
+        if settings.release_after
+        else "off",
+    }
+    return [SettingInForce(name, texts[name], sources.get(name, "chart")) for name in READERS]
+
+
+def _decide(layers: list[Annotations]) -> dict[str, tuple[int, Any]]:
+    """For each setting that a layer decides, that layer's index and the value."""
+    decided = {}
+    for name, read in READERS.items():
+        found = [index for index, layer in enumerate(layers) if PREFIX + name in layer]
+        try:
+            if found:
+                decided[name] = found[0], read(str(layers[found[0]][PREFIX + name]))
+        except ValueError:
+            continue  # problems() reports it
+    return decided
 
 
 def problems(annotations: Annotations) -> Iterator[Problem]:
@@ -78,7 +136,7 @@ def problems(annotations: Annotations) -> Iterator[Problem]:
                 READERS[name](str(value))
             except ValueError as error:
                 yield Problem(key, False, f"{key}: {values.quoted(value)} is ignored: {error}")
-        elif key != INJECTED_LABEL and meant_for_us(key):
+        elif key not in (INJECTED_LABEL, CHECKPOINT_REQUEST, EXPLANATION) and meant_for_us(key):
             close = difflib.get_close_matches(key.rpartition("/")[2].lower(), READERS, n=1, cutoff=0.5)
             known = f"the keys under {PREFIX} are {', '.join(READERS)}"
             hint = f"did you mean {PREFIX}{close[0]}?" if close else known

@@ -5,6 +5,7 @@ import re
 
 SIGNALS = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
 
+_LONGEST_RUN_ID = 320  # room for NAMESPACE/NAME
 _TRUE = {"true", "yes", "y", "on", "1", "enabled"}
 _FALSE = {"false", "no", "n", "off", "0", "disabled"}
 _UNITS = {
@@ -22,6 +23,26 @@ def switch(text: str) -> bool:
     if word not in _TRUE | _FALSE:
         raise ValueError("expected true or false")
     return word in _TRUE
+
+
+def checkpoint_mode(text: str) -> bool:
+    """True for `auto`."""
+    word = text.strip().lower()
+    if word not in {"auto", *_TRUE, *_FALSE}:
+        raise ValueError("expected auto or off")
+    return word not in _FALSE
+
+
+def run_id(text: str) -> str:
+    name = text.strip()
+    if not (0 < len(name) <= _LONGEST_RUN_ID and name.isprintable()):
+        raise ValueError(f"expected one line of 1 to {_LONGEST_RUN_ID} characters")
+    return name
+
+
+def duration_or_off(text: str) -> float | None:
+    """`off` lets a job opt out of its namespace's value. "0" could mean "at once", so it is refused."""
+    return None if text.strip().lower() in {"never", *_FALSE} - {"0"} else duration(text)
 
 
 def duration(text: str) -> float:

@@ -72,7 +72,12 @@ class Admission:
         ranges = self._cache.limit_ranges.get(namespace, {}).values()
         resources = limits.fit(self._config.sidecar.resources, (limit for each in ranges for limit in each))
         result = inject(
-            pod, settings, replace(self._config.sidecar, resources=resources), secrets.token_hex(16)
+            pod,
+            settings,
+            replace(self._config.sidecar, resources=resources),
+            secrets.token_hex(16),
+            run_id=job.uid if job else None,
+            log_text=getattr(self._config, "log_text", True),
         )
         warnings += result.warnings
         if not request.get("dryRun"):
