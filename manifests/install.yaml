@@ -1,6 +1,6 @@
 # The chart with its default values; `make manifests` writes this file.
 # Put your image in both places before you apply it:
-#   sed 's|hyperpod-graceful:0.1.0|YOUR_IMAGE|' manifests/install.yaml | kubectl apply -f -
+#   sed 's|hyperpod-graceful:0.2.0|YOUR_IMAGE|' manifests/install.yaml | kubectl apply -f -
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # So that a single or a broken replica never blocks a node's drain.
   maxUnavailable: 1
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: hyperpod-graceful/templates/secret.yaml
 # The operator fills it in. So rendering repeats exactly, and the operator needs no right to create Secrets.
@@ -46,7 +46,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: hyperpod-graceful/templates/clusterrole.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -56,7 +56,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [pods, limitranges]
@@ -88,7 +88,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -107,7 +107,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -123,7 +123,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -143,7 +143,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   selector:
@@ -161,7 +161,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: hyperpod-graceful
@@ -178,7 +178,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -192,7 +192,7 @@ spec:
       labels:
         app.kubernetes.io/instance: hyperpod-graceful
         app.kubernetes.io/name: hyperpod-graceful
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: hyperpod-graceful
       securityContext:
@@ -209,11 +209,11 @@ spec:
       containers:
         - name: operator
           args: [operator]
-          image: "hyperpod-graceful:0.1.0"
+          image: "hyperpod-graceful:0.2.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: HYPERPOD_GRACEFUL_CONFIG
-              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false},\"injecting\":true,\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"sidecar\":{\"image\":\"hyperpod-graceful:0.1.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
+              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false},\"injecting\":true,\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"sidecar\":{\"image\":\"hyperpod-graceful:0.2.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
           resources:
             limits:
               memory: 512Mi
@@ -246,7 +246,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 webhooks:
   - name: pods.hyperpod-graceful.internal
     admissionReviewVersions: [v1]

@@ -228,6 +228,122 @@ def test_the_drain_and_its_annotations_are_checked(value, expected):
     assert found(value) == expected
 
 
+@pytest.mark.parametrize(
+    ("worker", "expected"),
+    [
+        ("--nproc_per_node=1 --no-python accelerate launch --num_processes=4 train.py", []),
+        ("--nproc_per_node=1 --no_python llamafactory-cli train job.yaml", []),
+        ("--no-python bash start.sh", []),
+        ("--nproc_per_node=1 -m torch.distributed.run --nproc_per_node=4 train.py", []),
+        ("--nproc_per_node=1 spawn.py --num_gpus 4", []),
+        ("--nproc_per_node=1 train.py", ["idle-gpus"]),
+        ("--nproc_per_node=2 --no-python ./train", ["idle-gpus"]),
+        ("--nproc_per_node=8 --no-python ./train", ["too-many-ranks!"]),
+    ],
+)
+def test_gpus_are_not_idle_under_one_worker_that_starts_the_ranks(worker, expected):
+    assert found(job(f"hyperpodrun {worker}")) == expected
+
+
+def having(value, metadata=None, group=None, pod=None, labels=None):
+    value["metadata"] |= metadata or {}
+    value["spec"]["replicaSpecs"][0] |= group or {}
+    template(value)["spec"] |= pod or {}
+    template(value)["metadata"] = {"labels": labels or {}}
+    return value
+
+
+QUEUE = {"labels": {"kueue.x-k8s.io/queue-name": "team"}}
+LONG_DRAIN = {"drain-timeout": "10m", "gang": "true"}
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (having(job(), {"name": "a" * 40}), []),
+        (having(job(), {"name": "a" * 41}), ["name-too-long"]),
+        (having(job(), {"generateName": "a" * 35}), []),
+        (having(job(), {"generateName": "a" * 36}), ["name-too-long"]),
+        (job(env={"JOB_NAME": "mine"}), ["reserved-variable"]),
+        (job(env={"JOB_NAME_POSTFIX": "mine"}), []),
+        (having(job(), {"name": "a"}, labels={"HPJob": "a"}), []),
+        (having(job(), {"name": "a"}, labels={"HPJob": "b"}), ["reserved-label"]),
+        (having(job(), group={"spares": 0}), []),
+        (having(job(), group={"spares": 1}), ["spares-without-queue"]),
+        (having(job(), QUEUE, group={"spares": 1}), []),
+        (having(job(), {"namespace": "hyperpod-ns-team"}), ["no-queue"]),
+        (having(job(), {"namespace": "hyperpod-ns-team", **QUEUE}), []),
+        (having(job(), pod={"restartPolicy": "Always"}), []),
+        (having(job(), pod={"restartPolicy": "Never"}), ["restart-policy"]),
+        (job(nprocPerNode=4), ["bad-nproc-per-node"]),
+        (job(nprocPerNode="all"), ["bad-nproc-per-node"]),
+        (job(nprocPerNode="gpu"), []),
+        (job(runPolicy={"cleanPodPolicy": "Running"}), ["bad-clean-pod-policy"]),
+        (job(runPolicy={"cleanPodPolicy": "OnlyComplete"}), []),
+        (job("hyperpodrun --server-host=127.0.0.1 --nproc_per_node=4 t.py"), ["agent-unreachable"]),
+        (job("hyperpodrun --server-host=0.0.0.0 --nproc_per_node=4 t.py"), []),
+        (job(elasticPolicy={"gracefulShutdownTimeoutInSeconds": 600}), ["drain-shorter-than-resize"]),
+        (job(elasticPolicy={"gracefulShutdownTimeoutInSeconds": 600}, annotations=LONG_DRAIN), []),
+        (job(elasticPolicy={"faultyScaleDownTimeoutInSeconds": 30}), []),
+        (
+            job(elasticPolicy={"faultyScaleDownTimeoutInSeconds": 30}, annotations=LONG_DRAIN),
+            ["drain-outlasts-scale-down"],
+        ),
+    ],
+)
+def test_the_training_operators_rules_are_checked(value, expected):
+    assert found(value) == expected
+
+
+CLAIM = {"persistentVolumeClaim": {"claimName": "fsx"}}
+
+
+def saving(arguments="train.py", volume=CLAIM, read_only=False, **annotations):
+    value = job(
+        f"hyperpodrun --nproc_per_node=4 {arguments}", annotations={"checkpoint": "auto", **annotations}
+    )
+    template(value)["spec"]["volumes"] = [{"name": "data", **volume}, {"name": "scratch", "emptyDir": {}}]
+    trainer(value)["volumeMounts"] = [
+        {"name": "data", "mountPath": "/data/", "readOnly": read_only},
+        {"name": "scratch", "mountPath": "/data/tmp"},
+    ]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (saving(), []),
+        (saving(volume={"nfs": {"server": "s", "path": "/"}}), []),
+        (saving(volume={"hostPath": {"path": "/fsx"}}), []),
+        (saving(volume={"hostPath": {"path": "/opt/dlami/nvme"}}), ["checkpoint-no-volume"]),
+        (saving(volume={"emptyDir": {}}), ["checkpoint-no-volume"]),
+        (saving(volume={"ephemeral": {}}), ["checkpoint-no-volume"]),
+        (saving(volume={}), ["checkpoint-no-volume"]),
+        (saving(volume={"persistentVolumeClaim": {"readOnly": True}}), ["checkpoint-no-volume"]),
+        (saving(read_only=True), ["checkpoint-no-volume"]),
+        (saving(volume={"emptyDir": {}}, checkpoint="off"), []),
+        (saving("train.py --output_dir /data"), []),
+        (saving("train.py --output_dir=out"), []),
+        (saving("train.py --output_dir=/$(FROM_THE_IMAGE)/out"), []),
+        (saving("train.py --output_dir=/database"), ["checkpoint-folder-not-shared"]),
+        (saving("train.py --output-dir /data/tmp/out"), ["checkpoint-folder-not-shared"]),
+        (saving("train.py fit --trainer.default_root_dir /out"), ["checkpoint-folder-not-shared"]),
+        (saving("--inprocess-restart train.py"), ["checkpoint-in-process"]),
+        (saving("train.py --save_only_model --bf16"), ["checkpoint-model-only"]),
+        (saving("train.py --save_only_model False"), []),
+        (saving(enabled="false"), ["checkpoint-not-enabled"]),
+        (saving(**{"drain-timeout": "10m"}), []),
+    ],
+)
+def test_what_keeps_checkpoint_auto_from_protecting_a_job_is_reported(value, expected):
+    assert found(value) == expected
+
+
+def test_a_job_may_opt_out_in_a_namespace_that_checkpoints():
+    assert found(job(annotations={"enabled": "false"}), [{"hyperpod-graceful/checkpoint": "auto"}]) == []
+
+
 def test_the_namespace_and_the_chart_count_but_their_mistakes_are_not_the_jobs():
     namespace = {"hyperpod-graceful/enabled": "true", "hyperpod-graceful/gnag": "true"}
     assert found(job(SLOW), (), Settings()) == []
@@ -281,9 +397,11 @@ def slots(owner):
 @settings(max_examples=400, deadline=None, database=None)
 @given(SCRIPTS, st.lists(st.tuples(st.integers(0, 999), ANYTHING), max_size=3))
 def test_a_job_of_any_shape_gives_findings_that_fit_a_warning(text, damage):
-    annotations = {"drain-timeout": "5m", "container": "trainer"}
+    annotations = {"drain-timeout": "5m", "container": "trainer", "checkpoint": "auto"}
     value = script(text, env={"A": "b c"}, annotations=annotations, runPolicy={"faultDeadlineSeconds": 1})
     template(value)["spec"] |= {"initContainers": [{"name": "first"}], "terminationGracePeriodSeconds": 9}
+    template(value)["spec"]["volumes"] = [{"name": "data", "hostPath": {"path": "/fsx"}}]
+    trainer(value)["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
     for index, replacement in damage:
         places = list(slots(value))
         owner, key = places[index % len(places)]

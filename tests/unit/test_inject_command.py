@@ -40,7 +40,10 @@ def test_the_output_means_each_template_injected_by_itself_and_nothing_else(inje
     for job in (item for document in expected for item in document.get("items", [document])):
         for group in job.get("spec", {}).get("replicaSpecs", []):
             settings, _ = resolve([annotations(group["template"]), annotations(job)], Settings(enabled=True))
-            group["template"] = injection.inject(group["template"], settings, SidecarSpec(IMAGE)).pod
+            run_id = f"default/{job['metadata']['name']}"
+            group["template"] = injection.inject(
+                group["template"], settings, SidecarSpec(IMAGE), run_id=run_id
+            ).pod
     out, _ = inject(fixture(name))
     assert list(yaml.safe_load_all(out)) == expected
 
@@ -92,6 +95,41 @@ def test_the_default_image_comes_with_a_note(inject):
     out, err = inject(fixture("direct.yaml"), options=())
     assert f"image: hyperpod-graceful:{version('hyperpod-graceful')}\n" in out
     assert "the cluster must be able to pull it" in err
+
+
+@pytest.mark.parametrize(
+    ("metadata", "options", "run_id"),
+    [
+        ("name: direct", (), "default/direct"),
+        ("name: direct", ("-n", "team"), "team/direct"),
+        ("name: direct\n  namespace: own", ("-n", "team"), "own/direct"),
+    ],
+)
+def test_the_default_run_id_is_the_jobs_namespace_and_name(inject, metadata, options, run_id):
+    text = (
+        fixture("direct.yaml").replace("gang: 'true'", "checkpoint: auto").replace("name: direct", metadata)
+    )
+    (trainer,) = yaml.safe_load(inject(text, options)[0])["spec"]["replicaSpecs"][0]["template"]["spec"][
+        "containers"
+    ]
+    assert {"name": "HYPERPOD_GRACEFUL_RUN_ID", "value": run_id} in trainer["env"]
+
+
+def test_a_job_with_a_generated_name_needs_a_run_id_to_checkpoint(inject):
+    text = fixture("direct.yaml").replace("name: direct", "generateName: direct-")
+    assert inject(text)[0]
+    out, err = inject(text.replace("gang: 'true'", "checkpoint: auto"), code=2)
+    assert out == "" and "set hyperpod-graceful/run-id" in err
+
+
+def test_another_format_holds_the_same_documents(inject):
+    documents = list(yaml.safe_load_all(inject(fixture("shell.yaml"))[0]))
+    assert (
+        json.loads(inject(fixture("shell.yaml"), ("--image", IMAGE, "-o", "json"))[0])["items"] == documents
+    )
+    as_yaml, _ = inject(fixture("job.json"), ("--image", IMAGE, "-o", "yaml"))
+    assert yaml.safe_load(as_yaml) == json.loads(inject(fixture("job.json"))[0])
+    assert "\nkind: " in as_yaml
 
 
 def test_each_warning_goes_to_stderr_once(inject):

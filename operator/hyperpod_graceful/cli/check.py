@@ -1,17 +1,16 @@
 """`check`: prints the mistakes in job manifests."""
 
 import argparse
-import json
-import sys
 from collections.abc import Iterator
 
 from hyperpod_graceful.cli.manifests.manifest import Manifest, read_manifest
 from hyperpod_graceful.cli.manifests.source import read_source
+from hyperpod_graceful.cli.output import coloured, counted, print_data, print_note
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.lint.finding import path_text
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import field
-from hyperpod_graceful.model.names import JOB_KIND, NAME, Json
+from hyperpod_graceful.model.names import JOB_KIND, Json
 from hyperpod_graceful.model.settings import Settings
 
 # A file does not show whether its namespace or the chart turns the drain on, so take it that they do.
@@ -24,11 +23,11 @@ def main(args: argparse.Namespace) -> int:
         try:
             manifests.append(read_manifest(read_source(file)))
         except InputError as error:  # the other files are still worth checking
-            print(f"{NAME}: {error}", file=sys.stderr)
+            print_note(str(error))
             unreadable = True
     for manifest in manifests:
         if not manifest.jobs:
-            print(f"{NAME}: {manifest.source.name}: there is no {JOB_KIND} in it", file=sys.stderr)
+            print_note(f"{manifest.source.name}: there is no {JOB_KIND} in it")
     jobs = sum(len(manifest.jobs) for manifest in manifests)
     if not jobs:
         return 2
@@ -36,7 +35,10 @@ def main(args: argparse.Namespace) -> int:
     findings = [finding for manifest in manifests for finding in _findings(manifest)]
     errors = sum(finding["level"] == "error" for finding in findings)
     report = {"jobs": jobs, "errors": errors, "warnings": len(findings) - errors, "findings": findings}
-    print(json.dumps(report, indent=2) if args.output == "json" else _text(report))
+    if args.output == "text":
+        _print_text(report)
+    else:
+        print_data(report, args.output)
     return 2 if unreadable else 1 if errors else 0
 
 
@@ -56,13 +58,9 @@ def _findings(manifest: Manifest) -> Iterator[Json]:
             }
 
 
-def _text(report: Json) -> str:
-    lines = [
-        "{file}:{line}: {level} {code}: {cause}\n  fix: {fix}".format(**item) for item in report["findings"]
-    ]
-    jobs, errors, warnings = (_counted(report[f"{noun}s"], noun) for noun in ("job", "error", "warning"))
-    return "\n".join([*lines, f"{jobs} checked: {errors}, {warnings}"])
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def _print_text(report: Json) -> None:
+    for finding in report["findings"]:
+        level = coloured(finding["level"], "red" if finding["level"] == "error" else "yellow")
+        print("{file}:{line}: {0} {code}: {cause}\n  fix: {fix}".format(level, **finding))
+    jobs, errors, warnings = (counted(report[f"{noun}s"], noun) for noun in ("job", "error", "warning"))
+    print(f"{jobs} checked: {errors}, {warnings}")

@@ -8,10 +8,11 @@ from importlib.metadata import version
 from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest, read_manifest
 from hyperpod_graceful.cli.manifests.rewrite import Replacement, rewrite
 from hyperpod_graceful.cli.manifests.source import read_source
+from hyperpod_graceful.cli.output import print_note
 from hyperpod_graceful.injection import pod as injection
 from hyperpod_graceful.lint.annotations import check_annotations, readable
 from hyperpod_graceful.model.errors import InputError
-from hyperpod_graceful.model.fields import Path, field
+from hyperpod_graceful.model.fields import Path, field, mapping
 from hyperpod_graceful.model.names import JOB_KIND, NAME, PREFIX
 from hyperpod_graceful.model.settings import Settings, problems, resolve
 from hyperpod_graceful.model.sidecar import SidecarSpec
@@ -28,19 +29,24 @@ def main(args: argparse.Namespace) -> int:
     if not manifest.jobs:
         raise InputError(f"{manifest.source.name}: there is no {JOB_KIND} in it")
 
-    replacements = [each for job in manifest.jobs for each in _inject_job(manifest, job, sidecar)]
-    output = manifest.source.encode(rewrite(manifest, replacements))
+    replacements = [
+        each for job in manifest.jobs for each in _inject_job(manifest, job, sidecar, args.namespace)
+    ]
+    output = manifest.source.encode(rewrite(manifest, replacements, args.output))
     if replacements and not args.image:
         note = "which is in no public registry: the cluster must be able to pull it. Name yours with --image"
-        print(f"{NAME}: the sidecar's image is {sidecar.image}, {note}", file=sys.stderr)
+        print_note(f"the sidecar's image is {sidecar.image}, {note}")
     sys.stdout.buffer.write(output)
     return 0
 
 
-def _inject_job(manifest: Manifest, job: JobEntry, sidecar: SidecarSpec) -> Iterator[Replacement]:
+def _inject_job(
+    manifest: Manifest, job: JobEntry, sidecar: SidecarSpec, namespace: str | None
+) -> Iterator[Replacement]:
     def warn(path: Path, message: str) -> None:
-        print(f"{NAME}: {manifest.source.name}:{manifest.line(job, path)}: {message}", file=sys.stderr)
+        print_note(f"{manifest.source.name}:{manifest.line(job, path)}: {message}")
 
+    run_id = _default_run_id(job, namespace)
     for finding in check_annotations(job.value, ()):
         warn(finding.path, finding.cause)
     for index, group in enumerate(job.value["spec"]["replicaSpecs"]):
@@ -50,8 +56,8 @@ def _inject_job(manifest: Manifest, job: JobEntry, sidecar: SidecarSpec) -> Iter
         layers = [readable(field(owner, "metadata", "annotations")) for owner in (template, job.value)]
         settings, warnings = resolve(layers, Settings(enabled=True))
         try:
-            result = injection.inject(template, settings, sidecar, token=None)
-        except TypeError:  # the few strings that it extends
+            result = injection.inject(template, settings, sidecar, run_id=run_id)
+        except TypeError:  # the injection extends a few strings, which nothing has checked
             cause = "PYTHONPATH and the annotations of this template must be strings; put them in quotes"
             raise manifest.source.error(manifest.line(job, path), cause) from None
         if result.skipped:
@@ -61,4 +67,17 @@ def _inject_job(manifest: Manifest, job: JobEntry, sidecar: SidecarSpec) -> Iter
         for message in (*warnings, *result.warnings):
             if message not in told:
                 warn(path, message)
+        if settings.checkpoint and not (settings.run_id or run_id):
+            raise manifest.source.error(
+                manifest.line(job, ("metadata",)),
+                f"this job has no name, so its pods could not find their checkpoints; set {PREFIX}run-id",
+            )
         yield job, path, result.pod
+
+
+def _default_run_id(job: JobEntry, namespace: str | None) -> str | None:
+    """The webhook uses the job's UID, which a job in a file does not have yet."""
+    metadata = mapping(job.value, "metadata")
+    if not metadata.get("name"):
+        return None
+    return f"{metadata.get('namespace') or namespace or 'default'}/{metadata['name']}"

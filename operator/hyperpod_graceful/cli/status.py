@@ -31,7 +31,7 @@ class Row:
 def main(args: argparse.Namespace) -> int:
     if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", args.job):
         raise InputError(f"{quoted(args.job)} is not the name of a job")
-    kube = Kube.from_kubeconfig(args.context, args.namespace)
+    kube = Kube.from_kubeconfig(args.context, args.namespace, args.kubeconfig)
     base = f"/api/v1/namespaces/{kube.namespace}"
     try:
         job = kube.find(job_path(kube.namespace, args.job))

@@ -1,5 +1,6 @@
 """Reads the agent's options as torchrun's parser does."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,17 +10,19 @@ from hyperpod_graceful.model.fields import Path
 
 NPROC, NNODES = "nproc-per-node", "nnodes"
 SHUTDOWN_TIMEOUT, INPROCESS = "shutdown-timeout", "inprocess-restart"
+NO_PYTHON = "no-python"
 SERVER_HOST, SERVER_PORT = "server-host", "server-port"
 FROM_ENVIRONMENT = {"PET_NPROC_PER_NODE": NPROC, "PET_NNODES": NNODES}
 
 # Every other option takes a value, so options of newer versions need no entry here.
-_SWITCHES = ("standalone", "module", "no-python", "run-path", "virtual-local-rank", INPROCESS)
+_SWITCHES = ("standalone", "module", NO_PYTHON, "run-path", "virtual-local-rank", INPROCESS)
 # argparse accepts any unambiguous prefix of an option. This is the shortest for each that we read.
 _SHORTEST = {
     NPROC: "np",
     NNODES: "nn",
     SHUTDOWN_TIMEOUT: "shutdown-t",
     INPROCESS: "inprocess-r",
+    NO_PYTHON: "no-p",
     SERVER_HOST: "server-h",
     SERVER_PORT: "server-p",
 }
@@ -34,7 +37,11 @@ class Word(NamedTuple):
 class Options:
     values: dict[str, Word]
     complete: bool  # false if a variable of unknown value may hold more options
-    nproc_after_script: bool
+    script: tuple[Word, ...] = ()  # the training script and its arguments
+
+    @property
+    def nproc_after_script(self) -> bool:
+        return any(_option(word.text.partition("=")[0]) == NPROC for word in self.script)
 
 
 def read_options(words: Sequence[Word], environment: dict[str, Word]) -> Options:
@@ -48,14 +55,24 @@ def read_options(words: Sequence[Word], environment: dict[str, Word]) -> Options
         if UNKNOWN in flag:
             if word.text.endswith((".py", ".sh")):
                 break  # it is the script, as in $FOLDER/train.py
-            return Options(values, complete=False, nproc_after_script=False)
+            return Options(values, complete=False)
         if not equals and _takes_value(flag) and at < len(words) and not words[at].text.startswith("--"):
             value = words[at].text
             at += 1
         if option := _option(flag):
             values[option] = Word(value, word.path)
-    late = any(_option(word.text.partition("=")[0]) == NPROC for word in words[at:])
-    return Options(values, complete=True, nproc_after_script=late)
+    return Options(values, complete=True, script=tuple(words[at:]))
+
+
+def script_option(words: Sequence[Word], names: Sequence[str]) -> Word | None:
+    """The last value that the training script gets for one of these options; empty for a bare switch."""
+    found = None
+    for word, following in itertools.zip_longest(words, words[1:]):
+        flag, equals, value = word.text.partition("=")
+        if _name(flag) in names:
+            has_value = not equals and following and not following.text.startswith("--")
+            found = following if has_value else Word(value, word.path)
+    return found
 
 
 def _name(flag: str) -> str:

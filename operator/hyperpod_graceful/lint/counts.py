@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hyperpod_graceful.command_line.agent_options import NNODES, NPROC, Word
+from hyperpod_graceful.command_line.agent_options import NNODES, NO_PYTHON, NPROC, Word, script_option
 from hyperpod_graceful.command_line.launch import Launch
 from hyperpod_graceful.command_line.programs import AGENT
 from hyperpod_graceful.command_line.variables import UNKNOWN
@@ -13,6 +13,9 @@ from hyperpod_graceful.model.fields import Path, count, field
 from hyperpod_graceful.model.names import GPU, Json
 from hyperpod_graceful.model.values import quoted
 
+_LAUNCHER_MODULE = re.compile(r"\.(run|runner|launch|launcher|accelerate_cli)$")
+_PROCESS_COUNTS = ("num-processes", "num-gpus", "nprocs")
+
 
 def check_ranks(job: Json, group: Group) -> Iterator[Finding]:
     launch = group.launch
@@ -20,10 +23,12 @@ def check_ranks(job: Json, group: Group) -> Iterator[Finding]:
         return  # check_launcher reports it, and its options are not read
     declared = count(field(job, "spec", "nprocPerNode"))
     option = launch.options.values.get(NPROC) if launch else None
+    # GPUs are compared with the workers only where each worker is one rank.
+    gpus = 0 if launch and _worker_is_launcher(launch, option) else group.gpus
     if launch and option and UNKNOWN not in option.text:
-        yield from _check_option(option, _level(launch), declared, group.gpus)
+        yield from _check_option(option, _level(launch), declared, gpus)
     elif launch and not option and launch.options.complete:
-        yield from _check_default(launch, declared, group.gpus)
+        yield from _check_default(launch, declared, gpus)
     elif declared and not option:
         # A script that is not in the manifest probably follows nprocPerNode.
         yield from _against_gpus("nprocPerNode", declared, group.gpus, ("spec", "nprocPerNode"), "warning")
@@ -46,6 +51,20 @@ def check_nodes(job: Json, group: Group, pods: int | None) -> Iterator[Finding]:
         cause = f"--nnodes is {low}, but replicas come to {pods}, and replicas decide how many nodes train"
         fix = "make them equal, or leave --nnodes out"
         yield Finding("nnodes-mismatch", "warning", option.path, cause, fix)
+
+
+def _worker_is_launcher(launch: Launch, nproc: Word | None) -> bool:
+    """Whether the agent's only worker may start the ranks itself, as `accelerate launch` does.
+
+    Any program can, so the signs are general ones: it is not a Python script, or it is a launcher's
+    module, or it is told how many processes to start.
+    """
+    script = launch.options.script
+    if not script or (nproc and count(nproc.text) != 1):
+        return False
+    if NO_PYTHON in launch.options.values or _LAUNCHER_MODULE.search(script[0].text):
+        return True
+    return script_option(script, _PROCESS_COUNTS) is not None
 
 
 def _level(launch: Launch) -> Level:

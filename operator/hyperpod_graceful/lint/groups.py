@@ -20,6 +20,8 @@ class Group:
     settings: Settings
     annotated: dict[str, Path]  # where each setting is made; for the namespace's, the job's metadata
     container_names: list[str]
+    container: Json  # the training container
+    container_path: Path
     gpus: int  # of the training container; 0 if it asks for none
     launch: Launch | None
 
@@ -39,15 +41,22 @@ def read_groups(job: Json, inherited: Sequence[Annotations], defaults: Settings)
 
         containers = items(template, "spec", "containers")
         outlines = [_outline(container) for container in containers]
-        gpus, launch = 0, None
-        if containers:
-            at = outlines.index(training_container({"containers": outlines}, settings.container))
-            variables = container_variables(containers[at], nproc_per_node)
-            gpus = _gpus(containers[at])
-            launch = find_launch(containers[at], (*path, "spec", "containers", at), variables)
-        names = [outline["name"] for outline in outlines]
-        replicas = count(field(group, "replicas"))
-        yield Group(template, path, replicas, settings, _places(layers, path), names, gpus, launch)
+        trainer = training_container({"containers": outlines}, settings.container) if outlines else None
+        at = outlines.index(trainer) if trainer else 0
+        container = mapping(containers[at]) if containers else {}
+        container_path = (*path, "spec", "containers", at)
+        yield Group(
+            template=template,
+            path=path,
+            replicas=count(field(group, "replicas")),
+            settings=settings,
+            annotated=_places(layers, path),
+            container_names=[outline["name"] for outline in outlines],
+            container=container,
+            container_path=container_path,
+            gpus=_gpus(container),
+            launch=find_launch(container, container_path, container_variables(container, nproc_per_node)),
+        )
 
 
 def _ours(annotations: object) -> dict[str, str]:

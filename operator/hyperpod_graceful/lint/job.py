@@ -1,12 +1,14 @@
 """Runs every check on a job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from hyperpod_graceful.lint.annotations import check_annotations
+from hyperpod_graceful.lint.checkpointing import check_checkpointing
 from hyperpod_graceful.lint.counts import check_nodes, check_ranks
 from hyperpod_graceful.lint.finding import Finding
 from hyperpod_graceful.lint.groups import read_groups
-from hyperpod_graceful.lint.launcher import check_launcher
+from hyperpod_graceful.lint.hyperpod import check_job_rules, check_pod_rules
+from hyperpod_graceful.lint.launcher import check_address, check_launcher
 from hyperpod_graceful.lint.timing import check_drain
 from hyperpod_graceful.model.fields import field
 from hyperpod_graceful.model.names import Json
@@ -27,19 +29,15 @@ def check_job(
     pods = None if None in replicas else sum(filter(None, replicas))
     several_pods = sum(1 if number is None else number for number in replicas) > 1
 
-    findings = [*check_annotations(job, ()), *_check_clean_up(job)]
+    findings = [*check_annotations(job, ()), *check_job_rules(job)]
     for group in groups:
         findings += check_annotations(group.template, group.path)
+        findings += check_pod_rules(job, group)
         findings += check_launcher(group)
+        findings += check_address(group)
         findings += check_ranks(job, group)
         findings += check_nodes(job, group, pods)
         findings += check_drain(job, group, several_pods or bool(field(job, "spec", "elasticPolicy")))
+        findings += check_checkpointing(group)
     # A mistake in a field that the groups share is found once for each group, so repeats are dropped.
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "error")
-
-
-def _check_clean_up(job: Json) -> Iterator[Finding]:
-    path = ("spec", "runPolicy", "cleanPodPolicy")
-    if field(job, *path) == "None":
-        cause = "with cleanPodPolicy None, the pods keep their GPUs after the job has ended"
-        yield Finding("pods-keep-gpus", "warning", path, cause, "use All, or delete the job when it ends")

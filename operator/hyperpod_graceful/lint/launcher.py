@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from hyperpod_graceful.command_line.agent_options import SERVER_HOST
 from hyperpod_graceful.command_line.programs import PYTHON, TORCHRUN
 from hyperpod_graceful.command_line.variables import UNKNOWN
 from hyperpod_graceful.lint.finding import Finding, Level
@@ -29,3 +30,10 @@ def check_launcher(group: Group) -> Iterator[Finding]:
         cause = f"{name} does not run after training, because hyperpodrun stays up until its pod is deleted"
         fix = "move it into a script and pass that as --post-train-script"
         yield Finding("command-after-agent", "warning", launch.never_run.path, cause, fix)
+
+
+def check_address(group: Group) -> Iterator[Finding]:
+    host = group.launch.options.values.get(SERVER_HOST) if group.launch else None
+    if host and (host.text in ("localhost", "::1") or host.text.startswith("127.")):
+        cause = "the agent listens on loopback only, but the training operator calls it at the pod's IP"
+        yield Finding("agent-unreachable", "warning", host.path, cause, "leave --server-host out")

@@ -31,6 +31,8 @@ def check_drain(job: Json, group: Group, several_pods: bool) -> Iterator[Finding
         fix = "raise faultDeadlineSeconds above the drain plus a restart, or lower drain-timeout"
         yield Finding("fault-deadline-too-short", "warning", path, cause, fix)
 
+    yield from _check_elastic(job, timeout)
+
     if settings.drain_timeout and (place := group.annotated.get("drain-timeout")):
         decided = settings.gang or "gang" in group.annotated
         if several_pods and not decided and INPROCESS not in options:
@@ -47,3 +49,18 @@ def check_drain(job: Json, group: Group, several_pods: bool) -> Iterator[Finding
         place = group.annotated.get("container", group.path)
         fix = "name the container that runs hyperpodrun"
         yield Finding("unknown-container", "warning", place, cause, fix)
+
+
+def _check_elastic(job: Json, timeout: float) -> Iterator[Finding]:
+    drain = f"{seconds_text(timeout)}s"
+    path = ("spec", "elasticPolicy", "gracefulShutdownTimeoutInSeconds")
+    if (needed := count(field(job, *path))) and needed > timeout:
+        cause = f"a resize allows {needed}s to checkpoint, but a terminated pod's drain only {drain}"
+        fix = f'annotate the job with {PREFIX}drain-timeout: "{needed}"'
+        yield Finding("drain-shorter-than-resize", "warning", path, cause, fix)
+
+    path = ("spec", "elasticPolicy", "faultyScaleDownTimeoutInSeconds")
+    if (patience := count(field(job, *path))) is not None and patience < timeout:
+        cause = f"a drain can take {drain}, but the job shrinks {patience}s after a fault, maybe in mid-save"
+        fix = "raise faultyScaleDownTimeoutInSeconds above the drain, or lower drain-timeout"
+        yield Finding("drain-outlasts-scale-down", "warning", path, cause, fix)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from hyperpod_graceful.cli.manifests import render
 from hyperpod_graceful.cli.manifests.edits import Edit, edits
 from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest
 from hyperpod_graceful.cli.manifests.tree import Node, parse
@@ -16,11 +17,14 @@ from hyperpod_graceful.model.fields import Path
 Replacement = tuple[JobEntry, Path, object]  # the new value at a path within a job
 
 
-def rewrite(manifest: Manifest, replacements: Sequence[Replacement]) -> str:
+def rewrite(manifest: Manifest, replacements: Sequence[Replacement], output: str | None = None) -> str:
+    """`output` is "json" or "yaml". In another format than the file's own, only the values are kept."""
     source = manifest.source
     values = {document: document.value for document in manifest.documents}
     for job, path, value in replacements:
         values[job.document] = _with(values[job.document], (*job.path, *path), value)
+    if output and output != ("json" if manifest.is_json else "yaml"):
+        return _converted([value for value in values.values() if value is not None], output)
     editor = _json_edits if manifest.is_json else edits
     parts, done = [], 0
     for document, value in values.items():
@@ -36,6 +40,13 @@ def rewrite(manifest: Manifest, replacements: Sequence[Replacement]) -> str:
             return text
     cause = "this job's YAML layout cannot be edited in place; convert the file to JSON or plain block style"
     raise source.error(manifest.line(replacements[0][0], ()), cause)
+
+
+def _converted(documents: list[Any], output: str) -> str:
+    if output == "yaml":
+        return "---\n".join(render.block(document, column=0, dash_offset=0) + "\n" for document in documents)
+    whole = documents[0] if len(documents) == 1 else {"apiVersion": "v1", "kind": "List", "items": documents}
+    return json.dumps(whole, indent=2) + "\n"
 
 
 def _with(owner: Any, path: Path, value: object) -> Any:

@@ -1,0 +1,125 @@
+"""Every command and flag. Each command is the `main(args)` of the module with its name."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from hyperpod_graceful.model import values
+from hyperpod_graceful.model.names import NAME
+
+
+def build_parser(file_completion: object = None) -> argparse.ArgumentParser:
+    """`completion` passes in shtab's mark for file names, since importing shtab here would slow `run`."""
+    parser = argparse.ArgumentParser(
+        prog=NAME, description="Ends HyperPod PyTorch jobs cleanly, truthfully and with their work saved."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    _cluster_options(parser, default=None)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(module=module or f"hyperpod_graceful.cli.{name}")
+        return sub
+
+    def cluster_command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = command(name, summary)
+        _cluster_options(sub, default=argparse.SUPPRESS)  # a default would undo a flag before the command
+        _output_option(sub)
+        return sub
+
+    def file_argument(sub: argparse.ArgumentParser, name: str, **options: Any) -> None:
+        argument: Any = sub.add_argument(name, metavar="FILE", help="YAML or JSON; - is stdin", **options)
+        argument.complete = file_completion
+
+    status = cluster_command("status", "list jobs, or show how one is doing and why it ended")
+    status.add_argument("job", metavar="JOB")
+
+    doctor = cluster_command("doctor", "prove that the installation injects, or say why not")
+    doctor.add_argument("--run", action="store_true", help="also start a small pod, to try our image")
+    _timeout_option(doctor, 180.0, "how long --run waits for its pod (default 3m)")
+
+    check = command("check", "find mistakes in job manifests before they cost GPU time")
+    file_argument(check, "files", nargs="+")
+    _output_option(check)
+
+    inject = command("inject", "print a manifest with its jobs' pod templates injected")
+    file_argument(inject, "file")
+    inject.add_argument("--image", metavar="I", help="the sidecar's image")
+    inject.add_argument("-o", "--output", choices=["json", "yaml"], help="default: the file's own format")
+    _namespace_option(inject, argparse.SUPPRESS, "of jobs that name none, for their default run-id")
+
+    _launch_options(command("run", "run COMMAND as the launcher does in a pod"))
+
+    rehearse = command("rehearse", "start a job on this machine, terminate it, and report how it ended")
+    rehearse.add_argument(
+        "--after", metavar="D", type=_read(values.duration), help="terminate after D (default: at its end)"
+    )
+    rehearse.add_argument("--stock", action="store_true", help="run the agent without the patch")
+    rehearse.add_argument("--resume", action="store_true", help="start it again, and report the steps lost")
+    _launch_options(rehearse)
+
+    _output_option(command("version", "print the version"))
+    completion = command("completion", "print a shell's completion script")
+    completion.add_argument("shell", choices=["bash", "zsh", "fish"])
+    command("operator", "run the operator (the chart does)", "hyperpod_graceful.operate")
+    command("sidecar", "run the sidecar (an injected pod does)", "hyperpod_graceful_sidecar.main")
+    return parser
+
+
+def _launch_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--drain-timeout",
+        metavar="D",
+        type=_read(values.duration),
+        help="time to checkpoint (default 25s, or 5m with --checkpoint auto)",
+    )
+    add("--drain-signal", metavar="S", type=_read(values.signal_name), help="for workers (default SIGTERM)")
+    add("--gang", action="store_true", help="drain every agent of the job when one is terminated")
+    add(
+        "--checkpoint",
+        metavar="auto|off",
+        type=_read(values.checkpoint_mode),
+        help="auto saves and resumes Transformers and Lightning, and implies --gang (default off)",
+    )
+    add("--run-id", metavar="ID", type=_read(values.run_id), help="resume this run (default: a new one)")
+    add("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
+
+
+def _cluster_options(parser: argparse.ArgumentParser, default: str | None) -> None:
+    _namespace_option(parser, default, "default: the context's")
+    parser.add_argument("--context", metavar="NAME", default=default, help="the kubeconfig context")
+    parser.add_argument(
+        "--kubeconfig", metavar="FILE", default=default, help="default: $KUBECONFIG, or ~/.kube/config"
+    )
+
+
+def _namespace_option(parser: argparse.ArgumentParser, default: str | None, meaning: str) -> None:
+    parser.add_argument("-n", "--namespace", metavar="NS", default=default, help=f"the namespace ({meaning})")
+
+
+def _output_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", choices=["text", "json", "yaml"], default="text")
+
+
+def _timeout_option(parser: argparse.ArgumentParser, default: float | None, meaning: str) -> None:
+    parser.add_argument("--timeout", metavar="D", type=_read(values.duration), default=default, help=meaning)
+
+
+def _read(reader: Callable[[str], Any]) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
+        try:
+            return reader(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{values.quoted(text)}: {error}") from None
+
+    return read
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # slow to import
+
+        print(NAME, version(NAME))
+        parser.exit()

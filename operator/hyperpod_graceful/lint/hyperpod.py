@@ -1,0 +1,90 @@
+"""Rules of AWS's training operator and of task governance that a manifest can break.
+
+All are warnings: that operator is closed source, so none of its rules is certain for every version.
+"""
+
+from collections.abc import Iterator
+
+from hyperpod_graceful.lint.finding import Finding
+from hyperpod_graceful.lint.groups import Group
+from hyperpod_graceful.model.fields import count, field, items, mapping
+from hyperpod_graceful.model.names import JOB_LABEL, Json
+from hyperpod_graceful.model.values import quoted
+
+_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_GOVERNED = "hyperpod-ns-"
+_LONGEST_NAME = 40
+_GENERATED_SUFFIX = 5  # characters that Kubernetes adds to a generateName
+_CLEAN_POD_POLICIES = ("All", "OnlyComplete", "None")
+
+
+def check_job_rules(job: Json) -> Iterator[Finding]:
+    yield from _check_name(job)
+    yield from _check_queue(job)
+    yield from _check_clean_up(job)
+
+    ranks = field(job, "spec", "nprocPerNode")
+    if ranks is not None and not (
+        isinstance(ranks, str) and (count(ranks) or ranks in ("auto", "cpu", "gpu"))
+    ):
+        cause = "nprocPerNode must be a string that holds auto, cpu, gpu or a number above zero"
+        fix = 'write it in quotes, as in "8"'
+        yield Finding("bad-nproc-per-node", "warning", ("spec", "nprocPerNode"), cause, fix)
+
+
+def check_pod_rules(job: Json, group: Group) -> Iterator[Finding]:
+    for at, container in enumerate(items(group.template, "spec", "containers")):
+        for index, entry in enumerate(items(container, "env")):
+            if field(entry, "name") == "JOB_NAME":
+                path = (*group.path, "spec", "containers", at, "env", index)
+                cause = "the training operator's webhook has been seen to refuse a job that sets JOB_NAME"
+                yield Finding("reserved-variable", "warning", path, cause, "give the variable another name")
+
+    label = field(group.template, "metadata", "labels", JOB_LABEL)
+    if isinstance(label, str) and label != field(job, "metadata", "name"):
+        path = (*group.path, "metadata", "labels", JOB_LABEL)
+        cause = f"the label {JOB_LABEL} says which job a pod belongs to, and {quoted(label)} is not this one"
+        yield Finding("reserved-label", "warning", path, cause, "remove it; the training operator sets it")
+
+    if field(group.template, "spec", "restartPolicy") in ("Never", "OnFailure"):
+        path = (*group.path, "spec", "restartPolicy")
+        cause = "a job's pods always have restartPolicy Always, so a container that exits starts again"
+        fix = "remove it, and limit retries with runPolicy.jobMaxRetryCount"
+        yield Finding("restart-policy", "warning", path, cause, fix)
+
+
+def _check_name(job: Json) -> Iterator[Finding]:
+    key = "name" if field(job, "metadata", "name") else "generateName"
+    name = field(job, "metadata", key)
+    length = len(name) + (0 if key == "name" else _GENERATED_SUFFIX) if isinstance(name, str) else 0
+    if length > _LONGEST_NAME:
+        cause = f"the name has {length} characters, and the training operator refuses over {_LONGEST_NAME}"
+        yield Finding("name-too-long", "warning", ("metadata", key), cause, "shorten it")
+
+
+def _check_queue(job: Json) -> Iterator[Finding]:
+    if _QUEUE_LABEL in mapping(job, "metadata", "labels"):
+        return
+    namespace, queue = field(job, "metadata", "namespace"), "your LocalQueue"
+    if isinstance(namespace, str) and namespace.startswith(_GOVERNED):
+        queue = quoted(f"{namespace}-localqueue", 80)
+        cause = "task governance admits nothing without a queue in this namespace"
+        fix = f"set the job's label {_QUEUE_LABEL} to {queue}"
+        yield Finding("no-queue", "warning", ("metadata", "namespace"), cause, fix)
+    for index, group in enumerate(items(job, "spec", "replicaSpecs")):
+        if count(field(group, "spares")):
+            cause = "spares need Kueue, and the job names no queue, so it fails"
+            fix = f"set the job's label {_QUEUE_LABEL} to {queue}, or remove spares"
+            path = ("spec", "replicaSpecs", index, "spares")
+            yield Finding("spares-without-queue", "warning", path, cause, fix)
+
+
+def _check_clean_up(job: Json) -> Iterator[Finding]:
+    path = ("spec", "runPolicy", "cleanPodPolicy")
+    policy = field(job, *path)
+    if policy == "None":
+        cause = "with cleanPodPolicy None, the pods keep their GPUs after the job has ended"
+        yield Finding("pods-keep-gpus", "warning", path, cause, "use All, or delete the job when it ends")
+    elif isinstance(policy, str) and policy not in _CLEAN_POD_POLICIES:
+        cause = f"the training operator has no cleanPodPolicy {quoted(policy, 30)}"
+        yield Finding("bad-clean-pod-policy", "warning", path, cause, "use All, OnlyComplete or None")
