@@ -1,5 +1,7 @@
 """`make test-random`: SIGTERM at random moments of a real job's life, with each ending checked.
 
+One run in three instead draws the worker's shape, and runs the stock agent beside ours.
+
 Usage: python -m tests.random_termination [RUNS [FIRST_SEED]]
 """
 
@@ -11,9 +13,11 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from hyperpod_graceful_patch import waiting
 from tests.support.agent import WORKER, Agent
 from tests.support.closing import closing
 from tests.support.shapes import SHAPES
+from tests.support.worker_shapes import WORKER_SHAPES
 from tools.waiting import until
 
 STAGES = (
@@ -59,7 +63,38 @@ def allowed(log, fails):
     return {"interrupted"} if attempts else {"idle"}
 
 
+def beside_stock(seed):
+    """The rule: a rank that saves on stock saves with us, and only finished work exits 0."""
+    chance = random.Random(seed)
+    shape, launch = chance.choice(list(WORKER_SHAPES)), chance.choice([None, SHAPES["tee"]])
+    (words, ranks), delay = WORKER_SHAPES[shape], chance.uniform(0, 0.5)
+    work = chance.choice([["--save=0.2"], ["--save=0.2", "--exit=143"], [], ["--finish"]])
+    saved = []
+    for stock in (True, False):
+        with tempfile.TemporaryDirectory() as folder:
+            job = Agent(folder, *words, WORKER, *work, ranks=1, shape=launch, stock=stock)
+            try:
+                job.start().prints(": training", ranks)
+                time.sleep(delay)  # the random moment itself
+                code = job.terminate().exit_code()
+                if stock:  # a rank can outlive the stock agent, and is given the time that a save takes
+                    waiting.until(lambda job=job: not job.processes(), time.monotonic() + 1, 0.1)
+                saved.append(job.log.count(": saved after"))
+                if not stock:
+                    job.ends(*(("completed", 0) if code == 0 else ("interrupted", 143)))
+                    assert code or work == ["--finish"], job.tail
+                    assert saved[1] == (ranks if "--save=0.2" in work else 0) >= saved[0], job.tail
+            except AssertionError as error:
+                print(f"seed {seed}, {shape} {work}, stock={stock}, after {delay:.3f}s: {error}", flush=True)
+                return "WRONG"
+            finally:
+                job.close()
+    return "saved, unlike stock" if saved[1] > saved[0] else "as many saves as stock"
+
+
 def one_run(seed):
+    if seed % 3 == 2:
+        return beside_stock(seed)
     chance = random.Random(seed)
     fails, shape = chance.random() < 0.5, chance.choice([None, SHAPES["tee"], SHAPES["sleep"]])
     milestone = 0 if chance.random() < 0.3 else chance.randrange(1, MILESTONES)

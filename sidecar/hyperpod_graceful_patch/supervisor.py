@@ -21,7 +21,7 @@ from .config import PatchConfig
 from .coordination.peers import Peers
 from .coordination.workers import Workers
 from .core import failures
-from .core.history import History, Start, Worker
+from .core.history import HOOK_SECONDS, History, Start, Worker
 from .core.report import attempt_report
 from .links.sidecar import SidecarConnection
 from .processes.state_folder import StateFolder
@@ -175,7 +175,12 @@ class Supervisor:
 
     def notice_pod_going(self) -> None:
         """The user's preStop hook runs before SIGTERM, and may stop the workers as if they had finished."""
-        if self._folder.age(protocol.POD_GOING) is not None and self.history.pod_going(self._own_notice):
+        age, attempt = self._folder.age(protocol.POD_GOING), self.history.current
+        if age is None or attempt.terminated_at is not None:
+            return
+        # With no hook, SIGTERM is only a moment behind the sidecar's mark, and says the same.
+        has_hook = self._hook_expected or age > HOOK_SECONDS or len(attempt.running) < len(attempt.workers)
+        if has_hook and self.history.pod_going(self._own_notice):
             self._notify(self._own_notice, is_new=True)
 
     def withholds_result(self) -> bool:
@@ -244,8 +249,7 @@ class Supervisor:
         with self.lock:
             self.workers.reaper.collect()
             attempt = self.history.current
-            if self._hook_expected:
-                self.notice_pod_going()
+            self.notice_pod_going()
             if attempt.under_way and not attempt.ended:
                 self.peers.tell(notice=self.peers.own.notice or self._own_notice)
             self.history.terminated(cause)

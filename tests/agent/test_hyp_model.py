@@ -9,8 +9,8 @@ import yaml
 
 from hyperpod_graceful.cli.main import main
 from hyperpod_graceful.injection import pod as injection
-from hyperpod_graceful.injection.containers import SidecarSpec
 from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from tools.toolchain import Environment, prefix
 
 FIXTURES = Path(__file__).parents[1] / "unit/fixtures/manifests"

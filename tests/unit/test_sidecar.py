@@ -97,6 +97,18 @@ def test_requests_without_the_token_or_with_a_bad_body_change_nothing(sidecar):
     assert sidecar.told() == [{"v": 1, "type": "terminate"}]  # the first that the agent hears
 
 
+def test_it_serves_the_agents_report_and_passes_on_a_request_to_save(sidecar):
+    attempt = {"key": "0/2", "number": 0, "nodes": 2, "nodeRank": 1, "began": 5}
+    sidecar.report({**RUNNING, "text": "later", "report": {"attempts": [attempt]}}, "later")
+    assert json.loads(sidecar.call("GET", "/v1/report")[1])["attempts"][0].items() >= attempt.items()
+    request = {"v": 1, "id": "7", "why": "asked"}
+    for method, route in (("GET", "/v1/report"), ("POST", "/v1/checkpoint")):
+        assert sidecar.call(method, route, json.dumps(request), "wrong")[0] == 401
+    assert sidecar.call("POST", "/v1/checkpoint", "{}")[0] == 400
+    assert json.loads(sidecar.call("POST", "/v1/checkpoint", json.dumps(request))[1])["delivered"]
+    assert sidecar.told() == [{**request, "type": "saveNow"}]
+
+
 def test_no_text_can_forge_a_line_of_the_timeline(sidecar):
     sidecar.report({**RUNNING, "text": "a\n01:00:01 completed b"}, "running   a 01:00:01 completed b\n")
 

@@ -102,6 +102,7 @@ class _AgentHooks:
                 pids = original(agent, group)
             polls = torch_elastic.follow(agent._pcontext, pids, supervisor)
             workers.reaper.add(stage, group is (agent._post_train_wg or agent._train_wg), polls)
+            supervisor.peers.tell_health()
             self._report(agent)
         return pids
 

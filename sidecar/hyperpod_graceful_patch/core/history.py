@@ -235,7 +235,7 @@ class History:
 
     def pod_going(self, why: str) -> bool:
         """The pod is terminating, and SIGTERM is still to come. Returns False if that changes nothing."""
-        if self.current.stage == POST_TRAIN or not self.notified(why):
+        if self.current.stage == POST_TRAIN or self.current.ended or not self.notified(why):
             return False
         for worker in self.current.workers:
             worker.hook_may_stop = worker.code is None or self.clock() - worker.exited_at < HOOK_SECONDS

@@ -85,6 +85,8 @@ class SpokeLink(JobLink):
                 self._warn(why or "it runs without the patch, or with an older one")
             if why is None:
                 return
+            if self.down_for >= UNLINKED_SECONDS and not self._state.alive:
+                return  # the attempt is over here, and that agent may be in the next one
             time.sleep(pause)
             pause = min(pause * 2, _LAST_RETRY_SECONDS)
 

@@ -11,6 +11,7 @@ from .proc import Process
 from .reaper import WorkerReaper
 from .worker_tree import WorkerTree
 
+_HOLD_SECONDS = 0.3  # a Python inside os.system answers only once its child has exited
 _KILL_SECONDS = 1.0  # a process that is stuck in a driver never dies, and must not keep the pod
 
 
@@ -32,9 +33,9 @@ class Drain:
         trees = [tree for tree in self.trees if self._number not in tree.worker.signals]
         for tree in trees:
             tree.hold()
-        signalled = []
+        signalled, deadline = [], time.monotonic() + _HOLD_SECONDS
         for tree in trees:
-            tree.await_hold()
+            tree.await_hold(deadline)
             others = [rank for rank in tree.ranks if rank.pid not in self._in_loop]
             tree.worker.asked_to_save |= len(others) < len(tree.ranks)
             if others:

@@ -8,8 +8,6 @@ from ..core.history import INTERRUPTED_CODE, Worker
 from . import ranks
 from .proc import Process
 
-_HOLD_SECONDS = 0.5
-
 
 class WorkerTree:
     def __init__(self, worker: Worker, tree: ranks.Tree) -> None:
@@ -35,12 +33,12 @@ class WorkerTree:
                 process.send(signal.SIGSTOP)
                 self._stopped.append(process)
 
-    def await_hold(self) -> None:
+    def await_hold(self, deadline: float) -> None:
         def in_place() -> bool:
             held = (each.ignores(variables.HOLD_SIGNAL) or not each.alive() for each in self._held)
             return all(held) and all(each.is_stopped() or not each.alive() for each in self._stopped)
 
-        waiting.until(in_place, time.monotonic() + _HOLD_SECONDS, 0.001)
+        waiting.until(in_place, deadline, 0.001)
 
     def has_ended(self) -> bool:
         """Notes the ranks' exit codes, and ends what stands in between once they have all exited."""

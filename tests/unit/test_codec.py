@@ -1,0 +1,33 @@
+import pytest
+
+from hyperpod_graceful_patch import codec
+from hyperpod_graceful_patch.protocol import AttemptReport, Failure, Notice, PodReport, SaveNow, Terminate
+
+REPORT = PodReport(
+    "running", (AttemptReport("0/2", 0, 2, 1, 5.0, failure=Failure("exit", "a", "b", "p", 1, 2)),)
+)
+
+
+def test_a_message_comes_back_as_it_was_with_camel_case_keys_and_no_empty_options():
+    fields = codec.to_json(REPORT)
+    assert codec.from_json(PodReport, {**fields, "later": 1}) == REPORT
+    assert (fields["v"], fields["attempts"][0]["nodeRank"], "protection" in fields) == (1, 1, False)
+
+
+@pytest.mark.parametrize("at", ["1", True, None, float("nan"), 10**400, [1]])
+def test_a_wrong_required_field_is_named_and_a_wrong_optional_one_is_dropped(at):
+    with pytest.raises(ValueError, match='"at": expected float'):
+        codec.from_json(Notice, {"attempt": "0/2", "why": "x", "at": at})
+    assert codec.from_json(Notice, {"attempt": "0/2", "why": "x", "at": 1, "age": at}).age is None
+
+
+def test_text_is_bounded_and_cannot_start_a_line():
+    assert codec.from_json(SaveNow, {"id": "é\n\x1b", "why": "x" * 9999}) == SaveNow("é  ", "x" * 4096)
+
+
+def test_a_line_of_another_kind_is_passed_over():
+    line = codec.encode_line(Terminate())
+    assert (codec.decode_line(line, Notice, Terminate), codec.decode_line(line, Notice)) == (
+        Terminate(),
+        None,
+    )
