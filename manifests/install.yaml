@@ -48,6 +48,161 @@ metadata:
     app.kubernetes.io/instance: hyperpod-graceful
     app.kubernetes.io/version: "0.2.0"
 ---
+# Source: hyperpod-graceful/templates/crd.yaml
+# Helm installs nothing from crds/ on an upgrade, so this is a template. docs/reports.md explains the fields.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: jobreports.hyperpod-graceful.io
+  labels:
+    app.kubernetes.io/name: hyperpod-graceful
+    app.kubernetes.io/instance: hyperpod-graceful
+    app.kubernetes.io/version: "0.2.0"
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: hyperpod-graceful.io
+  scope: Namespaced
+  names: {kind: JobReport, plural: jobreports, singular: jobreport}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Job, type: string, jsonPath: .spec.job}
+        - {name: Verdict, type: string, jsonPath: .status.verdict}
+        - {name: Protected, type: boolean, jsonPath: .status.protection.protected}
+        - {name: Attempts, type: integer, jsonPath: .status.attemptCount}
+        - {name: Checkpoint, type: integer, jsonPath: .status.lastStep}
+        - {name: Failure, type: string, jsonPath: .status.firstFailure.summary}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: What became of one HyperPodPyTorchJob. Times are seconds since the epoch.
+          type: object
+          properties:
+            spec:
+              type: object
+              required: [job, uid]
+              properties:
+                job: &text {type: string}
+                uid: *text
+            status:
+              type: object
+              properties:
+                v: &whole {type: integer}
+                created: &number {type: number}
+                updated: *number
+                verdict: {type: string, enum: [pending, running, suspended, completed, failed, deleted]}
+                finished: *number
+                gone: *number
+                podsLeft: &flag {type: boolean}
+                released: *text
+                firstFailure: &failure
+                  type: object
+                  properties:
+                    kind: *text
+                    summary: *text
+                    message: *text
+                    rank: *whole
+                    pod: *text
+                    node: *text
+                    at: *number
+                    elapsed: *number
+                    effect: *flag
+                    lines: &texts {type: array, items: *text}
+                protection:
+                  type: object
+                  properties: {protected: *flag, by: *text, warnings: *texts}
+                settings:
+                  type: array
+                  items:
+                    type: object
+                    properties: {name: *text, value: *text, source: *text}
+                checkpoints:
+                  type: array
+                  items: &checkpoint
+                    type: object
+                    properties:
+                      step: *whole
+                      path: *text
+                      seconds: *number
+                      at: *number
+                      reason: *text
+                      kept: *number
+                lastStep: *whole
+                saves:
+                  type: array
+                  items:
+                    type: object
+                    properties: {id: *text, checkpoint: *checkpoint, refusal: *text}
+                attemptCount: *whole
+                attempts:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      number: *whole
+                      key: *text
+                      nodes: *whole
+                      began: *number
+                      ended: *number
+                      outcome: *text
+                      detail: *text
+                      failure: *failure
+                      preempted: *flag
+                      resumedStep: *whole
+                      checkpoint: *checkpoint
+                endings:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      id: *text
+                      pod: *text
+                      at: *number
+                      outcome: *text
+                      exit: *whole
+                      detail: *text
+                      seconds: *number
+                      cause: *text
+                      rank: *whole
+                      attempt: *whole
+                      training: *text
+                outcomes: &counts {type: object, additionalProperties: *whole}
+                preemptions:
+                  type: object
+                  properties: {saved: *whole, unsaved: *whole, keptSeconds: *number}
+                gpuSeconds: {type: object, additionalProperties: *number}
+                gaps:
+                  type: array
+                  items:
+                    type: object
+                    properties: {began: *number, ended: *number}
+                dropped: *counts
+                answeredRequest: *text
+                droppedIds: *texts
+                countedUntil: *number
+                writer: *text
+---
+# Source: hyperpod-graceful/templates/clusterrole-reports.yaml
+# The built-in roles view, edit and admin may read pods' logs, and with this also reports.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hyperpod-graceful-view
+  labels:
+    app.kubernetes.io/name: hyperpod-graceful
+    app.kubernetes.io/instance: hyperpod-graceful
+    app.kubernetes.io/version: "0.2.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [hyperpod-graceful.io]
+    resources: [jobreports]
+    verbs: [get, list, watch]
+---
 # Source: hyperpod-graceful/templates/clusterrole.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -67,6 +222,12 @@ rules:
   - apiGroups: [sagemaker.amazonaws.com]
     resources: [hyperpodpytorchjobs]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [hyperpod-graceful.io]
+    resources: [jobreports]
+    verbs: [create, get, list, update, delete]
   # To notice the CRD if it is installed after us.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -74,7 +235,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, get, update]
+    verbs: [create, get, list, update]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [hyperpod-graceful]
@@ -112,6 +273,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [hyperpod-graceful-tls]
+    verbs: [get, update]
+  # One replica at a time writes reports. RBAC cannot narrow `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [hyperpod-graceful]
     verbs: [get, update]
 ---
 # Source: hyperpod-graceful/templates/rolebinding.yaml
@@ -213,7 +382,7 @@ spec:
           imagePullPolicy: IfNotPresent
           env:
             - name: HYPERPOD_GRACEFUL_CONFIG
-              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false},\"injecting\":true,\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"sidecar\":{\"image\":\"hyperpod-graceful:0.2.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
+              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"checkpoint\":\"off\",\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false},\"injecting\":true,\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"nodeHealth\":true,\"release\":false,\"reports\":{\"enabled\":true,\"logText\":true,\"maxPerNamespace\":500,\"retention\":\"168h\"},\"sidecar\":{\"image\":\"hyperpod-graceful:0.2.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
           resources:
             limits:
               memory: 512Mi

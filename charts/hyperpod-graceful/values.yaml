@@ -18,8 +18,25 @@ defaults:
   drainSignal: SIGTERM
   gang: false
   container: ""
+  checkpoint: "off"  # or auto
 # The longest that a preempted job can keep its GPUs.
 maxDrainTimeout: 2h
+
+# A JobReport for each enabled job, which outlives the job.
+reports:
+  enabled: true
+  retention: 168h  # after the job's deletion
+  maxPerNamespace: 500  # beyond it, the oldest reports of jobs that have ended go early
+  # false keeps log lines and exceptions' messages out of reports.
+  logText: true
+
+# Saves a checkpoint when HyperPod marks a job's node for replacement or reboot. It lets the operator read nodes.
+nodeHealth:
+  enabled: true
+
+# Lets the operator delete jobs, which it does only to those with hyperpod-graceful/release-after.
+release:
+  enabled: false
 
 sidecar:
   # Added to injected pods, as [{name: ...}]. Each must exist in every namespace that runs jobs.
@@ -71,5 +88,9 @@ metrics:
     enabled: false
     labels: {}
   prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap with a Grafana dashboard, for Grafana's sidecar to find.
+  dashboard:
     enabled: false
     labels: {}

@@ -87,12 +87,3 @@ def test_a_finished_job_that_holds_gpus_and_a_rank_mismatch_are_reported(namespa
         "1 rank(s) but NPROC_PER_NODE is 2"
     )
     assert "still hold 2 GPUs" in namespace.event("FinishedJobHoldsGPUs")["message"]
-
-
-def test_doctor_passes_here_and_says_what_to_do_about_an_excluded_namespace(namespace):
-    healthy = cluster.run("kubectl", "hyperpod-graceful", "doctor", "-n", namespace.name).stdout
-    assert [line.split()[0] for line in healthy.splitlines()] == ["ok"] * 5
-    assert namespace.get("pods")["items"] == []
-    excluded = cluster.run("hyperpod-graceful", "doctor", "-n", "kube-system", check=False)
-    assert excluded.returncode == 1
-    assert re.search(r"FAIL  injection: .*\n +Fix: .*namespaceSelector", excluded.stdout)

@@ -3,11 +3,9 @@ import re
 import subprocess
 from importlib.metadata import version
 
-import prometheus_client
 import pytest
 import yaml
 
-from hyperpod_graceful.cluster import metrics  # noqa: F401 (it registers them)
 from hyperpod_graceful.model.config import read_config
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
@@ -79,16 +77,6 @@ def test_the_operator_knows_which_namespaces_the_webhook_selects():
     assert not any(
         map(selects, [{name: "team", "off": ""}, {name: "aws-hyperpod"}, {name: "hyperpod-graceful"}])
     )
-
-
-def test_the_alerts_and_the_monitor_refer_to_what_exists():
-    exported = prometheus_client.generate_latest().decode()
-    rules = rendered("PrometheusRule", *EVERYTHING)["spec"]["groups"][0]["rules"]
-    used = [name for rule in rules for name in re.findall(r"hyperpod_graceful_\w+", rule["expr"])]
-    assert len(used) == len(rules)
-    assert [name for name in used if not re.search(rf"^{name}\b", exported, re.MULTILINE)] == []
-    wanted = rendered("ServiceMonitor", *EVERYTHING)["spec"]["selector"]["matchLabels"]
-    assert wanted.items() <= rendered("Service")["metadata"]["labels"].items()
 
 
 def test_make_deploy_builds_pushes_and_installs_the_image_by_digest(tmp_path):

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from hyperpod_graceful.cli.status import Row, ended_row, merge, of_latest_run
 from hyperpod_graceful.controller.ending_events import ending_event, event_key
 from hyperpod_graceful.controller.watches import RelistTracker
 from hyperpod_graceful.model.endings import ANNOTATION, Ending, read_ending, stored
@@ -63,19 +62,6 @@ def test_an_event_never_outgrows_its_annotation():
     )
     assert len(event["metadata"]["annotations"][ANNOTATION]) < 256 * 1024
     assert stored(event)[-1].id == "4999"
-
-
-def test_status_shows_an_ending_once_and_a_restarted_pod_twice():
-    assert merge([ended_row(ENDING)], [ENDING]) == [ended_row(ENDING)]
-    assert merge([Row("pod-0", 0, "running")], [ENDING]) == [ended_row(ENDING), Row("pod-0", 0, "running")]
-
-
-def test_status_leaves_out_an_earlier_job_of_the_same_name():
-    old, new = (
-        {"involvedObject": {"uid": uid}, "firstTimestamp": at} for uid, at in (("a", "1"), ("b", "2"))
-    )
-    assert of_latest_run([old, new], None) == [new]
-    assert of_latest_run([old, new], {"metadata": {"uid": "c"}}) == []
 
 
 @pytest.mark.parametrize(

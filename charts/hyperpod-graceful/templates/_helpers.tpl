@@ -39,7 +39,20 @@ labels:
 {{ set (deepCopy .Values.namespaceSelector) "matchExpressions" $rules | toYaml }}
 {{- end }}
 
+{{/* Values that version 0.1 lacks. `helm upgrade --reuse-values` leaves them out, so each has its default here too. */}}
+{{- define "graceful.features" -}}
+{{- $values := pick .Values "reports" "nodeHealth" "release" -}}
+reports:
+  enabled: {{ dig "reports" "enabled" true $values }}
+  retention: {{ dig "reports" "retention" "168h" $values }}
+  maxPerNamespace: {{ dig "reports" "maxPerNamespace" 500 $values | int }}
+  logText: {{ dig "reports" "logText" true $values }}
+nodeHealth: {{ dig "nodeHealth" "enabled" true $values }}
+release: {{ dig "release" "enabled" false $values }}
+{{- end }}
+
 {{- define "graceful.config" -}}
+{{ include "graceful.features" . }}
 name: {{ include "graceful.name" . | quote }}
 namespace: {{ .Release.Namespace | quote }}
 injecting: {{ .Values.injection.enabled }}
@@ -49,6 +62,7 @@ defaults:
   drain-signal: {{ .Values.defaults.drainSignal }}
   gang: {{ .Values.defaults.gang }}
   container: {{ .Values.defaults.container | quote }}
+  checkpoint: {{ .Values.defaults.checkpoint | default "off" | quote }}
 maxDrainTimeout: {{ .Values.maxDrainTimeout | toJson }}
 sidecar:
   image: {{ include "graceful.image" . | quote }}

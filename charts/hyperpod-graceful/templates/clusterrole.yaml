@@ -1,3 +1,4 @@
+{{- $features := include "graceful.features" . | fromYaml -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -13,7 +14,17 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [sagemaker.amazonaws.com]
     resources: [hyperpodpytorchjobs]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch{{ if $features.release }}, delete{{ end }}]
+  {{- if $features.nodeHealth }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $features.reports.enabled }}
+  - apiGroups: [hyperpod-graceful.io]
+    resources: [jobreports]
+    verbs: [create, get, list, update, delete]
+  {{- end }}
   # To notice the CRD if it is installed after us.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -21,7 +32,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, get, update]
+    verbs: [create, get, list, update]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ include "graceful.name" . }}]

@@ -7,3 +7,11 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "graceful.secret" . }}]
     verbs: [get{{ if not .Values.certificates.certManager.enabled }}, update{{ end }}]
+  # One replica at a time writes reports. RBAC cannot narrow `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "graceful.name" . }}]
+    verbs: [get, update]

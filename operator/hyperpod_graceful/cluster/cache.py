@@ -23,6 +23,8 @@ class ClusterCache:
         self.limit_ranges: dict[str, dict[str, list[Json]]] = {}  # by namespace, then uid
         self.pods: dict[JobKey, dict[str, Pod]] = {}
         self.owners: dict[str, Job] = {}  # by pod uid, because a job is often gone before its pods
+        self.marked_nodes: dict[str, str] = {}  # the health label of nodes to be replaced or rebooted
+        self._sidecar_faults: dict[str, dict[str, str]] = {}  # causes by job uid, then pod uid
         self._kube, self._read_seconds = kube, read_seconds
         self._reads: dict[str, asyncio.Future[Json | None]] = {}
         self._threads = ThreadPoolExecutor(8)  # not shared, so that slow Events never delay admission
@@ -32,12 +34,15 @@ class ClusterCache:
         key = (job.namespace, job.name)
         before, self.jobs[key] = self.jobs.get(key), job
         for uid in self.pods.get(key, ()) if before is None else ():
-            if not self.owners[uid].uid:  # the pod's event came before the job's
+            pod = self.pods[key][uid]
+            if not self.owners[uid].uid and pod.created >= job.created:  # its event came before the job's
                 self.owners[uid] = job
+                self._note_sidecar_fault(pod)
         return before
 
     def remove_job(self, job: Job) -> None:
         key = (job.namespace, job.name)
+        self._sidecar_faults.pop(job.uid, None)
         if key in self.jobs and self.jobs[key].uid == job.uid:  # a newer job of the same name stays
             del self.jobs[key]
 
@@ -46,7 +51,10 @@ class ClusterCache:
         key = (pod.namespace, pod.job)
         pods = self.pods.setdefault(key, {})
         before, pods[pod.uid] = pods.get(pod.uid), pod
-        self.owners.setdefault(pod.uid, self.jobs.get(key) or Job(*key))
+        job = self.jobs.get(key)
+        # A pod that is older than the job belongs to an earlier job of the same name.
+        self.owners.setdefault(pod.uid, job if job and job.created <= pod.created else Job(*key))
+        self._note_sidecar_fault(pod)
         return before
 
     def remove_pod(self, pod: Pod) -> None:
@@ -59,6 +67,20 @@ class ClusterCache:
     def injected_pods(self, job: Job) -> list[Pod]:
         pods = self.pods.get((job.namespace, job.name), {}).values()
         return [pod for pod in pods if pod.injected and self.owners[pod.uid].uid == job.uid]
+
+    def sidecar_cannot_start(self, job_uid: str) -> str | None:
+        """The cause, if our containers have kept one of this job's pods from starting."""
+        return next(iter(self._sidecar_faults.get(job_uid, {}).values()), None)
+
+    def _note_sidecar_fault(self, pod: Pod) -> None:
+        """A fault outlives its pod, so that the replacement starts. It ends if that same pod starts."""
+        job = self.jobs.get((pod.namespace, pod.job))
+        if not job or job.uid != self.owners[pod.uid].uid:
+            return
+        if pod.sidecar_fault and not pod.terminating_since:
+            self._sidecar_faults.setdefault(job.uid, {})[pod.uid] = pod.sidecar_fault.cause
+        elif pod.running:
+            self._sidecar_faults.get(job.uid, {}).pop(pod.uid, None)
 
     def set_limit_range(self, namespace: str, uid: str, limits: list[Json] | None) -> None:
         ranges = {**self.limit_ranges.pop(namespace, {}), uid: limits}

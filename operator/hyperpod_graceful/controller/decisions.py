@@ -5,12 +5,19 @@ from dataclasses import dataclass
 
 from hyperpod_graceful.model.endings import UNKNOWN, Ending
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import NAME
+from hyperpod_graceful.model.names import NAME, SIDECAR
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful_patch import protocol
 
 _CLEANUP_SECONDS = 60.0  # for the training operator to delete a finished job's pods
 _STALE_SECONDS = 1800.0  # an older ending's Event may have expired, and must not be made again
+_REMEDIES = {
+    "architecture": f"Build {NAME}'s image with `make deploy PLATFORM=linux/amd64,linux/arm64`",
+    "pull": "Fix the chart's image or sidecar.imagePullSecrets, or set injection.enabled=false",
+    "hook": "The pod's FailedPostStartHook Event has the hook's output",
+    "crash": f"See `kubectl logs POD -c {SIDECAR} --previous`. After OOMKilled, raise sidecar.resources; "
+    "after `exec format error`, build the image for the node's architecture",
+}
 
 
 @dataclass(frozen=True)
@@ -48,13 +55,12 @@ def pod_changed(before: Pod | None, pod: Pod, deleted: bool, has_peers: bool, no
     if deleted and pod.running:
         detail = "the pod was removed before the kubelet reported its end"
         yield Ending(pod.uid[-12:], pod.name, now, UNKNOWN, detail=detail)
-    if pod.unpullable:
+    if (fault := pod.sidecar_fault) and not pod.terminating_since:
         message = (
-            f"pod {pod.name} cannot start, because {NAME}'s image {pod.unpullable} cannot be pulled. "
-            "Fix the chart's image or sidecar.imagePullSecrets, or set injection.enabled=false; "
-            "then delete the pod"
+            f"pod {pod.name} cannot start, because {fault.cause}. {_REMEDIES[fault.kind]}. "
+            "Delete the pod: its replacement gets no sidecar from the webhook, and runs as stock"
         )
-        yield Warn("SidecarImageUnpullable", message)
+        yield Warn("SidecarImageUnpullable" if fault.kind == "pull" else "SidecarCannotStart", message)
 
 
 def job_stays_finished(job: Job, pods: list[Pod], seconds: float) -> Iterator[Effect]:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import zlib
-from dataclasses import asdict
 
 from hyperpod_graceful.cluster import background, metrics
 from hyperpod_graceful.cluster.events import Events, build_event, event_name, events_path, on_job
@@ -61,7 +60,7 @@ class EndingEvents:
         endings = self._pending.pop(name)
         # Whichever replica gets an ending into the Event also logs and counts it.
         for ending in await self._events.persist(lambda: self._merge(job, name, endings), endings):
-            log.info("pod ended", extra={"namespace": job.namespace, "job": job.name, **asdict(ending)})
+            log.info("pod ended", extra={"namespace": job.namespace, "job": job.name, **ending.row()})
             metrics.outcomes.labels(ending.outcome).inc()
             if ending.seconds is not None:
                 metrics.drain_seconds.observe(ending.seconds)

@@ -21,7 +21,9 @@ class StockPods:
     async def warn_if_missed(self, pod: Pod, annotations: Json) -> None:
         if not self._config.injecting:
             return
-        settings, _, _ = await self._admission.settings(pod.namespace, pod.job, annotations)
+        settings, _, job = await self._admission.settings(pod.namespace, pod.job, annotations)
+        if job and self._cache.sidecar_cannot_start(job.uid):
+            return  # admission left it alone on purpose
         namespace = await self._cache.namespace(pod.namespace) if settings.enabled else None
         if namespace and self._config.selects(namespace.labels):
             message = (

@@ -25,6 +25,12 @@ class Config:
     read_seconds: float = 1.5  # for the API server, within the webhook's timeout
     certificate_secret: str = ""
     certificate_lifetime: float | None = None  # None: cert-manager renews it
+    store_reports: bool = True
+    report_retention: float = 168 * 3600  # after the job's deletion
+    reports_per_namespace: int = 500
+    log_text: bool = True  # whether reports may hold log lines and exceptions' messages
+    node_health: bool = True
+    release: bool = False  # whether we may delete a job that asks for it
 
     @property
     def hostname(self) -> str:
@@ -65,6 +71,12 @@ def read_config(environ: Mapping[str, str]) -> Config:
         read_seconds=raw["timeoutSeconds"] / 2,
         certificate_secret=raw["certificateSecret"],
         certificate_lifetime=None if raw["certManager"] else _duration(raw, "certificateLifetime"),
+        store_reports=raw["reports"]["enabled"],
+        report_retention=_duration(raw["reports"], "retention"),
+        reports_per_namespace=raw["reports"]["maxPerNamespace"],
+        log_text=raw["reports"]["logText"],
+        node_health=raw["nodeHealth"],
+        release=raw["release"],
     )
 
 

@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import dataclass, field, fields
 
 from hyperpod_graceful.model.names import PREFIX, Json
-from hyperpod_graceful_sidecar.timeline import printable
+from hyperpod_graceful_patch import codec
+from hyperpod_graceful_patch.protocol import COMMAND_ENDED, TAG, AttemptReport, Failure, OutcomeRecord
 
 OUTCOMES = ("completed", "idle", "interrupted", "timed-out", "failed")
 UNKNOWN = "unknown"
 ANNOTATION = f"{PREFIX}endings"
+
+_LONGEST_TEXT = 400
+_LAST_LINES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,49 +29,64 @@ class Ending:
     rank: int | None = None
     attempt: int | None = None
     training: str | None = None
+    # These two go into the report's attempts, and are not stored with the ending.
+    report: AttemptReport | None = field(default=None, compare=False, repr=False)
+    failure: Failure | None = field(default=None, compare=False, repr=False)  # if it left no record
+
+    def row(self) -> Json:
+        return {name: getattr(self, name) for name in _STORED}
 
     @property
     def alarming(self) -> bool:
         return self.outcome in ("failed", "timed-out") or (self.outcome == UNKNOWN and self.exit != 0)
 
 
+_STORED = [each.name for each in fields(Ending) if each.compare]
+
+
 def read_ending(pod: str, terminated: Json, at: float) -> Ending:
     """The exit code is the kubelet's. The message is the pod's own word, so each field is checked."""
     identity, code = terminated["containerID"][-12:], terminated.get("exitCode")
     try:
-        record = json.loads(terminated.get("message") or "")
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict) or record.get("outcome") not in OUTCOMES:
-        detail = f"the container ended with no outcome record ({terminated.get('reason', 'no reason')})"
-        return Ending(identity, pod, at, UNKNOWN, code, detail)
+        record = codec.decode(OutcomeRecord, terminated.get("message") or "")
+    except ValueError:
+        record = OutcomeRecord(UNKNOWN)
+    if record.outcome not in OUTCOMES:
+        kind, detail, lines = _without_record(terminated)
+        failure = Failure(kind, detail, detail, pod, at, 0, lines=lines) if code else None
+        return Ending(identity, pod, at, UNKNOWN, code, detail, failure=failure)
     return Ending(
-        *(identity, pod, at, record["outcome"], code),
-        detail=_text(record.get("detail")) or "",
-        seconds=_number(record.get("seconds")),
-        cause=_text(record.get("cause")),
-        rank=_number(record.get("rank")),
-        attempt=_number(record.get("attempt")),
-        training=_text(record.get("training")),
+        *(identity, pod, at, record.outcome, code),
+        detail=record.detail[:_LONGEST_TEXT],
+        seconds=record.seconds if (record.seconds or 0) >= 0 else None,
+        cause=record.cause and record.cause[:_LONGEST_TEXT],
+        rank=record.rank,
+        attempt=record.attempt,
+        training=record.training and record.training[:_LONGEST_TEXT],
+        report=record.report,
     )
 
 
 def store(endings: Iterable[Ending]) -> str:
-    return json.dumps({"v": 1, "endings": [asdict(ending) for ending in endings]}, separators=(",", ":"))
+    return json.dumps({"v": 1, "endings": [ending.row() for ending in endings]}, separators=(",", ":"))
 
 
 def stored(event: Json) -> list[Ending]:
-    known = {field.name for field in fields(Ending)}
     try:
         rows = json.loads(event["metadata"]["annotations"][ANNOTATION])["endings"]
-        return [Ending(**{key: row[key] for key in known & row.keys()}) for row in rows]
+        return [Ending(**{key: row[key] for key in row.keys() & _STORED}) for row in rows]
     except (ValueError, KeyError, TypeError, AttributeError):
         return []  # some other Event
 
 
-def _text(value: object) -> str | None:
-    return printable(value[:400]) if isinstance(value, str) else None
-
-
-def _number(value: object) -> Any:
-    return value if isinstance(value, int | float) and 0 <= value < 1e9 else None  # NaN fails the bounds too
+def _without_record(terminated: Json) -> tuple[str, str, tuple[str, ...]]:
+    """The kind of failure, its detail and its last lines. With no record, the message is the log's tail."""
+    lines = [codec.printable(line) for line in (terminated.get("message") or "").splitlines() if line.strip()]
+    reason = terminated.get("reason", "no reason")
+    if reason == "OOMKilled":
+        kind, detail = "oom", "the container ran out of memory and was killed (OOMKilled)"
+    elif any(line.startswith(TAG) and COMMAND_ENDED in line for line in lines):
+        kind, detail = "command", f"{COMMAND_ENDED} (exit {terminated.get('exitCode')})"
+    else:
+        kind, detail = "exit", f"the container ended with no outcome record ({reason})"
+    return kind, detail, tuple(line for line in lines if not line.startswith(TAG))[-_LAST_LINES:]

@@ -1,9 +1,13 @@
 """What the operator needs to know of a job and of its namespace."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.pods import timestamp
 from hyperpod_graceful.model.settings import meant_for_us
+
+Verdict = Literal["pending", "running", "suspended", "completed", "failed", "deleted"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +20,17 @@ class Job:
     suspended: bool = False
     finished: bool = False
     keeps_pods: bool = False  # whether its cleanPodPolicy keeps the pods, given how it finished
+    failed: bool = False
+    running: bool = False  # the training operator has started an attempt; it can stay true after that
+    created: float = 0.0
+    finished_at: float | None = None
+    template_annotations: Json | None = None  # of its first group of pods
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.finished:
+            return "failed" if self.failed else "completed"
+        return "suspended" if self.suspended else "running" if self.running else "pending"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,19 +46,25 @@ def our_annotations(body: Json) -> Json:
 
 def read_job(body: Json) -> Job:
     metadata, spec = body["metadata"], body.get("spec") or {}
-    policy = spec.get("runPolicy") or {}
+    policy, groups = spec.get("runPolicy") or {}, spec.get("replicaSpecs") or []
     conditions = (body.get("status") or {}).get("conditions") or []
-    true = {condition.get("type") for condition in conditions if condition.get("status") == "True"}
+    true = {each.get("type"): each for each in conditions if each.get("status") == "True"}
+    end = true.get("Failed") or true.get("Completed") or true.get("Complete")
     cleans = policy.get("cleanPodPolicy") or "All"
     return Job(
         *(metadata["namespace"], metadata["name"], metadata["uid"], our_annotations(body)),
         size=sum(
             (group.get("maxReplicas") or group.get("replicas") or 1) + (group.get("spares") or 0)
-            for group in spec.get("replicaSpecs") or []
+            for group in groups
         ),
         suspended=bool(policy.get("suspend")),
-        finished=bool(true & {"Completed", "Complete", "Failed"}),
+        finished=bool(end),
         keeps_pods=cleans == "None" or (cleans == "OnlyComplete" and "Failed" in true),
+        failed="Failed" in true,
+        running="Running" in true,
+        created=timestamp(metadata.get("creationTimestamp")),
+        finished_at=(timestamp(end.get("lastTransitionTime")) or None) if end else None,
+        template_annotations=our_annotations(groups[0].get("template") or {}) if groups else {},
     )
 
 

@@ -5,9 +5,8 @@ from datetime import datetime
 
 from hyperpod_graceful.model.endings import Ending, read_ending
 from hyperpod_graceful.model.names import GPU, JOB_LABEL, SIDECAR, Json
+from hyperpod_graceful.model.sidecar_faults import SidecarFault, read_fault
 from hyperpod_graceful_patch import protocol
-
-_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +26,13 @@ class Pod:
     running: bool  # whether its training container runs
     holds_gpus: int
     terminating_since: float | None
-    unpullable: str | None  # our image, if it cannot be pulled
+    sidecar_fault: SidecarFault | None
     endings: tuple[Ending, ...]  # the older first
+    node: str | None = None
+    created: float = 0.0
+    container: str = ""  # the id that the ending of its running training container will have
+    restarts: int = 0  # of its training container
+    pulling: bool = False  # its training container waits for something other than its next restart
 
 
 def read_pod(pod: Json) -> Pod:
@@ -36,7 +40,8 @@ def read_pod(pod: Json) -> Pod:
     sidecar = _named(spec.get("initContainers"), SIDECAR)
     env = {entry["name"]: entry.get("value") for entry in sidecar.get("env") or []}
     trainer = _named(status.get("containerStatuses"), env.get(protocol.TRAINER))
-    waiting = _named(status.get("initContainerStatuses"), SIDECAR).get("state", {}).get("waiting", {})
+    waiting = (trainer.get("state") or {}).get("waiting")
+    running = "running" in (trainer.get("state") or {})
     ends = [(trainer.get(key) or {}).get("terminated") for key in ("lastState", "state")]
     placed = spec.get("nodeName") and status.get("phase") not in ("Succeeded", "Failed")
     return Pod(
@@ -46,16 +51,21 @@ def read_pod(pod: Json) -> Pod:
         job=metadata["labels"][JOB_LABEL],
         injected=bool(sidecar),
         address=_address(pod, env),
-        running="running" in (trainer.get("state") or {}),
+        running=running,
         holds_gpus=sum(map(_gpus, spec["containers"])) if placed else 0,
         terminating_since=_terminating_since(metadata, status),
-        unpullable=sidecar["image"] if waiting.get("reason") in _PULL_FAILURES else None,
+        sidecar_fault=None if running or any(ends) else _sidecar_fault(sidecar, spec, status),
         # A container that never ran has no id.
         endings=tuple(
             read_ending(metadata["name"], end, timestamp(end.get("finishedAt")))
             for end in ends
             if end and end.get("containerID")
         ),
+        node=spec.get("nodeName"),
+        created=timestamp(metadata.get("creationTimestamp")),
+        container=(trainer.get("containerID") or "")[-12:],
+        restarts=trainer.get("restartCount") or 0,
+        pulling=not trainer or (waiting is not None and waiting.get("reason") != "CrashLoopBackOff"),
     )
 
 
@@ -65,6 +75,13 @@ def timestamp(text: str | None) -> float:
 
 def _named(items: list[Json] | None, name: str | None) -> Json:
     return next((item for item in items or [] if item["name"] == name), {})
+
+
+def _sidecar_fault(sidecar: Json, spec: Json, status: Json) -> SidecarFault | None:
+    """A plain init container with our image may deliver the patch before the sidecar starts."""
+    inits, statuses = spec.get("initContainers") or [], status.get("initContainerStatuses")
+    ours = [each for each in inits if sidecar and each.get("image") == sidecar.get("image")]
+    return next(filter(None, (read_fault(each, _named(statuses, each["name"])) for each in ours)), None)
 
 
 def _address(pod: Json, env: Json) -> Address | None:
