@@ -21,7 +21,7 @@ def parse(words):
     return build_parser().parse_args(words.split())
 
 
-@pytest.mark.parametrize("command", ["status job", "doctor"])
+@pytest.mark.parametrize("command", ["status", "status job", "wait job", "checkpoint job", "doctor"])
 @pytest.mark.parametrize("order", ["{0} {1}", "{1} {0}", "-n other {0} {1}"])
 def test_cluster_flags_go_before_or_after_the_command(command, order):
     args = parse(order.format(command, CLUSTER))

@@ -33,7 +33,17 @@ def build_parser(file_completion: object = None) -> argparse.ArgumentParser:
         argument.complete = file_completion
 
     status = cluster_command("status", "list jobs, or show how one is doing and why it ended")
-    status.add_argument("job", metavar="JOB")
+    status.add_argument("job", metavar="JOB", nargs="?", help="without it, jobs are listed, live and past")
+    status.add_argument("-A", "--all-namespaces", action="store_true", help="list the jobs of all namespaces")
+    status.add_argument("-w", "--watch", action="store_true", help="print it again whenever it changes")
+
+    wait = cluster_command("wait", "wait for a job to end; exit 0 if it completed, and 1 if not")
+    wait.add_argument("job", metavar="JOB")
+    _timeout_option(wait, None, "exit 124 after D (default: never)")
+
+    checkpoint = cluster_command("checkpoint", "have a running job save now, and go on training")
+    checkpoint.add_argument("job", metavar="JOB")
+    _timeout_option(checkpoint, 1800.0, "exit 124 if it has not saved after D (default 30m)")
 
     doctor = cluster_command("doctor", "prove that the installation injects, or say why not")
     doctor.add_argument("--run", action="store_true", help="also start a small pod, to try our image")

@@ -1,0 +1,85 @@
+"""`checkpoint`: has a running job save now, and prints what it saved."""
+
+import argparse
+import contextlib
+import secrets
+
+from hyperpod_graceful.cli.jobs import as_data
+from hyperpod_graceful.cli.jobs.lookup import NOT_ENABLED, Lookup, api_errors, job_name
+from hyperpod_graceful.cli.jobs.polling import Poller
+from hyperpod_graceful.cli.jobs.records import JobRecords
+from hyperpod_graceful.cli.output import print_data
+from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.model.errors import CommandError
+from hyperpod_graceful.model.fields import field
+from hyperpod_graceful.model.jobs import Job, read_job
+from hyperpod_graceful.model.names import JOB_PLURAL, NAME, PREFIX, job_path
+from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST
+from hyperpod_graceful_patch import codec
+from hyperpod_graceful_patch.protocol import SaveResult
+
+_SAVE_RESULT = f"{PREFIX}save-result"
+
+
+class _AnswerHidden(CommandError):
+    exit_code = 3  # not 0, because a script that goes on would take it that the work is saved
+
+
+def main(args: argparse.Namespace) -> int:
+    name, request = job_name(args.job), secrets.token_hex(8)
+    late = f"timed out: {name} has not answered, though it may still save; see `{NAME} status {name}`"
+    poller = Poller(args, args.timeout, late)
+    with api_errors():
+        job = _ask(poller.kube, name, request)
+    while not (result := poller.read(lambda lookup: _look(lookup, job, request))):
+        poller.pause()
+    if not (saved := result.checkpoint):
+        raise CommandError(f"{name} did not save: {result.refusal}")
+    if args.output == "text":
+        print(f"{name} saved step {saved.step} to {saved.path} in {saved.seconds:.1f}s")
+    else:
+        data = {"job": name, "namespace": job.namespace, "checkpoint": as_data.checkpoint(saved)}
+        print_data(data, args.output)
+    return 0
+
+
+def _ask(kube: Kube, name: str, request: str) -> Job:
+    """Annotates the job, unless what the user may read shows that it cannot save."""
+    lookup = Lookup(kube)
+    records = lookup.job(name)
+    if not records.job_hidden:
+        _require_running(records if records.job else lookup.known_job(name))
+    if records.not_enabled:
+        raise CommandError(NOT_ENABLED)
+    changes = {"metadata": {"annotations": {CHECKPOINT_REQUEST: request}}}
+    try:
+        return read_job(kube.patch(job_path(kube.namespace, name), changes))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        ask = f"ask your platform team for patch on {JOB_PLURAL} in namespace {kube.namespace}"
+        raise CommandError(f"you may not annotate {name} ({error}); {ask}") from None
+
+
+def _look(lookup: Lookup, job: Job, request: str) -> SaveResult | None:
+    """The operator answers in the report, and in an Event for clusters that have no reports."""
+    records = lookup.job(job.name, job.uid, with_pods=False)
+    results = list(records.report.saves if records.report else ())
+    for event in records.events:
+        with contextlib.suppress(ValueError):
+            results.append(
+                codec.decode(SaveResult, field(event, "metadata", "annotations", _SAVE_RESULT) or "")
+            )
+    if result := next((each for each in results if each.id == request), None):
+        return result
+    if not lookup.has_reports and "events" in lookup.forbidden:
+        hidden = "to see its answer, you need the right to list jobreports or Events"
+        raise _AnswerHidden(f"{job.name} has been asked to save; {hidden}")
+    if not records.job_hidden:
+        _require_running(records)
+    return None
+
+
+def _require_running(records: JobRecords) -> None:
+    if records.verdict != "running":
+        raise CommandError(f"{records.name} cannot save, because it is not running: it is {records.verdict}")

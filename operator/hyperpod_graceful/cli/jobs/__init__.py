@@ -1,0 +1,1 @@
+"""What the cluster knows of jobs, live and past, for `status`, `wait` and `checkpoint`."""

@@ -1,0 +1,56 @@
+"""Looks at the cluster again and again, through restarts of the API server and expired tokens."""
+
+import argparse
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from hyperpod_graceful.cli.jobs.lookup import Lookup, connect, explained
+from hyperpod_graceful.cli.output import print_note
+from hyperpod_graceful.cluster.kube import ApiError
+from hyperpod_graceful.model.errors import CommandError, InputError, TimedOut
+
+T = TypeVar("T")
+
+PERIOD = 2.0
+_SHORTEST_REQUEST, _LONGEST_REQUEST = 2.0, 60.0
+
+
+class Poller:
+    """Polls and does not watch: a poll has no state to lose, and needs no right beyond get and list."""
+
+    def __init__(self, args: argparse.Namespace, timeout: float | None, timed_out: str = "") -> None:
+        self.kube = connect(args)
+        self._args, self._timed_out = args, timed_out
+        self._deadline = time.monotonic() + (timeout or math.inf)
+
+    @property
+    def expired(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def read(self, look: Callable[[Lookup], T]) -> T:
+        """Repeats `look` until the API server answers it. Raises TimedOut."""
+        told = False
+        while True:
+            timeout = min(max(self._deadline - time.monotonic(), _SHORTEST_REQUEST), _LONGEST_REQUEST)
+            try:
+                return look(Lookup(self.kube, timeout))
+            except ApiError as error:
+                if not error.transient:
+                    raise CommandError(explained(error)) from None
+                if not told:
+                    print_note(f"{explained(error)}. Trying again")
+                    told = True
+                self.pause()
+                if error.status == 401:  # a new login may have put another token in the kubeconfig
+                    with contextlib.suppress(InputError):
+                        self.kube = connect(self._args)
+
+    def pause(self) -> None:
+        """Raises TimedOut."""
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimedOut(self._timed_out)
+        time.sleep(min(PERIOD, left))

@@ -1,0 +1,116 @@
+"""What is left of one job: any of the job itself, its report, its pods and its Events. Does no I/O."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+from hyperpod_graceful.model.endings import Ending, stored
+from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.pods import Pod, timestamp
+from hyperpod_graceful.model.reports import FirstFailure, Report
+from hyperpod_graceful_patch.codec import printable
+from hyperpod_graceful_patch.protocol import Checkpoint
+
+FINAL_VERDICTS = ("completed", "failed", "deleted")
+
+
+@dataclass(frozen=True)
+class JobRecords:
+    namespace: str
+    name: str
+    job: Job | None = None
+    report: Report | None = None
+    pods: list[Pod] = dataclasses.field(default_factory=list)
+    events: list[Json] = dataclasses.field(default_factory=list)
+    job_hidden: bool = False  # the user may not read the job, so its absence proves nothing
+    notes: tuple[str, ...] = ()  # what could not be read, and what to do about it
+
+    @property
+    def uid(self) -> str | None:
+        known = self.job or self.report
+        return known.uid if known else next(filter(None, map(event_uid, self.events)), None)
+
+    @property
+    def exists(self) -> bool:
+        if self.job_hidden:
+            return self.report is not None and self.report.gone is None
+        return self.job is not None
+
+    @property
+    def created(self) -> float | None:
+        known = self.job or self.report
+        return known.created if known and known.created else None
+
+    @cached_property
+    def endings(self) -> list[Ending]:
+        """Each once, oldest first. The report keeps a bounded number, and Events keep all for an hour."""
+        found = [
+            *(ending for event in self.events for ending in stored(event)),
+            *(self.report.endings if self.report else ()),
+        ]
+        return sorted({(each.pod, each.id): each for each in found}.values(), key=lambda each: each.at)
+
+    @property
+    def verdict(self) -> str:
+        if self.job:
+            return self.job.verdict
+        if self.report and (self.job_hidden or self.report.verdict in FINAL_VERDICTS):
+            return self.report.verdict
+        outcomes = {ending.outcome for ending in self._last_endings()}
+        if outcomes == {"completed"} and not any(pod.running for pod in self.pods):
+            return "completed"
+        return "failed" if "failed" in outcomes else "deleted"
+
+    @property
+    def first_failure(self) -> FirstFailure | None:
+        """Without a report, only the first pod to end in failure is known, and it may not be the cause."""
+        if self.report:
+            return self.report.first_failure
+        for ending in self._last_endings():
+            if ending.alarming:
+                return FirstFailure("exit", ending.outcome, ending.detail, ending.pod, ending.at, elapsed=0)
+        return None
+
+    @property
+    def last_checkpoint(self) -> Checkpoint | None:
+        return self.report.checkpoints[-1] if self.report and self.report.checkpoints else None
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of our Events, and the early warnings, which the report keeps after their Events expire."""
+        events = (event for event in self.events if event.get("type") != "Normal" and not stored(event))
+        messages = [printable(event.get("message", "")) for event in events]
+        early = self.report.protection.warnings if self.report and self.report.protection else ()
+        return [*messages, *(text for text in early if not any(text in each for each in messages))]
+
+    @property
+    def not_enabled(self) -> bool:
+        """Whether the job has pods, and nothing shows that any of them was ever injected."""
+        return bool(self.pods) and not (self.report or self.events or any(pod.injected for pod in self.pods))
+
+    def _last_endings(self) -> list[Ending]:
+        """How the pods of the last attempt ended, oldest first. Spares have no say."""
+        trained = [ending for ending in self.endings if ending.outcome != "idle"]
+        attempt = next((ending.attempt for ending in reversed(trained) if ending.attempt is not None), None)
+        # A replacement pod takes over its predecessor's node rank, or else its name.
+        latest = {each.pod if each.rank is None else each.rank: each for each in trained}
+        kept = [each for each in latest.values() if each.attempt in (attempt, None)]
+        return sorted(kept, key=lambda each: each.at)
+
+
+def event_uid(event: Json) -> str | None:
+    uid: str | None = event["involvedObject"].get("uid")
+    return uid
+
+
+def latest_uid(job: Job | None, reports: list[Report], events: list[Json]) -> str | None:
+    """Of the jobs that have had one name, the live one, or else the one that was seen last."""
+    if job:
+        return job.uid
+    reported = {report.uid for report in reports}
+    seen = [(report.created, report.uid) for report in reports]
+    # A job that has Events but no report ran under a release without reports.
+    unreported = (event for event in events if event_uid(event) not in {*reported, None})
+    seen += [(timestamp(event.get("firstTimestamp")), str(event_uid(event))) for event in unreported]
+    return max(seen)[1] if seen else None
