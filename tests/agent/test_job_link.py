@@ -17,14 +17,14 @@ GANG = {"HYPERPOD_GRACEFUL_GANG": "true"}
 
 @pytest.fixture
 def pods(agent, folder):
-    def launch(*words, count=2, env=GANG, stock=()):
+    def launch(*words, count=2, env=GANG, stock=(), hub="127.0.0.2"):
         port = free_port()
         names = [f"pod-{number}" for number in range(count)]
         return [
             agent(
                 *words,
                 ranks=1,
-                host=f"127.0.0.{number + 2}",
+                host=f"127.0.0.{number + 2}" if number else hub,
                 port=port,
                 stock=number in stock,
                 env={**env, "HYPERPOD_GRACEFUL_POD": name, "HYPERPOD_GRACEFUL_RECORD": str(folder / name)},
@@ -152,6 +152,14 @@ def test_a_peer_says_faulted_only_when_no_stop_has_come_for_thirty_seconds(pods)
     peer.terminate().ends("interrupted", 143)
     assert hub.prints("saved after 1 signal").api.state() == "running"
     assert b"PeerTerminated" in hub.reaches("faulted").api.call("GET", "/status")[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("hub", ["::1", "localhost"])
+def test_the_hub_may_have_an_ipv6_address_or_a_name(pods, hub):
+    first, second = train(pods(*SAVING, hub=hub))
+    second.terminate().ends("interrupted", 143)
+    first.prints("saved after 1 signal")
 
 
 @pytest.mark.long

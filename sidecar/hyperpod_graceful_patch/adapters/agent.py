@@ -111,15 +111,20 @@ class _AgentHooks:
         with supervisor.worker_access():
             supervisor.workers.look_for_handlers()
             self._report(agent)
-            if supervisor.withholds_result():
+            if self._withholds_result(agent):
                 return torch_elastic.healthy_result()
         result = original(agent, group)
         with supervisor.worker_access():
-            if supervisor.withholds_result():
+            if self._withholds_result(agent):
                 return torch_elastic.healthy_result()
             if self._history.abort_reason and result.state.name == "SUCCEEDED":
                 result.state = type(result.state).FAILED
         return result
+
+    def _withholds_result(self, agent: Any) -> bool:
+        # At a /stop, in-process restart must know of dead workers, or it would wait for them to pause.
+        must_know = self._supervisor.agent_info.in_process_restart and agent._agent_state.name == "STOPPING"
+        return not must_know and self._supervisor.withholds_result()
 
     def stop_workers(self, original: Original, agent: Any, *args: Any, **kwargs: Any) -> Any:
         # Agent 1.0 has no graceful /stop.
