@@ -2,14 +2,13 @@ import json
 import re
 import time
 
-import pytest
-
 from hyperpod_graceful.model.pods import read_pod
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 
 GANG = ours(enabled="true", gang="true")
 POST_TRAIN = (f"--post-train-script={WORKER}", "--post-train-args=--name post --finish")
 LATE = {"stand-in/sees-deletion": "late"}
+READ_STATUS = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:8080/status').read().decode())"
 # Passes SIGTERM on and keeps its pod, so that the peer's workers end by themselves before any /stop.
 LINGERING = (
     "bash",
@@ -42,7 +41,8 @@ def test_without_gang_the_peer_never_completes_that_attempt(namespace):
     namespace.touch("hold")  # or a busy machine could let the checkpoint outrun the notice
     evicted.evict()
     peer.notes("notified").exec("rm", "hold")
-    peer.notes(f"faulted   the termination of pod {evicted.name}")
+    peer.prints("saved step")
+    assert json.loads(peer.exec("python", "-c", READ_STATUS))["status"] == "running"  # until /stop comes
     namespace.touch("go")
     evicted.ends("interrupted", 143)
     assert saved(peer) == [(saved(evicted)[0][0], "0")]
@@ -52,7 +52,6 @@ def test_without_gang_the_peer_never_completes_that_attempt(namespace):
     assert "COMPLETED" not in peer.log
 
 
-@pytest.mark.alone
 def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(namespace):
     evicted, peer = train_together(namespace, annotations=GANG, jobMaxRetryCount=1)
     evicted.evict().ends("interrupted", 143)
@@ -61,6 +60,7 @@ def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(name
     assert (signals, saved(peer)) == ("1", [(step, "1")])
     resumed = namespace.printing(f"training from step {step} ", 2)
     assert peer in resumed
+    assert "faulted" not in peer.timeline  # AWS's operator may hold a fault against the node
     assert {pod.name for pod in resumed} == {evicted.name, peer.name}  # a StatefulSet uses the name again
     namespace.delete_job()
     for pod in resumed:
@@ -68,7 +68,6 @@ def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(name
         assert pod.log.count("post: training") == 1
 
 
-@pytest.mark.alone
 def test_with_gang_a_suspension_saves_even_if_stop_comes_first(namespace):
     labels = {"stand-in/suspends": "stop-first"}
     pod = template(agent(WORKER, "--save=2"))
@@ -120,7 +119,6 @@ def test_an_elastic_scale_down_disturbs_nobody(namespace):
     assert re.findall(r"got (\w+)", stays.log) == ["SIGUSR1"]
 
 
-@pytest.mark.alone
 def test_groups_that_differ_each_drain_with_their_own_settings(namespace):
     mixed = job(
         template(agent(WORKER, "--save=1"), ours(drain_signal="usr2", drain_timeout="40")), annotations=GANG
