@@ -1,13 +1,13 @@
-# Two nodes that checkpoint together when either is preempted, and resume.
-# Set the image to one with hyperpodrun and your script in it (examples/preemption/ddp.py is one), and the claim.
+# Two nodes that save together when either is preempted, and resume, with no change to the script.
+# Set the image to one with hyperpodrun and a Transformers or Lightning script in it, such as
+# examples/preemption/with_transformers.py. Set the claim to a volume that all pods share.
 apiVersion: sagemaker.amazonaws.com/v1
 kind: HyperPodPyTorchJob
 metadata:
   name: preemptible
   annotations:
     hyperpod-graceful/enabled: "true"
-    hyperpod-graceful/drain-timeout: 5m
-    hyperpod-graceful/gang: "true"
+    hyperpod-graceful/checkpoint: auto
 spec:
   nprocPerNode: "8"
   runPolicy:
@@ -16,7 +16,6 @@ spec:
   replicaSpecs:
     - name: workers
       replicas: 2
-      spares: 1
       template:
         spec:
           containers:
@@ -25,7 +24,7 @@ spec:
               command: [bash, -c]
               args:
                 - >-
-                  hyperpodrun --nnodes=2 --nproc_per_node=8 /app/ddp.py /data/preemptible 100000
+                  hyperpodrun --nnodes=2 --nproc_per_node=8 /app/with_transformers.py /data/preemptible 100000
                   2>&1 | tee -a "/data/$HOSTNAME.log"
               resources:
                 limits:

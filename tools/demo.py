@@ -1,58 +1,42 @@
-"""`make demo`: a small real PyTorch job under the stock agent and under ours, side by side."""
+"""`make demo`: the same unchanged Trainer script, preempted under the stock agent and under ours."""
 
 import itertools
-import os
-import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import textwrap
 
+from tests.support.gang import gang
+from tests.support.ranks import lines, steps
 from tools import toolchain
 
-_MOST_LINES = 16
+_SCRIPT = "examples/preemption/with_transformers.py"
+_PREEMPTED_AFTER = 100
 
 
-def ending(*options: str) -> list[str]:
-    """What the agent prints from SIGTERM on, and its exit code."""
-    path = f"{toolchain.prefix('agent')}/bin:{os.environ['PATH']}"
+def story(stock: bool) -> list[str]:
+    """Trains, terminates the agent as the kubelet would, starts it again, and tells what happened."""
     with tempfile.TemporaryDirectory() as folder:
-        job = ["hyperpodrun", "--nproc_per_node=2", "--server-log-level=warning"]
-        job += [str(toolchain.ROOT / "examples/preemption/ddp.py"), folder, "5"]
-        command = [sys.executable, "-m", "hyperpod_graceful", "rehearse", *options, "--", *job]
-        environ = {**os.environ, "PATH": path, "GLOO_SOCKET_IFNAME": "lo", "TMPDIR": folder}
-        log = subprocess.run(
-            command, env=environ, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        ).stdout
-    before, found, after = log.partition("[rehearse] the agent says completed; sending SIGTERM\n")
-    if not found:
-        raise SystemExit(f"the job did not complete:\n{log}")
-    lines = [line for line in after.splitlines() if line and not line.startswith(("[rehearse]", "[HyperPod"))]
-    return [
-        *re.findall(r"^(?:step 5|saved at 5)", before, re.MULTILINE),
-        "--- SIGTERM ---",
-        *_fold_frames(lines),
-        "",
-        *re.findall(r"exit code: \d+", after),
-    ]
-
-
-def _fold_frames(lines: list[str]) -> list[str]:
-    folded = []
-    for indented, group in itertools.groupby(lines, key=lambda line: line.startswith(" ")):
-        run = list(group)
-        folded += [f"  ... {len(run)} lines ..."] if indented else run
-    return folded[-_MOST_LINES:]
+        words = (toolchain.ROOT / _SCRIPT, "out", 10**6)
+        with gang(folder, *words, pods=1, ranks=2, stock=stock) as (first,):
+            first.wait(lambda: f"step {_PREEMPTED_AFTER}\n" in first.log, "training", 240)
+            code = first.terminate().exit_code()
+        with gang(folder, *words, pods=1, ranks=2, stock=stock) as (second,):
+            again = second.wait(lambda: steps(second.log), "training", 240)[0]
+    last = steps(first.log)[-1]
+    told = [f"trained to step {last}", "--- SIGTERM ---", first.tail.splitlines()[-1], f"exit code {code}"]
+    told += ["--- the replacement pod ---", *lines(second.log, "[hyperpod-graceful] resuming")]
+    told += [f"its first step is {again}", "", f"STEPS LOST: {last + 1 - again} of {last}"]
+    return [line.replace(f"{folder}/", "") for line in told]
 
 
 def main() -> None:
-    columns = []
     width = max(38, min(70, (shutil.get_terminal_size((120, 24)).columns - 3) // 2))
-    for title, options in (("hyperpodrun", ["--stock"]), ("hyperpodrun with hyperpod-graceful", [])):
-        print(f"training two ranks under {title} ...", file=sys.stderr, flush=True)
-        lines = [title, "=" * width, *ending(*options)]
-        columns.append([part for line in lines for part in textwrap.wrap(line, width) or [""]])
+    columns = []
+    for title, stock in (("hyperpodrun", True), ("with hyperpod-graceful/checkpoint: auto", False)):
+        print(f"preempting {_SCRIPT} on two ranks: {title} ...", file=sys.stderr, flush=True)
+        told = [title, "=" * width, *story(stock)]
+        columns.append([part for line in told for part in textwrap.wrap(line, width) or [""]])
     print()
     for left, right in itertools.zip_longest(*columns, fillvalue=""):
         print(f"{left:<{width}} | {right}".rstrip())

@@ -1,32 +1,73 @@
-"""`make test-matrix`: the tests marked `matrix`, on each combination of versions. ONLY names some."""
+"""`make test-matrix`: tests on each combination of versions that we claim. ONLY names some environments."""
 
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 
 from tools import toolchain
 
 _VERSIONS = """
-import platform
+import platform, sys
 from importlib.metadata import version
-agent = version("hyperpod-elastic-agent")
-print(agent, platform.python_version(), version("torch"), version("uvicorn"), sep=" | ")
+print(platform.python_version(), *map(version, sys.argv[1:]), sep=" | ")
 """
 
 
+@dataclass(frozen=True)
+class Matrix:
+    environments: tuple[str, ...]
+    variable: str  # names the environment to the tests
+    packages: tuple[str, ...]
+    tests: tuple[str, ...]
+
+
+def _named(prefix: str) -> list[str]:
+    return [name for name in toolchain.ENVIRONMENTS if name.startswith(prefix)]
+
+
+MATRICES = (
+    Matrix(
+        ("agent", *_named("matrix-")),
+        "AGENT_ENVIRONMENT",
+        ("hyperpod-elastic-agent", "torch", "uvicorn"),
+        ("-n", "3", "-m", "matrix", "tests/agent"),
+    ),
+    Matrix(
+        tuple(_named("frameworks")),
+        "FRAMEWORKS_ENVIRONMENT",
+        ("torch", "transformers", "lightning"),
+        (
+            "-m",
+            "long or not long",
+            *(f"tests/agent/test_{name}.py" for name in ("transformers", "lightning", "frameworks")),
+        ),
+    ),
+)
+
+
+def _row(matrix: Matrix, name: str) -> tuple[str, bool]:
+    python = toolchain.prefix(name) / "bin/python"
+    versions = subprocess.check_output([python, "-c", _VERSIONS, *matrix.packages], text=True).strip()
+    pytest = [sys.executable, "-m", "pytest", "-q", *matrix.tests]
+    passed = subprocess.run(pytest, env={**os.environ, matrix.variable: name}).returncode == 0
+    return f"| {versions} | {'passed' if passed else 'FAILED'} |", passed
+
+
 def main(names: list[str]) -> int:
-    rows, failed = [], False
-    for name in names or ["agent", *(name for name in toolchain.ENVIRONMENTS if name.startswith("matrix-"))]:
-        python = toolchain.prefix(name) / "bin/python"
-        versions = subprocess.run(
-            [python, "-c", _VERSIONS], text=True, capture_output=True, check=True
-        ).stdout
-        pytest = [sys.executable, "-m", "pytest", "-q", "-n", "3", "-m", "matrix", "tests/agent"]
-        code = subprocess.run(pytest, env={**os.environ, "AGENT_ENVIRONMENT": name}).returncode
-        rows.append(f"| {versions.strip()} | {'FAILED' if code else 'passed'} |")
-        failed = failed or code != 0
-    print("| Agent | Python | torch | uvicorn | Result |", *rows, sep="\n")
-    return int(failed)
+    known = [name for matrix in MATRICES for name in matrix.environments]
+    if unknown := [name for name in names if name not in known]:
+        sys.exit(f"no environment {unknown[0]}; there are: {' '.join(known)}")
+    results = {
+        matrix: [_row(matrix, name) for name in matrix.environments if name in (names or known)]
+        for matrix in MATRICES
+    }
+    for matrix, rows in results.items():
+        if rows:
+            print(
+                f"\n| Python | {' | '.join(matrix.packages)} | Result |", *(row for row, _ in rows), sep="\n"
+            )
+    return int(not all(passed for rows in results.values() for _, passed in rows))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,21 @@ ENVIRONMENTS = {
     "frameworks": training(
         "3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST, "lightning==2.6.6", "transformers[torch]==5.27.1"
     ),
+    "fine-tuning": training(
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
+        *("transformers[torch]==5.27.1", "trl==1.20.0", "peft==0.22.0", "datasets==5.2.0"),
+    ),
+    # The oldest frameworks that docs/frameworks.md claims, and the last Transformers 4.
+    "frameworks-oldest": training(
+        *("3.10", "2.4.0 cpu_generic*", "1.1.2", *_OLDEST),
+        *("lightning==2.2.5", "pytorch-lightning==2.2.5", "transformers==4.46.3", "accelerate==1.1.1"),
+        *("trl==0.12.2", "peft==0.13.2", "datasets==3.1.0", "setuptools==75.8.0"),
+    ),
+    "frameworks-4": training(
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
+        *("lightning==2.5.6", "pytorch-lightning==2.5.6", "transformers==4.57.6", "accelerate==1.12.0"),
+        *("trl==0.25.1", "peft==0.18.1", "datasets==4.4.2"),
+    ),
     "matrix-first-agent": training("3.10", "2.4.0 cpu_generic*", "1.0.0", *_OLDEST),
     "matrix-oldest": training("3.10", "2.4.0 cpu_generic*", "1.1.2", *_OLDEST),
     "matrix-last-agent": training("3.12", "2.10.0 cpu_generic*", "1.1.3", *_NEWEST),

@@ -1,20 +1,22 @@
-"""Plain DDP that checkpoints when it is preempted, and resumes. Usage: ddp.py CHECKPOINT_DIR STEPS"""
+"""A hand-written loop that saves when it is preempted, and resumes. Usage: ddp.py CHECKPOINT_DIR STEPS"""
 
-import signal
 import sys
-import threading
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
+try:
+    from hyperpod_graceful_rank import should_stop
+except ImportError:  # the job runs without hyperpod-graceful
+
+    def should_stop() -> bool:
+        return False
+
+
 checkpoint, steps = Path(sys.argv[1], "checkpoint.pt"), int(sys.argv[2])
 
-# The handler only takes note. Saving here could catch the model in the middle of a step.
-preempted = threading.Event()
-signal.signal(signal.SIGTERM, lambda *_: preempted.set())
-
-dist.init_process_group("gloo")  # "nccl" on GPUs, with the model and the flag below on the device
+dist.init_process_group("gloo")  # "nccl" on GPUs, with the model and the batch on the device
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
 optimizer = torch.optim.Adam(model.parameters())
 step = 0
@@ -24,7 +26,7 @@ if checkpoint.exists():
     optimizer.load_state_dict(saved["optimizer"])
     step = saved["step"]
 
-while step < steps:
+while step < steps and not should_stop():
     optimizer.zero_grad()
     batch = torch.randn(16, 8)
     torch.nn.functional.mse_loss(model(batch), batch.sum(1, keepdim=True)).backward()
@@ -32,11 +34,6 @@ while step < steps:
     step += 1
     if dist.get_rank() == 0:
         print(f"step {step}", flush=True)
-    # Ranks get the signal at different moments, and must all stop after the same step.
-    flag = torch.tensor(int(preempted.is_set()))
-    dist.all_reduce(flag)
-    if flag:
-        break
 
 if dist.get_rank() == 0:
     # Renamed once it is whole, so that a kill never leaves half a checkpoint.
@@ -48,4 +45,4 @@ if dist.get_rank() == 0:
 dist.barrier()
 dist.destroy_process_group()
 # Exit 0 means "finished" to the training operator, so unfinished work says otherwise.
-sys.exit(0 if step == steps else 128 + signal.SIGTERM)
+sys.exit(0 if step == steps else 143)

@@ -1,8 +1,6 @@
-"""Transformers' Trainer with its just-in-time checkpoint. Usage: with_transformers.py CHECKPOINT_DIR STEPS"""
+"""A plain Trainer script, which knows nothing of preemption. Usage: with_transformers.py OUTPUT_DIR STEPS"""
 
-import signal
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,8 +13,6 @@ from transformers import (
     TrainingArguments,
 )
 
-folder, steps = Path(sys.argv[1]), int(sys.argv[2])
-
 
 class Progress(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
@@ -24,27 +20,22 @@ class Progress(TrainerCallback):
             print(f"step {state.global_step}", flush=True)
 
 
-def latest_whole_checkpoint() -> str | None:
-    whole = [
-        path for path in folder.glob("checkpoint-*") if not (path / "checkpoint-is-incomplete.txt").exists()
-    ]
-    return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
-
-
+torch.manual_seed(0)
+on_cpu = not torch.cuda.is_available()
 trainer = Trainer(
     model=GPT2LMHeadModel(GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1)),
     train_dataset=[{"input_ids": ids, "labels": ids} for ids in torch.randint(32, (256, 8))],
     callbacks=[Progress()],
     args=TrainingArguments(
-        output_dir=str(folder),
-        enable_jit_checkpoint=True,  # saves three seconds after SIGTERM, and stops
-        max_steps=steps,
+        output_dir=sys.argv[1],
+        max_steps=int(sys.argv[2]),
         save_strategy="no",
-        use_cpu=not torch.cuda.is_available(),
+        logging_strategy="no",
+        use_cpu=on_cpu,
+        ddp_backend="gloo" if on_cpu else "nccl",
         disable_tqdm=True,
         report_to="none",
     ),
 )
-trainer.train(resume_from_checkpoint=latest_whole_checkpoint())
-# Exit 0 means "finished" to the training operator, so unfinished work says otherwise.
-sys.exit(0 if trainer.state.global_step >= steps else 128 + signal.SIGTERM)
+trainer.train()
+trainer.save_model()

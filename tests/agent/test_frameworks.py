@@ -1,33 +1,79 @@
-import re
+"""Scripts that know nothing of us, preempted under real agents."""
+
+import contextlib
+import json
+import shutil
 
 import pytest
 
+from tests.support.gang import SAVING, complete, end_after, gang, preempt
+from tests.support.ranks import SCRIPTS, ForkServer, attempts, lines, steps
 from tools.toolchain import ROOT
 
-
-def steps(job):
-    return [int(step) for step in re.findall(r"^step (\d+)$", job.log, re.MULTILINE)]
+TRANSFORMERS = SCRIPTS / "with_transformers.py"
 
 
-def saved_step(job, checkpoints):
-    by_folder = [path.name.split("-")[1] for path in checkpoints.glob("checkpoint-*")]  # Transformers'
-    (step,) = by_folder or re.findall(r"saved at (\d+)", job.log)
-    return int(step)
+def preempted_at(folder, event, victim, *words, ranks):
+    """The pause only makes sure that the run does not end first. The drain finds the ranks around it."""
+    go = folder / f"go {event}"
+    env = {"EVENTS": json.dumps({event: "pause"}), "GO": str(folder)}
+    with gang(folder, *words, ranks=ranks, env=env) as agents:
+        agents[0].wait(lambda: f"paused at {event}" in agents[0].log, event, 240)
+        agents[victim].terminate()
+        agents[1 - victim].prints("this attempt cannot complete")
+        go.touch()
+        return agents[0], end_after(agents, victim)
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("ddp", 2), ("with_lightning", 2), ("with_transformers", 1)])
-def test_the_example_checkpoints_on_preemption_and_resumes(agent, folder, name, ranks):
-    def train(until_step):
-        words = (ROOT / f"examples/preemption/{name}.py", folder / "saved", until_step)
-        return agent(*words, ranks=ranks, environment="frameworks", env={"HF_HUB_OFFLINE": "1"}).start()
+@pytest.mark.timeout(900)
+def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weights(folder):
+    options = {"max_steps": 18, "save_strategy": "steps", "save_steps": 4, "save_total_limit": 2}
+    options |= {"eval_strategy": "steps", "eval_steps": 5, "handler": True, "pace": 0.05}
+    server = ForkServer(folder, "transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
+    with contextlib.closing(server), attempts(server, folder, TRANSFORMERS) as train:
+        undisturbed = train(options, world=4, agent=False).ends(0).log
+    shutil.rmtree(folder / "out")
 
-    first = train(10_000_000)
-    first.wait(lambda: "step 3\n" in first.log, "three steps", 180)
-    first.terminate().ends("interrupted", 143)
-    saved = saved_step(first, folder / "saved")
-    assert saved >= steps(first)[-1] - 1  # Transformers may save just before its last step
+    logs = []
+    for event, victim in (("substep 2", 1), ("evaluating 10 batch 1", 0)):
+        first, detail = preempted_at(folder, event, victim, TRANSFORMERS, options, ranks=2)
+        last = steps(first.log)[-1]
+        assert detail.startswith(f"saved step {last} to {folder}/out/checkpoint-{last}")
+        logs.append(first.log)
+    with gang(folder, TRANSFORMERS, options, ranks=2) as agents:
+        complete(agents)
+    log = "".join([*logs, agents[0].log])
 
-    second = train(saved + 3)
-    second.wait(lambda: second.api.state() in ("completed", "faulted"), "the end", 180)
-    second.terminate().ends("completed", 0)
-    assert steps(second) == [saved + 1, saved + 2, saved + 3]
+    assert steps(log) == list(range(1, 19))
+    assert [log.count(text) for text in ("after train", "finally ran", "atexit ran")] == [1, 3, 3]
+    assert [log.count(text) for text in ("resuming from step", "own handler", "not protected")] == [2, 0, 0]
+    assert lines(log, ("evaluated", "weights")) == lines(undisturbed, ("evaluated", "weights"))
+
+
+@pytest.mark.parametrize(
+    ("name", "run"),
+    [("ddp", ("--gang",)), pytest.param("with_lightning", SAVING, marks=pytest.mark.long)],
+    ids=["ddp", "lightning"],
+)
+def test_the_example_runs_each_step_once_across_a_preemption(folder, name, run):
+    example = (ROOT / f"examples/preemption/{name}.py", folder / "saved")
+    with gang(folder, *example, 10_000_000, run=run) as first:
+        first[0].wait(lambda: "step 3\n" in first[0].log, "three steps", 180)
+        preempt(first, victim=1)
+    last = steps(first[0].log)[-1]
+    with gang(folder, *example, last + 3, run=run) as second:
+        complete(second)
+    assert steps(second[0].log) == [last + 1, last + 2, last + 3]
+
+
+@pytest.mark.long
+def test_a_save_that_outlasts_the_deadline_is_a_timeout_and_the_one_before_is_resumed(folder):
+    options = {"save_strategy": "steps", "save_steps": 2, "save_total_limit": 1}
+    env = {"EVENTS": json.dumps({"1:saving 4": "pause"}), "GO": str(folder)}
+    run = (*SAVING, "--drain-timeout", "3s")
+    with gang(folder, TRANSFORMERS, options, pods=1, ranks=2, run=run, env=env) as (first,):
+        first.wait(lambda: "paused at" in first.log, "the save", 180)
+        assert "nothing was saved" in first.terminate().ends("timed-out", 124)
+    with gang(folder, TRANSFORMERS, options, pods=1, ranks=2) as second:
+        complete(second)
+    assert steps(second[0].log) == [3, 4, 5, 6, 7, 8]

@@ -2,12 +2,14 @@ import socket
 import subprocess
 
 from tests.support.agent import CLI, WORKER, training_environ
+from tests.support.ranks import steps
+from tools.toolchain import ROOT
 
 
-def rehearse(folder, *words):
-    environ = {name: value for name, value in training_environ(folder).items() if name != "NNODES"}
+def rehearse(folder, *words, **more):
+    environ = {name: value for name, value in training_environ(folder, **more).items() if name != "NNODES"}
     command = [CLI, "rehearse", *words]
-    return subprocess.run(command, env=environ, text=True, capture_output=True, timeout=120)
+    return subprocess.run(command, env=environ, text=True, capture_output=True, timeout=240)
 
 
 def test_it_times_a_checkpoint_and_suggests_a_timeout(folder):
@@ -53,3 +55,20 @@ def test_an_impossible_port_is_named(folder):
     done = rehearse(folder, "--", "hyperpodrun", "--server-port=70000", WORKER)
     assert done.returncode == 2
     assert "cannot listen on 127.0.0.1:70000" in done.stderr
+
+
+def test_it_says_plainly_that_ranks_with_no_handler_saved_nothing(folder):
+    (folder / "sleep.py").write_text("import time\ntime.sleep(600)\n")
+    done = rehearse(folder, "--after", "8s", "--", "hyperpodrun", folder / "sleep.py")
+    assert "[rehearse] NOTHING WAS SAVED: the ranks died of the signal" in done.stdout
+    assert "would fit" not in done.stdout
+
+
+def test_resume_shows_that_an_unchanged_script_loses_no_step(folder):
+    job = ("hyperpodrun", ROOT / "examples/preemption/with_lightning.py", folder / "saved", "10000000")
+    options = ("--checkpoint", "auto", "--resume", "--after", "1s")
+    done = rehearse(folder, *options, "--", *job, environment="frameworks")
+    before, _, after = done.stdout.partition("[rehearse] starting it again")
+    last = steps(before)[-1]
+    assert f"steps lost: 0 (stopped after step {last}, resumed from step {last})" in after, after[-2000:]
+    assert (done.returncode, steps(after)[:1]) in [(0, [last + 1]), (0, [])]

@@ -1,112 +1,113 @@
-"""`rehearse`: plays the training operator and the kubelet for one agent on this machine."""
+"""`rehearse`: starts a job on this machine, terminates it, and says what a preemption would have cost."""
 
 import argparse
-import json
+import dataclasses
 import math
-import os
 import signal
-import socket
-import subprocess
-import tempfile
-import time
-from pathlib import Path
+import uuid
 
 from hyperpod_graceful.cli import run
-from hyperpod_graceful.cli.agent_api import AgentApi, free_port
-from hyperpod_graceful.command_line.address import stated_address
+from hyperpod_graceful.cli.local_job import Plan, Result, start_and_terminate
 from hyperpod_graceful.model.errors import InputError
-from hyperpod_graceful.model.names import PREFIX, Json
+from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.settings import MARGIN
-from hyperpod_graceful_patch import protocol, waiting
-from hyperpod_graceful_patch.processes import proc
+from hyperpod_graceful_patch import protocol
 
 _LEAST_TIMEOUT = 10
+# With --resume, how long a start trains at the least: by default, and when --after has run out sooner.
+_TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 10.0, 3.0
 
 
 def main(args: argparse.Namespace) -> int:
-    command, api = _with_server(run.words(args))
-    grace = (args.drain_timeout or protocol.DEFAULT_DRAIN_TIMEOUT) + MARGIN
+    plan = _plan(args)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the job is not left behind
-    _say(f"waiting for the agent at {api.host}:{api.port}")
-    with tempfile.TemporaryDirectory() as scratch:
-        record = Path(scratch, "record")
-        # Without resource_config_dir the agent writes under /opt/ml, which takes root.
-        environ = {"NNODES": "1", "PET_RDZV_CONF": f"resource_config_dir={scratch}", **run.environment(args)}
-        environ[protocol.RECORD] = str(record)
-        words = command if args.stock else run.launcher(command)
-        job = subprocess.Popen(words, env=environ, start_new_session=True)
-        try:
-            state = _train(job, api, args.after)
-        finally:  # also on Ctrl-C, which does not reach the job's own session
-            seconds = _terminate(job, grace)
-        ending = json.loads(record.read_text()) if record.exists() else None
-
-    code = job.returncode if job.returncode >= 0 else 128 - job.returncode
-    if state is None:
-        _say(f"the command exited with {code} before it was terminated; its output above may say why")
+    first = start_and_terminate(plan, _say)
+    if first.state is None:
+        _say(f"the command exited with {first.code} before it was terminated; its output above may say why")
         return 1
-    for line in summary(ending, state, code, seconds):
+    for line in summary(first):
         _say(line)
-    return int(ending["outcome"] in ("failed", "timed-out") if ending else state == "faulted")
+    if not args.resume:
+        return int(_went_wrong(first))
+
+    second = None
+    if first.record and first.record.checkpoint and first.record.outcome == "interrupted":
+        _say("starting it again")
+        second = start_and_terminate(plan, _say)
+    lost, why = steps_lost(first, second)
+    _say(f"steps lost: {'cannot tell' if lost is None else lost} ({why})")
+    return int(lost != 0)
 
 
-def summary(ending: Json | None, state: str, code: int, seconds: float) -> list[str]:
-    outcome = ending["outcome"] if ending else "none (the stock agent reports none)"
-    lines = [f"outcome: {outcome}", f"exit code: {code}", f"time from SIGTERM to exit: {seconds:.1f}s"]
-    fits = max(_LEAST_TIMEOUT, math.ceil(2 * seconds / 5) * 5)
-    if ending and ending["outcome"] == "timed-out":
+def summary(result: Result) -> list[str]:
+    record = result.record
+    outcome = record.outcome if record else "none (the stock agent reports none)"
+    lines = [f"outcome: {outcome}", f"exit code: {result.code}"]
+    lines.append(f"time from SIGTERM to exit: {result.seconds:.1f}s")
+    fits = max(_LEAST_TIMEOUT, math.ceil(2 * result.seconds / 5) * 5)
+    if record and record.checkpoint:
+        lines.append(f"saved: step {record.checkpoint.step}, in {record.checkpoint.path}")
+    if record and record.outcome == "timed-out":
         lines.append(f"the drain-timeout was too short to measure one: try --drain-timeout {2 * fits}s")
+    elif loss := _loss(result):
+        lines.append(f"NOTHING WAS SAVED: {loss}")
     else:
         lines.append(f'{PREFIX}drain-timeout: "{fits}s" would fit at least twice over')
-    if state != "running":
-        lines.append(f"the job had already {state}; to time a checkpoint, terminate it sooner with --after")
+    if result.state != "running":
+        lines.append(
+            f"the job had already {result.state}; to time a checkpoint, terminate it sooner with --after"
+        )
     return lines
 
 
-def _with_server(command: list[str]) -> tuple[list[str], AgentApi]:
-    """Keeps a direct agent on loopback and off a port that is in use. Its own options still win."""
-    if os.path.basename(command[0]) == "hyperpodrun":
-        command = [command[0], "--server-host=127.0.0.1", f"--server-port={free_port()}", *command[1:]]
-    host, port = stated_address({"command": command})
-    host, port = host if host and host != "0.0.0.0" else "127.0.0.1", port or protocol.DEFAULT_AGENT_PORT
-    try:
-        socket.create_server((host, port)).close()  # or /start would go to somebody else's server
-    except (OSError, OverflowError) as error:
-        raise InputError(f"the agent cannot listen on {host}:{port} ({error}); see --server-port") from None
-    return command, AgentApi(port, host)
+def steps_lost(first: Result, second: Result | None) -> tuple[int | None, str]:
+    """The count, or None if it cannot be known, and the reason."""
+    saved = first.record.checkpoint if first.record else None
+    if first.state != "running" or (first.record and first.record.outcome == "completed"):
+        return None, "the job ended before it could be interrupted"
+    if saved is None or second is None:
+        if _went_wrong(first):
+            return None, "the job did not end cleanly"
+        if _loss(first):
+            return None, "nothing was saved, so all since the script's own last checkpoint"
+        return None, "steps are counted only for Transformers and Lightning, with --checkpoint auto"
+    if second.record is None or second.record.report is None or _went_wrong(second):
+        return None, f"step {saved.step} was saved, but the second start did not go well; see its output"
+    resumed = second.record.report.resumed_step
+    if resumed is None:
+        return saved.step, f"step {saved.step} was saved, but the second start did not resume from it"
+    if resumed > saved.step:
+        return None, f"step {saved.step} was saved, but the second start resumed from step {resumed}"
+    return saved.step - resumed, f"stopped after step {saved.step}, resumed from step {resumed}"
 
 
-def _train(job: "subprocess.Popen[bytes]", api: AgentApi, after: float | None) -> str | None:
-    """The agent's state when it is time to terminate, or None if the command has exited."""
-
-    def reach(states: tuple[str, ...], deadline: float) -> str | None:
-        waiting.until(lambda: job.poll() is not None or api.state() in states, deadline, 0.25)
-        return None if job.poll() is not None else api.state() or "running"
-
-    state = reach(("ready", "faulted"), math.inf)
-    if state != "ready":
-        return state
-    api.start(ipVersion="1", rankIps=[{"rank": 0, "ip": "127.0.0.1"}])
-    _say("sent /start")
-    state = reach(("completed", "faulted"), time.monotonic() + (after or math.inf))
-    if state:
-        _say(f"the agent says {state}; sending SIGTERM")
-    return state
+def _plan(args: argparse.Namespace) -> Plan:
+    environ = run.environment(args)
+    saving = environ.get(protocol.CHECKPOINT) == "auto"
+    default = protocol.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if saving else protocol.DEFAULT_DRAIN_TIMEOUT
+    plan = Plan(run.words(args), environ, args.stock, (args.drain_timeout or default) + MARGIN, args.after)
+    if not args.resume:
+        return plan
+    if args.stock:
+        raise InputError("--resume cannot count steps under --stock, since the stock agent reports none")
+    environ.setdefault(protocol.RUN_ID, f"rehearsal-{uuid.uuid4()}")
+    least = _LEAST_TRAINING_SECONDS if args.after else _TRAINING_SECONDS
+    return dataclasses.replace(plan, after=args.after or 0.0, least_training=least)
 
 
-def _terminate(job: "subprocess.Popen[bytes]", grace: float) -> float:
-    """As the kubelet does: SIGTERM to the first process, and in the end SIGKILL to all."""
-    others = proc.descendants([job.pid], proc.everything()) if job.poll() is None else []
-    began = time.monotonic()
-    job.terminate()
-    try:
-        waiting.until(lambda: job.poll() is not None, began + grace)
-        return time.monotonic() - began
-    finally:
-        job.kill()
-        job.wait()
-        for process in others:
-            process.send(signal.SIGKILL)
+def _loss(result: Result) -> str | None:
+    """Why an interrupted job is known to have saved nothing."""
+    record = result.record
+    if record is None or record.outcome != "interrupted" or record.checkpoint:
+        return None
+    if record.handled is False:
+        return "the ranks died of the signal. For Transformers or Lightning, try --checkpoint auto"
+    _, found, why = record.detail.partition("nothing was saved: ")
+    return why if found else None
+
+
+def _went_wrong(result: Result) -> bool:
+    return result.record.outcome in ("failed", "timed-out") if result.record else result.state == "faulted"
 
 
 def _say(text: str) -> None:

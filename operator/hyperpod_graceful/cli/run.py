@@ -8,7 +8,7 @@ import signal
 import hyperpod_graceful_patch
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.values import quoted, seconds_text
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 
 
 def main(args: argparse.Namespace) -> int:
@@ -36,7 +36,13 @@ def launcher(command: list[str]) -> list[str]:
 def environment(args: argparse.Namespace) -> dict[str, str]:
     environ = dict(os.environ)
     if args.drain_timeout:
-        environ[protocol.DRAIN_TIMEOUT] = seconds_text(args.drain_timeout)
+        environ[variables.DRAIN_TIMEOUT] = seconds_text(args.drain_timeout)
     if args.drain_signal:
-        environ[protocol.DRAIN_SIGNAL] = args.drain_signal
+        environ[variables.DRAIN_SIGNAL] = args.drain_signal
+    if args.gang or args.checkpoint:
+        environ[variables.GANG] = "true"
+    if args.checkpoint is not None:
+        environ[variables.CHECKPOINT] = "auto" if args.checkpoint else "off"
+    if args.run_id:
+        environ[variables.RUN_ID] = args.run_id
     return environ

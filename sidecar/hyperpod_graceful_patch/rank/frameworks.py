@@ -1,0 +1,25 @@
+"""Adapts a framework when the script imports it, or says why it is left alone."""
+
+from types import ModuleType
+
+from .. import protocol
+from .connection import tell_agent
+from .saving import describe
+from .wrapping import Unsupported
+
+
+def adapt(name: str, module: ModuleType) -> None:
+    """`module` is the one that defines the framework's Trainer."""
+    package = name.partition(".")[0]
+    try:
+        if package == "transformers":
+            from . import transformers_trainer
+
+            transformers_trainer.adapt(module)
+        else:
+            from . import lightning_trainer
+
+            lightning_trainer.adapt(module)
+    except Exception as error:
+        why = str(error) if isinstance(error, Unsupported) else describe(error)
+        tell_agent(protocol.Risk(f"{package} is left alone, and will not save on preemption: {why}"))

@@ -1,0 +1,211 @@
+"""This process as one of the attempt's ranks: it hears requests to save, and exchanges values with the rest.
+
+The connection's thread answers requests, because the training thread may be inside a collective.
+"""
+
+import contextlib
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Literal, NoReturn
+
+from .. import protocol
+from ..core.agreement import Agreement, Progress, Stage, Verdict
+from ..protocol import SaveRequest
+from .connection import Connection
+
+INTERRUPTED = 128 + signal.SIGTERM
+GAVE_UP = "a rank did not take part"
+NO_LINK = "the ranks could not all be reached"
+
+# Offers come from threads, so they are only this late if a rank is frozen or holds the GIL.
+_OFFER_PATIENCE = 120.0
+_FLUSH_PATIENCE = 0.5
+
+Answers = tuple[str, ...] | None
+# Takes this rank's value and the seconds to wait for the others', None being no limit.
+Exchange = Callable[[str, float | None], Answers]
+
+
+class Member:
+    def __init__(self, connection: Connection) -> None:
+        self.send = connection.send
+        self.framework = ""
+        self.rank, self.world = 0, 1
+        self.stopping = False  # a stop has been requested
+        self.broken: str | None = None
+        # The training thread has taken the rank's end in hand, so Broken must not cut it short.
+        self.ending = False
+        self._agreement = Agreement()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._awaited: dict[str, Callable[[Answers], None]] = {}
+        self._listen: Callable[[], None] | None = lambda: connection.listen(self._receive)
+
+    @property
+    def in_loop(self) -> bool:
+        return self._agreement.stage in (Stage.WARMING_UP, Stage.TRAINING)
+
+    # For the training thread.
+
+    def enter(self, framework: str, rank: int, world: int, stage: Stage) -> None:
+        with self._lock:
+            self.framework, self.rank, self.world = framework, rank, world
+            self.ending = False
+            self._agreement.advance()
+            self._agreement.stage = stage
+            self.announce("training")
+        if self._listen:  # not sooner, or a request could find the rank outside any loop
+            self._listen()
+            self._listen = None
+
+    def announce(self, state: Literal["training", "finished", "left"], step: int | None = None) -> None:
+        self.send(protocol.Loop(state, self.framework, self.rank, step))
+
+    def reach(self, batch: int = 0) -> list[SaveRequest]:
+        """Passes a point. Returns the requests that are due, on every rank at the same point."""
+        agreement = self._agreement
+        with self._lock:
+            if agreement.requests:
+                self._await_offers()
+            agreement.stage = Stage.TRAINING
+            return agreement.advance(batch)
+
+    def take(self, requests: list[SaveRequest]) -> None:
+        """The caller answers these, so they are not due again."""
+        with self._lock:
+            self._agreement.forget(requests)
+
+    def decline(self, requests: list[SaveRequest], why: str, wants_signal: bool = False) -> None:
+        self.take(requests)
+        for request in requests:
+            self.send(protocol.Declined(request.id, why, wants_signal and request.stop))
+
+    def finish(self) -> None:
+        """The loop has reached its last step. After a stop request the script runs on to its end."""
+        with self._lock:
+            self._agreement.advance()
+            self._agreement.stage = Stage.FINISHED
+            self.announce("finished")
+            for request in list(self._agreement.requests):
+                self._too_late(request)
+
+    def leave(self, why: str) -> None:
+        with self._lock:
+            self._agreement.stage = Stage.OUTSIDE
+            self.announce("left")
+            self.decline(list(self._agreement.requests), why, wants_signal=True)
+
+    def exchange(self, name: str, value: str, patience: float | None) -> Answers:
+        """The distinct values of all ranks, or None if they cannot all be had in time."""
+        results: list[Answers] = []
+        with self._lock:
+            self._offer(name, value, results.append)
+            self._changed.wait_for(lambda: results, patience)
+        return results[0] if results else None
+
+    @contextlib.contextmanager
+    def rounds(self, name: str, count: int) -> Iterator[Exchange]:
+        """So many exchanges in a row. A rank that leaves early offers GAVE_UP in the rest, so none waits."""
+        names = (f"{name}/{number}" for number in range(count))
+        try:
+            yield lambda value, patience: self.exchange(next(names), value, patience)
+        finally:
+            for left in names:
+                self.exchange(left, GAVE_UP, 0)
+
+    def _await_offers(self) -> None:
+        if not self._changed.wait_for(lambda: not self._agreement.must_wait, _OFFER_PATIENCE):
+            late = [request for request, after in self._agreement.requests.items() if after is None]
+            self.decline(late, "a rank did not say which step it is in", wants_signal=True)
+
+    # With the lock held, on either thread.
+
+    def _offer(self, name: str, value: str, then: Callable[[Answers], None]) -> None:
+        if self.broken:
+            then(None)
+        elif self.world == 1:
+            then((value,))
+        else:
+            self._awaited[name] = then
+            local = os.environ.get("LOCAL_WORLD_SIZE") == str(self.world)
+            self.send(protocol.Offer(name, value, self.world, local))
+
+    def _too_late(self, request: SaveRequest) -> None:
+        self._agreement.forget([request])
+        if not request.stop:
+            self.decline([request], "training has reached its last step")
+
+    # On the connection's thread.
+
+    def _receive(self, message: object) -> None:
+        with self._lock:
+            if isinstance(message, SaveRequest):
+                self.stopping = self.stopping or message.stop
+                progress = self._agreement.offer(message)
+                self._offer(f"position/{message.id}", str(progress), functools.partial(self._settle, message))
+            elif isinstance(message, protocol.Exchanged) and message.name in self._awaited:
+                self._awaited.pop(message.name)(message.values)
+            elif isinstance(message, protocol.Broken):
+                self._break(message.why)
+            self._changed.notify_all()
+
+    def _settle(self, request: SaveRequest, values: Answers) -> None:
+        if request not in self._agreement.requests:
+            return
+        verdict = self._agreement.settle(request, None if values is None else map(Progress.parse, values))
+        if verdict is Verdict.FINISHED or self._agreement.stage is Stage.FINISHED:
+            self._too_late(request)
+        elif verdict is Verdict.NOTHING_TO_SAVE:
+            self.decline([request], "no step had finished, so there was nothing new to save")
+            _exit_now()
+        elif verdict is Verdict.IMPOSSIBLE:
+            self._give_up(request, "a rank is outside its training loop" if values else NO_LINK)
+
+    def _break(self, why: str) -> None:
+        self.broken = self.broken or why
+        while self._awaited:
+            self._awaited.popitem()[1](None)
+        for request in list(self._agreement.requests):
+            self._give_up(request, why)
+        self._exit_if_hopeless()
+
+    def _give_up(self, request: SaveRequest, why: str) -> None:
+        must_exit = self.broken is not None and self.in_loop
+        self.decline([request], self.broken or why, wants_signal=not must_exit)
+        self._exit_if_hopeless()
+
+    def _exit_if_hopeless(self) -> None:
+        if self.broken and self.stopping and self.in_loop and not self.ending:
+            _exit_now()
+
+
+def _exit_now() -> NoReturn:
+    """Ends the rank from any thread, wherever the training thread is."""
+    threading.Timer(_FLUSH_PATIENCE, os._exit, [INTERRUPTED]).start()
+    try:
+        # DataLoader workers would take seconds to notice that their rank is gone.
+        if multiprocessing := sys.modules.get("multiprocessing"):
+            for child in multiprocessing.active_children():
+                if child.daemon:
+                    child.terminate()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(INTERRUPTED)
+
+
+@functools.cache
+def _of_process(_pid: int) -> Member | None:
+    try:
+        return Member(Connection())
+    except OSError:
+        return None
+
+
+def current() -> Member | None:
+    """This process's membership, or None if there is no agent. A forked child does not inherit it."""
+    return _of_process(os.getpid())

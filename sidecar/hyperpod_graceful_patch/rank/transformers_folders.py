@@ -1,0 +1,115 @@
+"""Makes Transformers' handling of its `checkpoint-N` folders safe: which it finds, and which it deletes."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from . import markers
+from .store import Save, Store
+from .wrapping import replaced, require
+
+_UTILS = "transformers.trainer_utils"
+
+
+def adapt(module: ModuleType) -> None:
+    original = sys.modules[_UTILS].get_last_checkpoint
+    for owner, name in _rotation_functions(module, module.Trainer):
+        require(owner, name)
+    # The script may have imported the function by name before it imported the Trainer.
+    replacement = functools.wraps(original)(lambda folder: last_checkpoint(folder))
+    for each in list(sys.modules.values()):
+        if type(each) is ModuleType and vars(each).get("get_last_checkpoint") is original:
+            vars(each)["get_last_checkpoint"] = replacement
+
+
+def last_checkpoint(folder: str | Path) -> str | None:
+    """As Transformers' get_last_checkpoint, which takes the highest number even if it is half-written."""
+    numbered = [name for name in os.listdir(folder) if re.fullmatch(r"checkpoint-\d+", name)]
+    paths = (os.path.join(folder, name) for name in sorted(numbered, key=_number, reverse=True))
+    return next((path for path in paths if not _is_half_written(Path(path))), None)
+
+
+def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
+    """The script's own `resume_from_checkpoint`, unless that would fail for want of a whole checkpoint."""
+    if choice is True:
+        return last_checkpoint(output) if output.is_dir() else None
+    if not choice:
+        return choice
+    path = Path(os.path.abspath(choice))
+    was_there = path.exists() or any(output.glob(f"incomplete*-{_number(path.name)}"))
+    if path.parent == output and path.name.startswith("checkpoint-") and was_there and _is_half_written(path):
+        other = last_checkpoint(output)
+        say(f"{path} is half-written, so training starts from {other or 'the beginning'}")
+        return other
+    return choice
+
+
+class Rotation:
+    """`save_total_limit` has rank 0 delete older checkpoints while the others may still be writing."""
+
+    def __init__(self, module: ModuleType, trainer: Any) -> None:
+        self._rotate, self._sort = _rotation_functions(module, trainer)
+        self._postponed: Callable[[], object] | None = None
+
+    @contextlib.contextmanager
+    def postponed(self) -> Iterator[None]:
+        rotate = getattr(*self._rotate)
+
+        def postpone(*args: Any, **kwargs: Any) -> None:
+            self._postponed = functools.partial(rotate, *args, **kwargs)
+
+        with replaced(*self._rotate, postpone):
+            yield
+
+    def run(self, store: Store | None, save: Save) -> None:
+        rotate, self._postponed = self._postponed, None
+        sort = getattr(*self._sort)
+
+        def counted(*args: Any, **kwargs: Any) -> list[str]:
+            return [
+                path for path in sort(*args, **kwargs) if _counts(Path(os.path.abspath(path)), store, save)
+            ]
+
+        if rotate:
+            with replaced(*self._sort, counted):
+                rotate()
+
+
+def _counts(folder: Path, store: Store | None, save: Save) -> bool:
+    """Whether the rotation may see this checkpoint, and so delete it."""
+    if folder == save.folder:
+        return True
+    # It keeps the highest numbers, so one from another run would cost this run its newest.
+    if _number(folder.name) > save.step:
+        return False
+    if store is None:
+        return save.scheduled
+    if folder in store.own:
+        return folder != store.own[-1]
+    return save.scheduled and not store.is_another_loops(folder)
+
+
+def _rotation_functions(module: ModuleType, trainer: Any) -> list[tuple[Any, str]]:
+    """Where the function that deletes is, and the one that lists for it."""
+    if hasattr(module, "rotate_checkpoints"):
+        return [(module, "rotate_checkpoints"), (sys.modules[_UTILS], "sort_checkpoints")]
+    return [(trainer, "_rotate_checkpoints"), (trainer, "_sorted_checkpoints")]
+
+
+def _is_half_written(folder: Path) -> bool:
+    marker = markers.read_if_valid(folder)
+    if marker and not marker.whole:
+        return True
+    # The state is written last, and the other file is enable_jit_checkpoint's.
+    return not (folder / "trainer_state.json").exists() or (folder / "checkpoint-is-incomplete.txt").exists()
+
+
+def _number(name: str) -> int:
+    found = re.match(r"checkpoint-(\d+)", name)
+    return int(found[1]) if found else -1

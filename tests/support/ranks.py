@@ -1,0 +1,232 @@
+"""Runs real training scripts in a fraction of a second: ranks are forked, and the test plays their agent."""
+
+import collections
+import contextlib
+import itertools
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+import uuid
+from pathlib import Path
+
+import hyperpod_graceful_patch
+from hyperpod_graceful.cli.agent_api import free_port
+from hyperpod_graceful_patch import codec, protocol
+from tests.support.agent import training_environ
+from tools.waiting import until
+
+SCRIPTS = Path(__file__).parent / "training"
+FRAMEWORKS = os.environ.get("FRAMEWORKS_ENVIRONMENT", "frameworks")
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+DRAIN = protocol.SaveRequest("drain", stop=True)
+
+_KINDS = (protocol.Loop, protocol.Risk, protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined)
+_NUMBERS = itertools.count()
+
+
+def steps(log):
+    return [int(step) for step in re.findall(r"^step (\d+)$", log, re.MULTILINE)]
+
+
+def lines(log, start):
+    return [line for line in log.splitlines() if line.startswith(start)]
+
+
+class ForkServer:
+    """A Python of the training environment, started as the agent starts a worker."""
+
+    def __init__(self, folder, *modules, environment=FRAMEWORKS):
+        boot = Path(hyperpod_graceful_patch.__file__).parent / "boot"
+        environ = {**training_environ(folder, environment), **OFFLINE, "PYTHONPATH": str(boot)}
+        environ |= {protocol.CHECKPOINT: "auto", protocol.RANK_SOCKET: f"none-{uuid.uuid4()}"}
+        self._process = subprocess.Popen(
+            ["python", SCRIPTS / "fork_server.py", *modules],
+            env=environ,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def fork(self, **request):
+        print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
+        return int(self._process.stdout.readline())
+
+    def close(self):
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+
+
+class Ranks:
+    """One attempt. With `agent` false the ranks find none, and so run as they would without us."""
+
+    def __init__(
+        self, server, folder, *argv, world=2, run="run", events=None, agent=True, link=True, env=None
+    ):
+        self.folder, self.world, self._link = Path(folder), world, link
+        self.messages, self.answered = [], []
+        self._private = self.folder / f"attempt-{next(_NUMBERS)}"
+        self._private.mkdir()
+        self._connections, self._offers = [], collections.defaultdict(list)
+        self._lock, self._broken, self._readers = threading.RLock(), False, []
+        name = f"test-{uuid.uuid4()}"
+        self._listener = socket.socket(socket.AF_UNIX)
+        if agent:
+            self._listener.bind(f"\0{name}")
+            self._listener.listen()
+            threading.Thread(target=self._accept, daemon=True).start()
+        environ = {protocol.RANK_SOCKET: name, protocol.RUN_ID: run, "TORCHELASTIC_RUN_ID": "none"}
+        environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GROUP_RANK": "0"}
+        environ |= {"WORLD_SIZE": str(world), "LOCAL_WORLD_SIZE": str(world)}
+        environ |= {"EVENTS": json.dumps(events or {}), "GO": str(self._private), **(env or {})}
+        self.pids = [
+            server.fork(
+                argv=[json.dumps(word) if isinstance(word, dict) else word for word in argv],
+                env={**environ, "RANK": str(rank), "LOCAL_RANK": str(rank)},
+                cwd=self.folder / environ.get(f"CWD_{rank}", ""),
+                log=self._private / "log",
+                exit=self._private / f"exit-{rank}",
+            )
+            for rank in range(world)
+        ]
+
+    @property
+    def log(self):
+        path = self._private / "log"
+        return path.read_text() if path.exists() else ""
+
+    @property
+    def steps(self):
+        return steps(self.log)
+
+    def lines(self, start):
+        return lines(self.log, start)
+
+    def sent(self, kind):
+        return [message for message in list(self.messages) if isinstance(message, kind)]
+
+    @property
+    def said(self):
+        return list(dict.fromkeys(message.text for message in self.sent(protocol.Say)))
+
+    @property
+    def risks(self):
+        return {message.text: message.protected for message in self.sent(protocol.Risk)}
+
+    @property
+    def saved(self):
+        """The checkpoints that every rank has reported, as (step, reason)."""
+        counts = collections.Counter(
+            (m.checkpoint.step, m.checkpoint.reason) for m in self.sent(protocol.Saved)
+        )
+        return [each for each, count in counts.items() if count >= self.world]
+
+    def wait(self, condition, what):
+        until(condition, lambda: f"{what}:\n{self.log[-3000:]}\n{self.messages[-8:]}", 120, 0.01)
+        return self
+
+    def paused(self, event, ranks=None):
+        wanted = f"paused at {event}\n"
+        self.wait(lambda: self.log.count(wanted) >= (ranks or self.world) or any(self._codes()), event)
+        assert wanted in self.log, self.log
+        return self
+
+    def go(self, event):
+        (self._private / f"go {event}").touch()
+        return self
+
+    def request(self, request=DRAIN):
+        """Returns once every rank has said where it is."""
+        self.wait(lambda: len({each.rank for each in self.sent(protocol.Loop)}) == self.world, "the loop")
+        self.tell(request)
+        return self.wait(lambda: f"position/{request.id}" in self.answered, "the positions")
+
+    def drain_at(self, event):
+        return self.paused(event).request().go(event).ends(143)
+
+    def tell(self, message):
+        with self._lock:
+            self._broken = self._broken or isinstance(message, protocol.Broken)
+            for connection in self._connections:
+                with contextlib.suppress(OSError):
+                    connection.sendall(codec.encode_line(message))
+        return self
+
+    def ends(self, *codes):
+        """One code stands for all ranks."""
+        assert self.exit_codes() == list(codes) * (self.world // len(codes)), self.log[-4000:]
+        return self
+
+    def exit_codes(self):
+        self.wait(lambda: None not in self._codes(), "the exits")
+        self.wait(lambda: not any(reader.is_alive() for reader in self._readers), "the last messages")
+        return self._codes()
+
+    def close(self):
+        for pid, code in zip(self.pids, self._codes(), strict=True):
+            if code is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        self.exit_codes()
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _codes(self):
+        paths = [self._private / f"exit-{rank}" for rank in range(self.world)]
+        texts = [path.read_text() if path.exists() else "" for path in paths]
+        return [int(text) if text.endswith("\n") else None for text in texts]
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                connection = self._listener.accept()[0]
+                self._connections.append(connection)
+                reader = threading.Thread(target=self._read, args=(connection,), daemon=True)
+                reader.start()
+                self._readers.append(reader)
+
+    def _read(self, connection):
+        state = None
+        with contextlib.suppress(OSError), connection, connection.makefile("rb") as stream:
+            for line in stream:
+                message = codec.decode_line(line, *_KINDS)
+                self.messages.append(message)
+                if isinstance(message, protocol.Loop):
+                    state = message.state
+                elif isinstance(message, protocol.Offer):
+                    self._exchange(connection, message)
+        if state in ("training", "left"):
+            self.tell(protocol.Broken("a rank has exited"))
+
+    def _exchange(self, connection, offer):
+        with self._lock:
+            self._offers[offer.name].append((connection, offer.value))
+            if self._link and len(self._offers[offer.name]) < offer.world:
+                return
+            offers = self._offers.pop(offer.name)
+            values = tuple(sorted({value for _, value in offers})) if self._link else None
+            for waiting, _ in offers:
+                with contextlib.suppress(OSError):
+                    waiting.sendall(codec.encode_line(protocol.Exchanged(offer.name, values)))
+            self.answered.append(offer.name)
+
+
+@contextlib.contextmanager
+def attempts(server, folder, script):
+    """Gives a function that starts the script's ranks, and kills what is left of them in the end."""
+    started = []
+
+    def start(*words, **options):
+        started.append(Ranks(server, folder, script, *words, **options))
+        return started[-1]
+
+    try:
+        yield start
+    finally:
+        for each in started:
+            each.close()

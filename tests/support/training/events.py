@@ -1,0 +1,32 @@
+"""Lets a test stop a script, or break it, at a chosen moment.
+
+EVENTS maps an event to an action. "1:saving 4" is that event on rank 1 alone.
+"""
+
+import errno
+import hashlib
+import json
+import os
+import signal
+import time
+
+
+def event(name, show=False):
+    rank = os.environ.get("RANK", "0")
+    if show and rank == "0":
+        os.write(1, f"{name}\n".encode())
+    actions = json.loads(os.environ.get("EVENTS", "{}"))
+    action = actions.get(f"{rank}:{name}") or actions.get(name)
+    if action == "pause":
+        os.write(1, f"paused at {name}\n".encode())
+        while not os.path.exists(os.path.join(os.environ["GO"], f"go {name}")):
+            time.sleep(0.01)
+    elif action == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif action == "full":
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def show_weights(model):
+    values = b"".join(each.detach().numpy().tobytes() for each in model.parameters())
+    event(f"weights {hashlib.sha256(values).hexdigest()}", show=True)
