@@ -17,12 +17,14 @@ def repair(fit_loop: Any) -> None:
         for counters in (epochs.current, epochs.total):
             counters.completed = counters.processed
         fit_loop._restarting = fit_loop.epoch_loop.restarting = False
-    elif batches.current.completed < batches.current.processed:
-        # It is from on_train_batch_end. Before 2.5 the batch would run again; since then, the
-        # validation that follows it would be skipped.
-        if batches.is_last_batch or not hasattr(fit_loop.epoch_loop, "restarted_on_train_batch_end"):
-            batches.increment_completed()
-            _rewind(fit_loop.epoch_loop.val_loop.batch_progress)
+        return
+    # Of a checkpoint from on_train_batch_end, Lightning before 2.5 would run the batch again, and
+    # since then it would skip the validation that follows.
+    in_batch_end = batches.current.completed < batches.current.processed
+    repeats = not hasattr(fit_loop.epoch_loop, "restarted_on_train_batch_end")
+    if in_batch_end and (batches.is_last_batch or repeats):
+        batches.increment_completed()
+        _rewind(fit_loop.epoch_loop.val_loop.batch_progress)
 
 
 @contextlib.contextmanager
