@@ -130,7 +130,9 @@ def _on_framework(module: Any) -> None:
 
         tell_agent(protocol.Imported(FRAMEWORKS[module.__name__]))
         if os.environ.get(variables.CHECKPOINT) == "auto":
-            __import__(f"{__package__}.frameworks", fromlist=["adapt"]).adapt(module.__name__, module)
+            from . import frameworks
+
+            frameworks.adapt(module.__name__, module)
     except Exception as error:  # an error of ours must never stop training
         sys.stderr.write(f"[hyperpod-graceful] {module.__name__} is left as it is, after {error!r}\n")
 
@@ -147,4 +149,6 @@ class _PublicModuleFinder:
         return None
 
     def exec_module(self, module: Any) -> None:
-        module.should_stop = __import__(f"{__package__}.public", fromlist=["should_stop"]).should_stop
+        from . import public
+
+        module.should_stop = public.should_stop

@@ -41,7 +41,7 @@ def headline(error: BaseException) -> str:
     return ": ".join(filter(None, [type(error).__name__, " ".join(lines)]))[:_LONGEST_LINE]
 
 
-def tell_agent(message: protocol.Raised | protocol.Imported) -> None:
+def tell_agent(message: protocol.Raised | protocol.Imported | protocol.Risk) -> None:
     """Waits until the agent has read it, so that the message is known before this process's exit is."""
     with contextlib.suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_ANSWER_SECONDS)
