@@ -33,7 +33,7 @@ def check_checkpointing(group: Group) -> Iterator[Finding]:
     yield from _check_storage(group, script_option(arguments, _OUTPUT_OPTIONS))
 
     if group.launch and (option := group.launch.options.values.get(INPROCESS)):
-        cause = "under --inprocess-restart the job restarts its own ranks, and checkpoint: auto is not for it"
+        cause = "checkpoint: auto saves nothing under --inprocess-restart, which keeps its own state"
         fix = f'set {PREFIX}checkpoint to "off", or drop --inprocess-restart'
         yield Finding("checkpoint-in-process", "warning", option.path, cause, fix)
 
