@@ -257,6 +257,14 @@ def test_a_job_that_is_not_enabled_is_told_how_to_be(api, cli, words, code):
     assert 'annotate it with hyperpod-graceful/enabled: "true"' in cli(f"{words} llama", code).err
 
 
+def test_a_job_with_no_pods_and_no_report_gets_that_hint_unless_it_is_annotated(api, cli):
+    failed = job("Failed")
+    hold(api, jobs=[failed])
+    assert "If it is not enabled, annotate it" in cli("status llama").err
+    failed["metadata"]["annotations"] = {"hyperpod-graceful/enabled": "true"}
+    assert cli("status llama").err == ""
+
+
 @pytest.mark.parametrize("kind", [JOBS, "pods", "events"])
 def test_a_missing_right_is_named_and_the_report_still_shows(api, cli, kind):
     hold(api, FAILED)

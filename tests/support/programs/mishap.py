@@ -16,11 +16,11 @@ def read_next_shard():
 
 signal.signal(signal.SIGTERM, lambda *_: None)  # as a script does that means to save after its step
 dist.init_process_group("gloo")
-os.write(1, f"rank {dist.get_rank()}: training\n".encode())
-while True:
+rank, world = dist.get_rank(), dist.get_world_size()
+os.write(1, f"rank {rank}: training\n".encode())
+while not (rank == world - 1 and os.path.exists("go")):
     dist.all_reduce(torch.ones(1))
     time.sleep(0.02)
-    if os.path.exists("go") and dist.get_rank() == dist.get_world_size() - 1:
-        if sys.argv[1] == "hang":
-            read_next_shard()
-        batches = [b"x" * 2**26 for _ in range(24)]  # 1.5 GiB, and no more where no limit is enforced
+if sys.argv[1] == "hang":
+    read_next_shard()
+batches = [b"x" * 2**26 for _ in range(24)]  # 1.5 GiB, and no more where no limit is enforced

@@ -24,12 +24,14 @@ from hyperpod_graceful.model.names import (
 )
 from hyperpod_graceful.model.pods import Pod, read_pod
 from hyperpod_graceful.model.reports import JOB_NAME_LABEL, Report, read_report, report_name, reports_path
+from hyperpod_graceful.model.settings import Settings, resolve
 from hyperpod_graceful.model.values import quoted
 
-NOT_ENABLED = (
-    f'this job is not enabled: annotate it with {PREFIX}enabled: "true" and submit it again. '
-    f"If it is annotated, run `{NAME} doctor`"
+_HOW_TO_ENABLE = (
+    f'annotate it with {PREFIX}enabled: "true" and submit it again. If it is annotated, run `{NAME} doctor`'
 )
+NOT_ENABLED = f"this job is not enabled: {_HOW_TO_ENABLE}"
+_NO_RECORD = f"there is no record of this job's pods. If it is not enabled, {_HOW_TO_ENABLE}"
 _NO_CRD = f"this cluster has no JobReport CRD, so past jobs show only while Events last; see `{NAME} doctor`"
 _OUR_EVENTS = f"involvedObject.kind={JOB_KIND},source={NAME}"
 _REPORTS = "jobreports"
@@ -94,7 +96,7 @@ class Lookup:
             job_hidden=JOB_PLURAL in self.forbidden,
             notes=self.notes,
         )
-        return replace(records, notes=(*records.notes, NOT_ENABLED)) if records.not_enabled else records
+        return replace(records, notes=(*records.notes, *_enabling_hint(records)))
 
     def live_job(self, name: str, uid: str | None = None) -> Job | None:
         body = self._get(JOB_PLURAL, job_path(self.kube.namespace, name))
@@ -184,6 +186,16 @@ class Lookup:
                 raise
             (self.forbidden if error.status == 403 else self.missing).add(kind)
             return None
+
+
+def _enabling_hint(records: JobRecords) -> list[str]:
+    if records.not_enabled:
+        return [NOT_ENABLED]
+    if not records.job or records.report or records.events or records.pods:
+        return []
+    # With no pods to look at, it is unknown whether the template, the namespace or the chart turns it on.
+    settings, _ = resolve([records.job.annotations or {}], Settings())
+    return [] if settings.enabled else [_NO_RECORD]
 
 
 def _label(name: str) -> str:
