@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from hyperpod_graceful.cli import parser
 from hyperpod_graceful.cli.main import main
 from hyperpod_graceful.cli.output import print_data
-from hyperpod_graceful.cli.parser import build_parser
 
 SHELL_YAML = str(Path(__file__).parent / "fixtures/manifests/shell.yaml")
 CLUSTER = "-n team --context lab --kubeconfig file"
 
 
 def parse(words):
-    return build_parser().parse_args(words.split())
+    return parser.parse(words.split())
 
 
 @pytest.mark.parametrize("command", ["status", "status job", "wait job", "checkpoint job", "doctor"])

@@ -7,5 +7,4 @@ from tools.toolchain import ROOT
 
 @pytest.mark.parametrize("name", ["quickstart", "preemptible"])
 def test_the_example_jobs_have_no_findings(name):
-    findings = check_job(yaml.safe_load((ROOT / f"manifests/{name}.yaml").read_text()))
-    assert [finding for finding in findings if finding.code != "spares-without-queue"] == []
+    assert check_job(yaml.safe_load((ROOT / f"manifests/{name}.yaml").read_text())) == []

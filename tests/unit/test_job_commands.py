@@ -240,8 +240,16 @@ def test_a_large_job_costs_few_logs_and_its_odd_pod_shows(api, cli):
     hold(api, RUNNING, jobs=[job("Running")], pods=pods)
     out = cli("status llama").out
     assert sum(path.endswith("/log") for path in api.requests) == MOST_LOGS
-    assert "not-injected" in out and "and 80 up; -o json lists them all" in out
+    assert "not-injected" in out and "and 80 up; --all-pods shows them all" in out
     assert len(json.loads(cli("status llama -o json").out)["pods"]) == 100
+    assert cli("status llama --all-pods").out.count("attempt 1 as node rank 7") == 99
+
+
+@pytest.mark.parametrize(("nodes", "states"), [(12, {"running"}), (11, {"running", "up"})])
+def test_a_pod_whose_log_is_not_read_is_running_only_if_it_cannot_be_a_spare(api, cli, nodes, states):
+    report = replace(RUNNING, attempts=(Attempt(1, "key", nodes, NIGHT),))
+    hold(api, report, jobs=[job("Running")], pods=[pod(f"llama-{number}") for number in range(12)])
+    assert {row["state"] for row in json.loads(cli("status llama -o json").out)["pods"]} == states
 
 
 @pytest.mark.parametrize("command", ["status", "wait", "checkpoint"])

@@ -8,5 +8,5 @@ from hyperpod_graceful.cli.parser import build_parser
 
 
 def main(args: argparse.Namespace) -> int:
-    print(shtab.complete(build_parser(shtab.FILE), args.shell))
+    print(shtab.complete(build_parser(file_completion=shtab.FILE), args.shell))
     return 0

@@ -4,13 +4,13 @@ import importlib
 import os
 import sys
 
-from hyperpod_graceful.cli.parser import build_parser
+from hyperpod_graceful.cli.parser import parse
 from hyperpod_graceful.model.errors import CommandError
 from hyperpod_graceful.model.names import NAME
 
 
 def main(argv: list[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    args = parse(sys.argv[1:] if argv is None else argv)
     try:
         code: int = importlib.import_module(args.module).main(args)
         sys.stdout.flush()

@@ -7,8 +7,15 @@ from typing import Any
 from hyperpod_graceful.model import values
 from hyperpod_graceful.model.names import NAME
 
+AddCommand = Callable[..., argparse.ArgumentParser]
 
-def build_parser(file_completion: object = None) -> argparse.ArgumentParser:
+
+def parse(words: list[str]) -> argparse.Namespace:
+    # Declaring the other commands would add milliseconds to the start of `run`.
+    return build_parser(only_local=words[:1] == ["run"]).parse_args(words)
+
+
+def build_parser(only_local: bool = False, file_completion: object = None) -> argparse.ArgumentParser:
     """`completion` passes in shtab's mark for file names, since importing shtab here would slow `run`."""
     parser = argparse.ArgumentParser(
         prog=NAME, description="Ends HyperPod PyTorch jobs cleanly, truthfully and with their work saved."
@@ -22,32 +29,28 @@ def build_parser(file_completion: object = None) -> argparse.ArgumentParser:
         sub.set_defaults(module=module or f"hyperpod_graceful.cli.{name}")
         return sub
 
-    def cluster_command(name: str, summary: str) -> argparse.ArgumentParser:
-        sub = command(name, summary)
-        _cluster_options(sub, default=argparse.SUPPRESS)  # a default would undo a flag before the command
-        _output_option(sub)
-        return sub
+    _local_commands(command)
+    if not only_local:
+        _manifest_commands(command, file_completion)
+        _cluster_commands(command)
+        _other_commands(command)
+    return parser
 
+
+def _local_commands(command: AddCommand) -> None:
+    _launch_options(command("run", "run COMMAND as the launcher does in a pod"))
+
+    rehearse = command("rehearse", "start a job on this machine, terminate it, and report how it ended")
+    rehearse.add_argument("--after", **_DURATION, help="terminate after D (default: at its end)")
+    rehearse.add_argument("--stock", action="store_true", help="run the agent without the patch")
+    rehearse.add_argument("--resume", action="store_true", help="start it again, and report the steps lost")
+    _launch_options(rehearse)
+
+
+def _manifest_commands(command: AddCommand, file_completion: object) -> None:
     def file_argument(sub: argparse.ArgumentParser, name: str, **options: Any) -> None:
         argument: Any = sub.add_argument(name, metavar="FILE", help="YAML or JSON; - is stdin", **options)
         argument.complete = file_completion
-
-    status = cluster_command("status", "list jobs, or show how one is doing and why it ended")
-    status.add_argument("job", metavar="JOB", nargs="?", help="without it, jobs are listed, live and past")
-    status.add_argument("-A", "--all-namespaces", action="store_true", help="list the jobs of all namespaces")
-    status.add_argument("-w", "--watch", action="store_true", help="print it again whenever it changes")
-
-    wait = cluster_command("wait", "wait for a job to end; exit 0 if it completed, and 1 if not")
-    wait.add_argument("job", metavar="JOB")
-    _timeout_option(wait, None, "exit 124 after D (default: never)")
-
-    checkpoint = cluster_command("checkpoint", "have a running job save now, and go on training")
-    checkpoint.add_argument("job", metavar="JOB")
-    _timeout_option(checkpoint, 1800.0, "exit 124 if it has not saved after D (default 30m)")
-
-    doctor = cluster_command("doctor", "prove that the installation injects, or say why not")
-    doctor.add_argument("--run", action="store_true", help="also start a small pod, to try our image")
-    _timeout_option(doctor, 180.0, "how long --run waits for its pod (default 3m)")
 
     check = command("check", "find mistakes in job manifests before they cost GPU time")
     file_argument(check, "files", nargs="+")
@@ -59,32 +62,42 @@ def build_parser(file_completion: object = None) -> argparse.ArgumentParser:
     inject.add_argument("-o", "--output", choices=["json", "yaml"], help="default: the file's own format")
     _namespace_option(inject, argparse.SUPPRESS, "of jobs that name none, for their default run-id")
 
-    _launch_options(command("run", "run COMMAND as the launcher does in a pod"))
 
-    rehearse = command("rehearse", "start a job on this machine, terminate it, and report how it ended")
-    rehearse.add_argument(
-        "--after", metavar="D", type=_read(values.duration), help="terminate after D (default: at its end)"
-    )
-    rehearse.add_argument("--stock", action="store_true", help="run the agent without the patch")
-    rehearse.add_argument("--resume", action="store_true", help="start it again, and report the steps lost")
-    _launch_options(rehearse)
+def _cluster_commands(command: AddCommand) -> None:
+    status = command("status", "list jobs, or show how one is doing and why it ended")
+    status.add_argument("job", metavar="JOB", nargs="?", help="without it, jobs are listed, live and past")
+    status.add_argument("-A", "--all-namespaces", action="store_true", help="list the jobs of all namespaces")
+    status.add_argument("--all-pods", action="store_true", help="read and show every pod of a large job")
+    status.add_argument("-w", "--watch", action="store_true", help="print it again whenever it changes")
 
+    wait = command("wait", "wait for a job to end; exit 0 if it completed, and 1 if not")
+    wait.add_argument("job", metavar="JOB")
+    wait.add_argument("--timeout", **_DURATION, help="exit 124 after D (default: never)")
+
+    checkpoint = command("checkpoint", "have a running job save now, and go on training")
+    checkpoint.add_argument("job", metavar="JOB")
+    checkpoint.add_argument("--timeout", **_DURATION, default=1800.0, help="exit 124 after D (default 30m)")
+
+    doctor = command("doctor", "prove that the installation injects, or say why not")
+    doctor.add_argument("--run", action="store_true", help="also start a small pod, to try our image")
+    doctor.add_argument("--timeout", **_DURATION, default=180.0, help="how long --run waits (default 3m)")
+
+    for each in (status, wait, checkpoint, doctor):
+        _cluster_options(each, default=argparse.SUPPRESS)  # a default would undo a flag before the command
+        _output_option(each)
+
+
+def _other_commands(command: AddCommand) -> None:
     _output_option(command("version", "print the version"))
     completion = command("completion", "print a shell's completion script")
     completion.add_argument("shell", choices=["bash", "zsh", "fish"])
     command("operator", "run the operator (the chart does)", "hyperpod_graceful.operate")
     command("sidecar", "run the sidecar (an injected pod does)", "hyperpod_graceful_sidecar.main")
-    return parser
 
 
 def _launch_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--drain-timeout",
-        metavar="D",
-        type=_read(values.duration),
-        help="time to checkpoint (default 25s, or 5m with --checkpoint auto)",
-    )
+    add("--drain-timeout", **_DURATION, help="time to checkpoint (default 25s, or 5m with --checkpoint auto)")
     add("--drain-signal", metavar="S", type=_read(values.signal_name), help="for workers (default SIGTERM)")
     add("--gang", action="store_true", help="drain every agent of the job when one is terminated")
     add(
@@ -113,10 +126,6 @@ def _output_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", choices=["text", "json", "yaml"], default="text")
 
 
-def _timeout_option(parser: argparse.ArgumentParser, default: float | None, meaning: str) -> None:
-    parser.add_argument("--timeout", metavar="D", type=_read(values.duration), default=default, help=meaning)
-
-
 def _read(reader: Callable[[str], Any]) -> Callable[[str], Any]:
     def read(text: str) -> Any:
         try:
@@ -125,6 +134,9 @@ def _read(reader: Callable[[str], Any]) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(f"{values.quoted(text)}: {error}") from None
 
     return read
+
+
+_DURATION: dict[str, Any] = {"metavar": "D", "type": _read(values.duration)}
 
 
 class _Version(argparse.Action):

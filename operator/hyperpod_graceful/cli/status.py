@@ -27,7 +27,7 @@ def main(args: argparse.Namespace) -> int:
     name = None if args.job is None else job_name(args.job)
 
     def look(lookup: Lookup) -> _View:
-        return _job_view(lookup, name) if name else _list_view(lookup, args.all_namespaces)
+        return _job_view(lookup, name, args.all_pods) if name else _list_view(lookup, args.all_namespaces)
 
     if args.watch:
         _watch(args, look)
@@ -59,10 +59,11 @@ def _show(view: _View, output: str, told: tuple[str, ...] = ()) -> None:
             print_note(note)
 
 
-def _job_view(lookup: Lookup, name: str) -> _View:
+def _job_view(lookup: Lookup, name: str, all_pods: bool) -> _View:
     records = lookup.known_job(name)
-    rows = read_rows(lookup.kube, records)
-    return _View(as_data.details(records, rows), as_text.details(records, rows, time.time()), records.notes)
+    rows = read_rows(lookup.kube, records, all_logs=all_pods)
+    text = as_text.details(records, rows, time.time(), all_rows=all_pods)
+    return _View(as_data.details(records, rows), text, records.notes)
 
 
 def _list_view(lookup: Lookup, everywhere: bool) -> _View:

@@ -40,7 +40,7 @@ def headline(records: JobRecords, now: float) -> str:
     return "\n".join(_headline(records, now))
 
 
-def details(records: JobRecords, rows: list[Row], now: float) -> str:
+def details(records: JobRecords, rows: list[Row], now: float, all_rows: bool) -> str:
     report, failure = records.report, records.first_failure
     sections = [headline(records, now)]
     if failure and failure.lines:
@@ -48,7 +48,8 @@ def details(records: JobRecords, rows: list[Row], now: float) -> str:
     if report and report.attempts:
         heading = ["ATTEMPT", "BEGAN", "LASTED", "NODES", "OUTCOME", "FROM STEP", "SAVED STEP", "CAUSE"]
         sections.append(table([heading, *(_attempt_cells(each, now) for each in report.attempts)]))
-    sections.append(_pod_table(rows) if rows else "The job has no pods, and none has ended.")
+    most = len(rows) if all_rows else _MOST_ROWS
+    sections.append(_pod_table(rows, most) if rows else "The job has no pods, and none has ended.")
     footer = [f"Warning: {warning}" for warning in records.warnings]
     footer += _omissions(report, now) if report else ()
     return "\n\n".join(filter(None, [*sections, "\n".join(footer)]))
@@ -109,21 +110,21 @@ def _attempt_cells(attempt: Attempt, now: float) -> list[object]:
     ]
 
 
-def _pod_table(rows: list[Row]) -> str:
+def _pod_table(rows: list[Row], most: int) -> str:
     """In a large job, the rarest states are shown, since the odd one out is what the reader is after."""
     states = [str(row.outcome or row.state) for row in rows]
     frequency = Counter(states)
     order = sorted(range(len(rows)), key=lambda index: frequency[states[index]])
     lines: list[list[object]] = [["POD", "RANK", "STATE", "EXIT", "DRAIN", "CAUSE"]]
-    for index in sorted(order[:_MOST_ROWS]):
+    for index in sorted(order[:most]):
         row = rows[index]
         drain = None if row.seconds is None else f"{row.seconds:.1f}s"
         cause = printable(f"{row.detail} (on {row.cause})" if row.cause else row.detail)
         lines.append([printable(row.pod), row.rank, _word(states[index]), row.exit, drain, cause])
-    if not (rest := Counter(states[index] for index in order[_MOST_ROWS:])):
+    if not (rest := Counter(states[index] for index in order[most:])):
         return table(lines)
     more = ", ".join(f"{number} {printable(state)}" for state, number in rest.most_common())
-    return f"{table(lines)}\nand {more}; -o json lists them all"
+    return f"{table(lines)}\nand {more}; --all-pods shows them all"
 
 
 def _omissions(report: Report, now: float) -> Iterator[str]:

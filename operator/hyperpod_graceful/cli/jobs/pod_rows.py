@@ -26,13 +26,19 @@ class Row:
     detail: str = ""
 
 
-def read_rows(kube: Kube, records: JobRecords) -> list[Row]:
-    # A pod that is terminating or has been restarted is the likeliest to have news.
+def read_rows(kube: Kube, records: JobRecords, all_logs: bool) -> list[Row]:
     running = [pod for pod in records.pods if pod.injected and pod.running]
-    sample = sorted(running, key=lambda pod: (not pod.terminating_since, not pod.endings))[:MOST_LOGS]
-    with ThreadPoolExecutor(MOST_LOGS) as threads:
-        logged = {row.pod: row for row in threads.map(lambda pod: _logged_row(kube, pod), sample)}
-    return merge([logged.get(pod.name) or _pod_row(pod) for pod in records.pods], records.endings)
+    # A pod that is terminating or has been restarted is the likeliest to have news.
+    running.sort(key=lambda pod: (not pod.terminating_since, not pod.endings))
+    sample = running if all_logs else running[:MOST_LOGS]
+    with ThreadPoolExecutor(16) as threads:
+        rows = {row.pod: row for row in threads.map(lambda pod: _logged_row(kube, pod), sample)}
+    # The others train too if the attempt needs every one of them, and it is still under way.
+    attempt = records.report.attempts[-1] if records.report and records.report.attempts else None
+    under_way = attempt and not attempt.ended and all(row.state == "running" for row in rows.values())
+    if attempt and under_way and attempt.nodes == len(running):
+        rows |= {pod.name: Row(pod.name, state="running") for pod in running[len(sample) :]}
+    return merge([rows.get(pod.name) or _pod_row(pod) for pod in records.pods], records.endings)
 
 
 def merge(live: list[Row], endings: list[Ending]) -> list[Row]:
