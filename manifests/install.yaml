@@ -440,7 +440,32 @@ webhooks:
         - {key: HPJob, operator: Exists}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-  # Only warns. It never changes or refuses a job.
+  # Called again if a later webhook or a LimitRange changes an injected pod, so that the pod can still start.
+  - name: repair.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /repair
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    sideEffects: NoneOnDryRun
+    objectSelector:
+      matchExpressions:
+        - {key: hyperpod-graceful/injected, operator: Exists}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Only warns. It never refuses a job, and changes none but the dry run of `doctor`.
   - name: jobs.hyperpod-graceful.internal
     admissionReviewVersions: [v1]
     timeoutSeconds: 3

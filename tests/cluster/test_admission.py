@@ -44,6 +44,13 @@ def test_a_bad_value_falls_back_and_is_named_where_the_user_looks(namespace):
         assert 'drain-timeout: "$(reboot)\\n[hyperpod' in text
 
 
+def test_a_run_id_reaches_the_trainer_as_it_was_written(namespace):
+    text = "$(HYPERPOD_GRACEFUL_GANG) $$ $$(A) $é ${B} $C $"
+    show = ["sh", "-c", "printenv HYPERPOD_GRACEFUL_RUN_ID HYPERPOD_GRACEFUL_POD; exec sleep 600"]
+    pod = namespace.submit(job(template(show), annotations=ours(enabled="true", run_id=text))).pod()
+    pod.prints(f"{text}\n{pod.name}\n")
+
+
 def test_kubectl_apply_warns_of_mistakes_and_still_accepts_the_job(namespace):
     mistaken = unattended_job(ranks=4, cleanPodPolicy="None")
     mistaken["spec"]["replicaSpecs"][0]["template"] = template(["torchrun", "train.py"])

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from hyperpod_graceful.injection.limits import fit
-from hyperpod_graceful.injection.pod import LAUNCHER, inject
+from hyperpod_graceful.injection.pod import LAUNCHER, Injection, inject
+from hyperpod_graceful.injection.repair import repair
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from tests.support.jobs import bare_pod
@@ -130,3 +131,57 @@ def test_the_users_run_id_wins_and_is_escaped_for_the_kubelet(given, written):
 def test_log_text_reaches_the_pods_status_only_where_it_is_allowed(log_text, policy):
     pod = inject(bare_pod(terminationMessagePolicy="File"), ON, SIDECAR, log_text=log_text).pod
     assert pod["spec"]["containers"][0]["terminationMessagePolicy"] == policy
+
+
+GPU, STORAGE, PAGES = "nvidia.com/gpu", "ephemeral-storage", "hugepages-2Mi"
+
+
+@pytest.mark.parametrize(
+    ("rules", "name", "expected"),
+    [
+        ({"max": "8"}, GPU, ("0", "0")),
+        ({"default": "4"}, "vpc.amazonaws.com/efa", ("0", "0")),
+        ({"default": "1Gi"}, PAGES, ("0", "0")),
+        ({"max": "100Gi"}, STORAGE, ("0", "0")),
+        ({"defaultRequest": "10Gi"}, STORAGE, ("0", None)),
+        ({"min": "1Ki", "max": "1Gi"}, STORAGE, ("64Mi", "64Mi")),
+        ({"maxLimitRequestRatio": "2"}, STORAGE, ("64Mi", "64Mi")),
+        ({"maxLimitRequestRatio": "1"}, GPU, ("1", "1")),
+        ({"maxLimitRequestRatio": "1"}, PAGES, ("2Mi", "2Mi")),
+        ({"maxLimitRequestRatio": "4"}, "cpu", ("200m", "200m")),
+        ({"maxLimitRequestRatio": "20"}, "cpu", ("10m", "200m")),
+        ({"default": "8Gi"}, "memory", ("16Mi", "64Mi")),
+    ],
+)
+def test_a_limit_range_finds_nothing_to_add_or_to_refuse(rules, name, expected):
+    ranges = [{"type": "Container", **{rule: {name: amount} for rule, amount in rules.items()}}]
+    fitted = fit({"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "200m"}}, ranges)
+    assert (fitted["requests"][name], fitted["limits"].get(name)) == expected
+    assert fit(fitted, ranges) == fitted
+
+
+@pytest.mark.parametrize(("most", "native"), [("1100m", True), ("1099m", False)])
+def test_a_pod_with_no_room_for_a_sidecar_still_gets_the_patch(most, native):
+    ranges = [{"type": "Pod", "max": {"cpu": most}}]
+    result = repair(injected(bare_pod(resources={"limits": {"cpu": "1"}})), ranges)
+    (ours,) = result.pod["spec"]["initContainers"]
+    assert ("restartPolicy" in ours, not result.warnings) == (native, native)
+    assert "hyperpod-graceful-deliver" in json.dumps(ours)
+    assert repair(result.pod, ranges) == Injection(result.pod)
+
+
+def test_a_repair_is_pure_and_adds_its_container_once_however_often_the_field_is_dropped():
+    pod = injected(bare_pod())
+    assert repair(pod, []) == Injection(pod)
+    for _ in range(2):
+        del pod["spec"]["initContainers"][-1]["restartPolicy"]
+        before = copy.deepcopy(pod)
+        repaired = repair(pod, []).pod
+        assert pod == before
+        pod = repaired
+    delivery, sidecar = pod["spec"]["initContainers"]
+    assert (sidecar["restartPolicy"], "lifecycle" in sidecar) == ("Always", False)
+    assert pod["metadata"]["annotations"]["eks.amazonaws.com/skip-containers"].split(",") == [
+        sidecar["name"],
+        delivery["name"],
+    ]

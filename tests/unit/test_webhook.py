@@ -47,8 +47,8 @@ def post(*bodies, path="/pods", kube=None, seconds=30):
     return asyncio.run(send())
 
 
-def review(body, **options):
-    request = {"uid": "u", "namespace": "team", "object": body, "dryRun": True}
+def review(body, dry_run=True, **options):
+    request = {"uid": "u", "namespace": "team", "object": body, "dryRun": dry_run}
     ((status, text),) = post(json.dumps({"request": request}).encode(), **options)
     response = json.loads(text)["response"]
     assert (status, response["uid"], response["allowed"]) == (200, "u", True)
@@ -60,6 +60,32 @@ def test_a_job_that_the_watch_has_not_seen_is_read():
     pod, warnings = review(bare_pod(spec={"future": None}))
     assert is_injected(pod)
     assert (pod["spec"]["future"], warnings) == (None, [])
+
+
+def test_the_jobs_uid_is_the_run_id():
+    env = review(bare_pod())[0]["spec"]["containers"][0]["env"]
+    assert {"name": "HYPERPOD_GRACEFUL_RUN_ID", "value": "1"} in env
+
+
+def test_a_job_whose_sidecar_cannot_start_is_left_alone(monkeypatch):
+    monkeypatch.setattr(ClusterCache, "sidecar_cannot_start", lambda _, uid: {"1": "no such image"}.get(uid))
+    pod, (warning,) = review(bare_pod())
+    assert pod == bare_pod()
+    assert "new pods run as stock" in warning
+    assert review(bare_pod(annotations=ours(enabled="false")))[1] == []
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_only_a_dry_run_gets_its_namespaces_settings_explained(dry_run):
+    asking = {"metadata": {"name": "trial", "annotations": ours(explanation="")}, "spec": {}}
+    answered, _ = review(asking, path="/jobs", dry_run=dry_run)
+    assert (answered != asking) == dry_run
+
+
+def test_an_error_in_a_repair_admits_the_pod_unchanged():
+    pod, (warning,) = review({"spec": {"initContainers": 7}}, path="/repair")
+    assert pod == {"spec": {"initContainers": 7}}
+    assert "an error of ours" in warning
 
 
 def test_an_api_server_that_hangs_costs_only_the_layers_that_it_holds():
@@ -83,7 +109,7 @@ def test_a_job_of_any_shape_is_admitted_unchanged():
     assert review({"spec": {"replicaSpecs": 7}}, path="/jobs")[0] == {"spec": {"replicaSpecs": 7}}
 
 
-@pytest.mark.parametrize("path", ["/pods", "/jobs"])
+@pytest.mark.parametrize("path", ["/pods", "/repair", "/jobs"])
 def test_malformed_and_oversized_requests_are_refused_clearly(path):
     bodies = [b"", b"{", b"[]", b"\xff", b'{"request": 1}', b'{"request": {"uid": 1}}', b"[" * 100_000]
     assert set(post(*bodies, path=path)) == {(400, "expected an AdmissionReview in JSON, with request.uid")}

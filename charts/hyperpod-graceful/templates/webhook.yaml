@@ -32,8 +32,19 @@ webhooks:
         - {key: HPJob, operator: Exists}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Called again if a later webhook or a LimitRange changes an injected pod, so that the pod can still start.
+  - name: repair.hyperpod-graceful.internal
+    {{- include "graceful.webhook" (list . "/repair") | nindent 4 }}
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    sideEffects: NoneOnDryRun
+    objectSelector:
+      matchExpressions:
+        - {key: hyperpod-graceful/injected, operator: Exists}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   {{- end }}
-  # Only warns. It never changes or refuses a job.
+  # Only warns. It never refuses a job, and changes none but the dry run of `doctor`.
   - name: jobs.hyperpod-graceful.internal
     {{- include "graceful.webhook" (list . "/jobs") | nindent 4 }}
     failurePolicy: Ignore

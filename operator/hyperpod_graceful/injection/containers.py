@@ -9,6 +9,9 @@ from hyperpod_graceful_patch import protocol
 VOLUME = NAME
 MOUNT = {"name": VOLUME, "mountPath": protocol.POD_ROOT}
 PYTHONPATH_SAVER = f"{NAME}-env"
+DELIVERY = f"{NAME}-patch"  # only in a pod whose sidecar cannot have hooks; see repair.py
+OUR_CONTAINERS = (SIDECAR, PYTHONPATH_SAVER, DELIVERY)
+DELIVER = ("hyperpod-graceful-deliver", protocol.POD_ROOT)
 
 _UID = 65532
 _SERVICE_ACCOUNT_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -41,7 +44,7 @@ def build_sidecar(spec: Json, sidecar: SidecarSpec, env: list[Json]) -> Json:
         "env": [*env, variable(protocol.PORT, _free_port(spec, sidecar.port))],
         # Both hooks only touch files, so they work even if the sidecar's server hangs or has no port.
         "lifecycle": {
-            "postStart": {"exec": {"command": ["hyperpod-graceful-deliver", protocol.POD_ROOT]}},
+            "postStart": {"exec": {"command": list(DELIVER)}},
             "preStop": {"exec": {"command": ["touch", f"{protocol.POD_STATE}/{protocol.POD_GOING}"]}},
         },
         "securityContext": security,

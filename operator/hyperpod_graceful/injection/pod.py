@@ -17,6 +17,7 @@ SKIPS = {
     "not-enabled": "no annotation turns it on",
     "already-injected": "it already has the sidecar",
     "name-taken": f"it already uses the name {SIDECAR} or the path {protocol.POD_ROOT}",
+    "sidecar-cannot-start": "the sidecar could not start in another pod of its job",
 }
 
 # $0 is the launcher's path. If the sidecar could not deliver it, the user's command still runs.
@@ -108,10 +109,16 @@ def training_container(spec: Json, name: str | None = None) -> Json:
     return (named or launching or candidates)[0]
 
 
+def withhold_aws_role(metadata: Json, names: list[str]) -> None:
+    """EKS gives the pod's AWS role to every container that this annotation does not list."""
+    key, annotations = "eks.amazonaws.com/skip-containers", metadata.get("annotations") or {}
+    metadata["annotations"] = {**annotations, key: ",".join(filter(None, [annotations.get(key), *names]))}
+
+
 def _name_taken(spec: Json) -> bool:
     named = [*spec["containers"], *(spec.get("initContainers") or []), *(spec.get("volumes") or [])]
     mounts = [mount for item in spec["containers"] for mount in item.get("volumeMounts") or []]
-    return any(item.get("name") in (SIDECAR, containers.PYTHONPATH_SAVER) for item in named) or any(
+    return any(item.get("name") in containers.OUR_CONTAINERS for item in named) or any(
         f"{mount.get('mountPath')}/".startswith(f"{protocol.POD_ROOT}/") for mount in mounts
     )
 
@@ -182,9 +189,7 @@ def _add_metadata(pod: Json, trainer: Json, added: list[Json]) -> None:
     metadata["labels"] = {**(metadata.get("labels") or {}), INJECTED_LABEL: "true"}
     annotations = metadata["annotations"] = dict(metadata.get("annotations") or {})
     annotations.setdefault("kubectl.kubernetes.io/default-container", trainer["name"])
-    # EKS gives every container the pod's AWS role, except those listed here.
-    key = "eks.amazonaws.com/skip-containers"
-    annotations[key] = ",".join(filter(None, [annotations.get(key), *(item["name"] for item in added)]))
+    withhold_aws_role(metadata, [item["name"] for item in added])
 
 
 def _set_env(container: Json, entry: Json) -> None:

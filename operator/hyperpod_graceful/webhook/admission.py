@@ -5,18 +5,20 @@ import base64
 import json
 import logging
 import secrets
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict
 
 from hyperpod_graceful.cluster import metrics
-from hyperpod_graceful.cluster.cache import ClusterCache, Job, our_annotations
+from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events, on_job
 from hyperpod_graceful.cluster.kube import ApiError
-from hyperpod_graceful.injection import limits
-from hyperpod_graceful.injection.pod import inject
+from hyperpod_graceful.injection.pod import SKIPS, Injection, inject
+from hyperpod_graceful.injection.repair import repair
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.model.config import Config
+from hyperpod_graceful.model.jobs import Job, our_annotations
 from hyperpod_graceful.model.names import JOB_LABEL, NAME, Json
-from hyperpod_graceful.model.settings import Settings, resolve
+from hyperpod_graceful.model.settings import EXPLANATION, Settings, explain, problems, resolve
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +38,25 @@ class Admission:
             metrics.skips.labels("error").inc()
             return _allow(request, [f"the pod is not injected, because of an error of ours: {error!r}"])
 
+    async def repair_pod(self, request: Json) -> Json:
+        """Sees an injected pod, and sees it again if a LimitRange or a later webhook changes it."""
+        try:
+            pod, namespace = request["object"], request["namespace"]
+            result = repair(pod, self._limit_ranges(namespace))
+            if result.warnings and (name := pod["metadata"]["labels"].get(JOB_LABEL)):
+                self._warn_on_job(request, self._cache.jobs.get((namespace, name)), result.warnings)
+            return _allow(request, list(result.warnings), changes(pod, result.pod))
+        except Exception as error:
+            log.exception("admitted a pod unrepaired after an error")
+            return _allow(request, [f"the pod was not checked, because of an error of ours: {error!r}"])
+
     async def review_job(self, request: Json) -> Json:
         try:
             job, old = request["object"], request.get("oldObject")
             if old and (old.get("spec"), our_annotations(old)) == (job.get("spec"), our_annotations(job)):
                 return _allow(request, [])  # nothing that we check has changed
+            if explanation := await self._explanation(request):
+                return _allow(request, [], explanation)
             namespace = await self._cache.namespace(request["namespace"])
             inherited = [namespace.annotations] if namespace else []
             findings = await asyncio.to_thread(check_job, job, inherited, self._config.defaults)
@@ -69,23 +85,54 @@ class Admission:
         pod, namespace = request["object"], request["namespace"]
         name = pod["metadata"]["labels"][JOB_LABEL]
         settings, warnings, job = await self.settings(namespace, name, our_annotations(pod))
-        ranges = self._cache.limit_ranges.get(namespace, {}).values()
-        resources = limits.fit(self._config.sidecar.resources, (limit for each in ranges for limit in each))
+        result = self._injection(pod, settings, job)
+        # `repair_pod` does this too, but a failed call to it is ignored.
+        repaired = repair(result.pod, self._limit_ranges(namespace))
+        warnings += [*result.warnings, *repaired.warnings]
+        if not request.get("dryRun"):
+            (metrics.skips.labels(result.skipped) if result.skipped else metrics.injections).inc()
+        self._warn_on_job(request, job, warnings)
+        return _allow(request, warnings, changes(pod, repaired.pod) + await self._explanation(request))
+
+    def _injection(self, pod: Json, settings: Settings, job: Job | None) -> Injection:
+        config, uid = self._config, job.uid if job else None
         result = inject(
             pod,
             settings,
-            replace(self._config.sidecar, resources=resources),
+            config.sidecar,
             secrets.token_hex(16),
-            run_id=job.uid if job else None,
-            log_text=getattr(self._config, "log_text", True),
+            run_id=uid,
+            log_text=config.log_text,
         )
-        warnings += result.warnings
-        if not request.get("dryRun"):
-            (metrics.skips.labels(result.skipped) if result.skipped else metrics.injections).inc()
-            if job:  # admission warnings go to the controller that creates the pod, not to a person
-                for warning in warnings[:_MOST_WARNINGS]:
-                    self._events.warn(on_job(job), "InjectionWarning", warning, once_per=warning)
-        return _allow(request, warnings, changes(pod, result.pod))
+        if not result.skipped and uid and self._cache.sidecar_cannot_start(uid):
+            warning = (
+                f"new pods run as stock until the job is submitted again: {SKIPS['sidecar-cannot-start']}"
+            )
+            return Injection(pod, "sidecar-cannot-start", (warning,))
+        return result
+
+    def _limit_ranges(self, namespace: str) -> list[Json]:
+        return [limit for each in self._cache.limit_ranges.get(namespace, {}).values() for limit in each]
+
+    def _warn_on_job(self, request: Json, job: Job | None, warnings: Sequence[str]) -> None:
+        """A pod's admission warnings go to the controller that creates it, where no person sees them."""
+        if job and not request.get("dryRun"):
+            for warning in warnings[:_MOST_WARNINGS]:
+                self._events.warn(on_job(job), "InjectionWarning", warning, once_per=warning)
+
+    async def _explanation(self, request: Json) -> list[Json]:
+        """A patch that tells `doctor` the namespace's settings, which its user often may not read."""
+        if not (request.get("dryRun") and EXPLANATION in our_annotations(request["object"])):
+            return []
+        namespace = await self._cache.namespace(request["namespace"])
+        annotations = namespace.annotations if namespace else {}
+        explanation = {
+            "injecting": self._config.injecting,
+            "settings": list(map(asdict, explain({"namespace": annotations}, self._config.defaults))),
+            "problems": [problem.message for problem in problems(annotations)],
+        }
+        path = f"/metadata/annotations/{EXPLANATION.replace('/', '~1')}"
+        return [{"op": "add", "path": path, "value": json.dumps(explanation)}]
 
 
 def changes(before: Json, after: Json) -> list[Json]:

@@ -31,9 +31,8 @@ def webhook_app(admission: Admission, stopping: asyncio.Event) -> web.Applicatio
         return handle
 
     app = web.Application(client_max_size=MOST_BYTES)
-    app.add_routes(
-        [web.post("/pods", route(admission.review_pod)), web.post("/jobs", route(admission.review_job))]
-    )
+    reviews = {"/pods": admission.review_pod, "/repair": admission.repair_pod, "/jobs": admission.review_job}
+    app.add_routes(web.post(path, route(review)) for path, review in reviews.items())
     return app
 
 

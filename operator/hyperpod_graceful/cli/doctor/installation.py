@@ -1,0 +1,80 @@
+"""The checks of the cluster and of the operator. Most users may not read all that they look at."""
+
+import base64
+import re
+import time
+
+from hyperpod_graceful.cli.doctor.results import CheckFailed, Result
+from hyperpod_graceful.cluster.kube import Kube
+from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_PLURAL, NAME, Json
+from hyperpod_graceful.webhook import certificates
+
+_OLDEST = (1, 29)  # the first with native sidecars on by default
+_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+
+
+def version(kube: Kube) -> Result:
+    text = kube.get("/version")["gitVersion"]
+    if tuple(map(int, re.findall(r"\d+", text)[:2])) < _OLDEST:
+        raise CheckFailed(f"{text} has no native sidecars", "upgrade the cluster to 1.29 or newer")
+    return Result("ok", text)
+
+
+def job_crd(kube: Kube) -> Result:
+    if not _is_served(kube, JOB_API_VERSION, JOB_PLURAL):
+        raise CheckFailed(f"{JOB_KIND} is not installed", "install AWS's HyperPod training operator add-on")
+    return Result("ok", f"{JOB_KIND} is installed")
+
+
+def report_crd(kube: Kube) -> Result:
+    if _is_served(kube, "hyperpod-graceful.io/v1", "jobreports"):
+        return Result("ok", "JobReport is installed")
+    detail = (
+        "the JobReport CRD is not installed. Jobs drain and save all the same, but `status` forgets a job "
+        "once its pods and Events have gone. The chart installs it with reports.enabled=true"
+    )
+    return Result("warn", detail)
+
+
+def _is_served(kube: Kube, api_version: str, plural: str) -> bool:
+    resources = (kube.find(f"/apis/{api_version}") or {}).get("resources", [])
+    return any(resource["name"] == plural for resource in resources)
+
+
+def _client_config(kube: Kube) -> Json:
+    found = kube.get(_CONFIGURATIONS, labelSelector=f"app.kubernetes.io/name={NAME}")["items"]
+    if not found:
+        raise CheckFailed("there is no webhook configuration", "install the Helm chart")
+    for webhook in found[0].get("webhooks") or []:
+        if webhook["name"].startswith("pods."):
+            client: Json = webhook["clientConfig"]
+            return client
+    raise CheckFailed(
+        "injection is switched off", "run `helm upgrade --reuse-values --set injection.enabled=true`"
+    )
+
+
+def replicas(kube: Kube) -> Result:
+    service = _client_config(kube)["service"]
+    path = f"/apis/discovery.k8s.io/v1/namespaces/{service['namespace']}/endpointslices"
+    slices = kube.get(path, labelSelector=f"kubernetes.io/service-name={service['name']}")["items"]
+    ready = [
+        point for each in slices for point in each.get("endpoints") or [] if point["conditions"].get("ready")
+    ]
+    if not ready:
+        raise CheckFailed(
+            "no replica of the operator is ready", f"see `kubectl -n {service['namespace']} describe pods`"
+        )
+    return Result("ok", f"{len(ready)} replica(s) ready in namespace {service['namespace']}")
+
+
+def certificate(kube: Kube) -> Result:
+    client = _client_config(kube)
+    trusted = certificates.parse(base64.b64decode(client.get("caBundle", "")))
+    left = max((each.expires for each in trusted), default=0) - time.time()
+    if left <= 0:
+        logs = f"kubectl -n {client['service']['namespace']} logs deployment/{client['service']['name']}"
+        raise CheckFailed(
+            "it has expired" if trusted else "none is trusted", f"see `{logs}`, or cert-manager's log"
+        )
+    return Result("ok", f"trusted for another {left / 86400:.0f} days")

@@ -1,0 +1,82 @@
+"""What `doctor` concludes from answers that the test cluster does not give."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from hyperpod_graceful.cli.doctor import installation, real_pod
+from hyperpod_graceful.cli.doctor.dry_run import QUEUE_LABEL, DryRun, judge_sidecar
+from hyperpod_graceful.cluster.kube import ApiError
+from hyperpod_graceful.injection.pod import inject
+from hyperpod_graceful.injection.trial import trial_pod
+from hyperpod_graceful.model.names import GPU, JOB_LABEL
+from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.sidecar import SidecarSpec
+
+
+def injected(pod):
+    return inject(pod, Settings(enabled=True), SidecarSpec("ours:1", pull_secrets=("registry",))).pod
+
+
+def older_operator(namespace, answer=injected):
+    return SimpleNamespace(
+        namespace=namespace, get=lambda _: {"items": []}, send=lambda _, __, body, *___, **____: answer(body)
+    )
+
+
+def test_a_missing_report_crd_is_a_warning():
+    result = installation.report_crd(SimpleNamespace(find=lambda _: None))
+    assert (result.status, "JobReport CRD is not installed" in result.detail) == ("warn", True)
+
+
+def test_a_governed_namespace_gets_its_queue_and_an_older_operator_is_no_failure():
+    dry_run = DryRun(older_operator("hyperpod-ns-a"))
+    assert [check().status for check in (dry_run.injection, dry_run.sidecar, dry_run.settings)] == [
+        "ok",
+        "ok",
+        "skip",
+    ]
+    assert dry_run.admitted["metadata"]["labels"][QUEUE_LABEL] == "hyperpod-ns-a-localqueue"
+
+
+def test_a_user_who_may_create_nothing_is_told_that_nothing_was_tried():
+    def refuse(_):
+        raise ApiError(403, "forbidden")
+
+    result = DryRun(older_operator("team", refuse)).injection()
+    assert (result.status, "neither a trial pod" in result.detail) == ("skip", True)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"restartPolicy": None}, "never start"), ({"resources": {"limits": {GPU: "8"}}}, f"given {GPU}")],
+)
+def test_a_sidecar_that_nothing_repaired_is_a_failure(change, words):
+    pod = injected(trial_pod())
+    pod["spec"]["initContainers"][0].update(change)
+    result = judge_sidecar(pod)
+    assert (result.status, words in result.detail) == ("fail", True)
+
+
+def test_the_real_pod_belongs_to_no_job_and_pulls_as_a_jobs_pod_would():
+    pod = real_pod.build_pod(trial_pod(), injected(trial_pod()), "arm64", 10)
+    assert JOB_LABEL not in pod["metadata"]["labels"]
+    assert pod["spec"]["nodeSelector"] == {"kubernetes.io/arch": "arm64"}
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        (
+            {"waiting": {"reason": "ErrImagePull", "message": "no match for platform"}},
+            "no match for platform",
+        ),
+        ({"terminated": {"exitCode": 255, "reason": "Error"}}, "exited with code 255"),
+        ({"terminated": {"exitCode": 0}}, None),
+        ({"waiting": {"reason": "PodInitializing"}}, None),
+    ],
+)
+def test_the_real_pods_failure_is_named(state, words):
+    found = real_pod.failure({"status": {"initContainerStatuses": [{"name": "ours", "state": state}]}})
+    assert words in found if words else found is None
