@@ -31,4 +31,22 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations: {summary: The webhook's certificate has under a week left. See the operator's log.}
+        - alert: HyperPodGracefulSidecarCannotStart
+          expr: sum(increase(hyperpod_graceful_skips_total{reason="sidecar-cannot-start"}[15m])) > 0
+          labels: {severity: warning}
+          annotations: {summary: A job's pods run as stock because our sidecar could not start. See the job's Events.}
+        - alert: HyperPodGracefulIdleGPUs
+          expr: sum by (namespace, phase) (rate(hyperpod_graceful_gpu_seconds_total{phase=~"held|crash-looping"}[15m])) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations: {summary: Finished or crash-looping jobs hold GPUs. See `hyperpod-graceful status` in this namespace.}
+        - alert: HyperPodGracefulUnprotectedJobs
+          expr: sum by (namespace) (hyperpod_graceful_unprotected_jobs) > 0
+          for: 30m
+          labels: {severity: info}
+          annotations: {summary: A preemption would lose these jobs' work. See `hyperpod-graceful status` in this namespace.}
+        - alert: HyperPodGracefulPreemptedWithoutCheckpoint
+          expr: sum by (namespace) (increase(hyperpod_graceful_preemptions_total{checkpoint="false"}[1h])) > 0
+          labels: {severity: info}
+          annotations: {summary: A job was preempted and we saw no checkpoint. See `hyperpod-graceful status` in this namespace.}
 {{- end }}

@@ -10,4 +10,6 @@ spec:
       {{- include "graceful.selector" . | nindent 6 }}
   endpoints:
     - port: metrics
+      # Without this, a job's `namespace` label would be replaced by the operator's own.
+      honorLabels: true
 {{- end }}

@@ -1,0 +1,13 @@
+{{- /* An upgrade from 0.1 with --reuse-values has no metrics.dashboard. */ -}}
+{{- $dashboard := .Values.metrics.dashboard | default dict -}}
+{{- if $dashboard.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "graceful.metadata" (list . "-dashboard") | nindent 2 }}
+    {{- /* Grafana's sidecar loads the ConfigMaps that have this label. */}}
+    {{- $dashboard.labels | default (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  hyperpod-graceful.json: |
+    {{- .Files.Get "files/dashboard.yaml" | fromYaml | toPrettyJson | nindent 4 }}
+{{- end }}
