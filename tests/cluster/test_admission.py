@@ -134,7 +134,7 @@ def test_pods_in_system_namespaces_are_never_injected():
         assert not is_injected(json.loads(cluster.kubectl(*words, body=bare_pod(annotations=ON))))
 
 
-def test_the_operator_may_write_only_events_and_its_own_two_objects():
+def test_the_operator_may_write_only_events_reports_and_its_own_objects():
     account = f"--as=system:serviceaccount:{cluster.SYSTEM}:{cluster.RELEASE}"
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectRulesReview"}
     path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
@@ -149,6 +149,9 @@ def test_the_operator_may_write_only_events_and_its_own_two_objects():
     }
     assert sensitive == {
         ("events",),
+        ("jobreports",),
+        ("leases",),  # create, which RBAC cannot narrow to a name
+        ("leases", "hyperpod-graceful"),
         ("secrets", "hyperpod-graceful-tls"),
         ("mutatingwebhookconfigurations", "hyperpod-graceful"),
     }
