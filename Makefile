@@ -13,7 +13,8 @@ SANDBOX := $(DEV)/python -m tools.sandbox
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
-	test-evictions test-acceptance test-sagemaker test-random sandbox bench manifests dist deploy acceptance
+	test-evictions test-acceptance test-sagemaker test-random test-preemption \
+	sandbox bench manifests dist deploy acceptance
 
 demo: tools
 	@$(DEV)/python -m tools.demo
@@ -79,7 +80,11 @@ test-sagemaker: tools
 	$(PYTEST) -q tests/sagemaker
 
 test-random: tools
-	$(DEV)/python -m tests.random_termination
+	$(DEV)/python -m tests.random_termination $(ARGS)
+
+# ARGS is "TERMINATIONS SEED".
+test-preemption: tools
+	$(DEV)/python -m tests.random_preemption $(ARGS)
 
 # Through the environment, so that make leaves CMD's quotes and dollars alone.
 unexport CMD
