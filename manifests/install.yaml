@@ -153,6 +153,7 @@ spec:
                       preempted: *flag
                       resumedStep: *whole
                       checkpoint: *checkpoint
+                      counted: *flag
                 endings:
                   type: array
                   items:
@@ -235,7 +236,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, get, list, update]
+    verbs: [create, list, update]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [hyperpod-graceful]

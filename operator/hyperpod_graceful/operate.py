@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 import sys
 
 from aiohttp import web
@@ -13,6 +14,7 @@ from hyperpod_graceful.cluster import background, metrics
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events
 from hyperpod_graceful.cluster.kube import Kube
+from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.controller.controller import Controller
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
 from hyperpod_graceful.injection.pod import SKIPS
@@ -47,7 +49,8 @@ async def _operate(config: Config, kube: Kube) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     cache, events, sidecars = ClusterCache(kube, config.read_seconds), Events(kube), SidecarClient()
     admission = Admission(config, cache, events)
-    controller = Controller(config, cache, events, sidecars)
+    lease = Lease(kube, config.namespace, config.name, socket.gethostname())
+    controller = Controller(config, cache, events, sidecars, lease)
     tls = Tls(config, kube)
     for reason in (*SKIPS, "error"):
         metrics.skips.labels(reason)
@@ -61,14 +64,19 @@ async def _operate(config: Config, kube: Kube) -> None:
     for runner, port, context in ((webhook, WEBHOOK_PORT, tls.context), (probes, METRICS_PORT, None)):
         await runner.setup()
         await web.TCPSite(runner, port=port, ssl_context=context, backlog=1024).start()
-    Watches(cache, controller).start()
+    Watches(cache, controller, config.node_health).start()
 
     # A loop that ends has crashed, and takes the process with it so that it is restarted.
-    tasks = [asyncio.create_task(work) for work in (tls.keep(), controller.run_rounds(), stopping.wait())]
+    loops = (tls.keep(), lease.keep(), controller.run_rounds(), controller.reporter.run(), stopping.wait())
+    tasks = [asyncio.create_task(work) for work in loops]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     done.pop().result()
 
-    await asyncio.sleep(_LINGER_SECONDS)
+    async def hand_over() -> None:
+        await asyncio.gather(controller.reporter.close(2), background.settle(2 if lease.held else 0))
+        await lease.release()
+
+    await asyncio.gather(hand_over(), asyncio.sleep(_LINGER_SECONDS))
     await webhook.cleanup()
-    await background.settle(3)
+    await background.settle(1)
     await sidecars.close()

@@ -37,7 +37,8 @@ def test_status_shows_a_live_job_and_then_one_that_is_gone(namespace):
     spare.ends("idle", 0)
     assert [namespace.event(reason)["type"] for reason in ("PodTimedOut", "PodIdle")] == ["Warning", "Normal"]
     assert namespace.event("PodIdle")["involvedObject"]["kind"] == "HyperPodPyTorchJob"
-    header, first, second = status(namespace).stdout.splitlines()
+    lines = status(namespace).stdout.splitlines()
+    header, first, second = lines[[line[:4] for line in lines].index("POD ") :][:3]
     assert header.split() == ["POD", "RANK", "STATE", "EXIT", "DRAIN", "CAUSE"]
     assert re.match(rf"{trainer.name} +0 +timed-out +124 +[\d.]+s +killed at the deadline: rank 0", first)
     assert second.split()[:4] == [spare.name, "-", "idle", "0"]

@@ -1,17 +1,28 @@
 import os
 import re
 import subprocess
+from dataclasses import fields, is_dataclass, replace
 from importlib.metadata import version
+from typing import get_args
 
 import pytest
 import yaml
 
-from hyperpod_graceful.model.config import read_config
+from hyperpod_graceful.model.config import Config, read_config
+from hyperpod_graceful.model.reports import Report
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from tools.plain_install import TARGET, render, template
 from tools.toolchain import ROOT
 
+FEATURES = [
+    "store_reports",
+    "report_retention",
+    "reports_per_namespace",
+    "log_text",
+    "node_health",
+    "release",
+]
 EXTRAS = ["metrics.serviceMonitor", "metrics.prometheusRule", "networkPolicy", "certificates.certManager"]
 EVERYTHING = [f"--set={name}.enabled=true" for name in EXTRAS]
 
@@ -99,3 +110,46 @@ def test_make_deploy_builds_pushes_and_installs_the_image_by_digest(tmp_path):
     build, push, _, install = (tmp_path / "calls").read_text().splitlines()
     assert (build.split()[1], push) == ("build", f"docker push host:5000/ours:{version('hyperpod-graceful')}")
     assert config("--set-string", install.split()[-1]).sidecar.image == f"host:5000/ours@{digest}"
+
+
+@pytest.mark.parametrize(
+    ("option", "resource", "verb"),
+    [
+        ("release.enabled", "hyperpodpytorchjobs", "delete"),
+        ("nodeHealth.enabled", "nodes", "watch"),
+        ("reports.enabled", "jobreports", "update"),
+    ],
+)
+def test_a_right_is_granted_only_with_its_value(option, resource, verb):
+    def granted(value):
+        documents = yaml.safe_load_all(template(f"--set={option}={value}").stdout)
+        rules = [rule for each in documents if each for rule in each.get("rules", [])]
+        return any(resource in rule["resources"] and verb in rule["verbs"] for rule in rules)
+
+    assert (granted("true"), granted("false")) == (True, False)
+
+
+def test_the_new_values_reach_the_operator():
+    read = config()
+    assert replace(read, **{name: getattr(Config, name) for name in FEATURES}) == read
+    values = "reports.enabled=false,reports.retention=2h,reports.maxPerNamespace=7,reports.logText=false"
+    read = config(f"--set={values},nodeHealth.enabled=false,release.enabled=true,defaults.checkpoint=auto")
+    assert [getattr(read, name) for name in FEATURES] == [False, 7200, 7, False, False, True]
+    assert read.defaults.checkpoint
+
+
+def test_the_crd_has_every_field_of_a_report():
+    """The API server would drop the others without a word."""
+
+    def missing(kind, schema, path):
+        kind = next((each for each in get_args(kind) if is_dataclass(each)), kind)
+        schema = schema.get("items", schema)
+        if is_dataclass(kind) and "additionalProperties" not in schema:
+            for field in (each for each in fields(kind) if each.compare):
+                key = re.sub("_(.)", lambda match: match[1].upper(), field.name)
+                known = schema["properties"].get(key)
+                yield from missing(field.type, known, f"{path}{key}.") if known else [path + key]
+
+    (version,) = rendered("CustomResourceDefinition")["spec"]["versions"]
+    status = version["schema"]["openAPIV3Schema"]["properties"]["status"]
+    assert list(missing(Report, status, "")) == ["namespace", "job", "uid"]  # in the metadata and the spec

@@ -1,5 +1,6 @@
 """From a pod's or a job's change to the cache, the decisions and the Events."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -7,8 +8,10 @@ import pytest
 
 from hyperpod_graceful.controller import decisions
 from hyperpod_graceful.controller.decisions import Notify
-from hyperpod_graceful.model.endings import Ending, stored
+from hyperpod_graceful.controller.ending_events import plan
+from hyperpod_graceful.model.endings import Ending, read_ending, stored
 from hyperpod_graceful.model.pods import read_pod, timestamp
+from hyperpod_graceful.model.sidecar_faults import SidecarFault
 from hyperpod_graceful_patch import protocol
 from tests.support.operator_harness import JOB, POD, MemoryKube, after
 
@@ -19,7 +22,7 @@ WHY = "the termination of pod a"
 
 
 def decided(before, pod, deleted=False, has_peers=True, now=NOW):
-    return list(decisions.pod_changed(before, pod, deleted, has_peers, now))
+    return list(decisions.pod_changed(JOB, before, pod, deleted, has_peers, now))
 
 
 def pod_body(metadata=None, **status):
@@ -39,7 +42,7 @@ def stored_ids(kube):
 
 
 def test_an_ending_is_recorded_when_it_is_new_and_tells_the_peers_when_the_drain_began():
-    assert decided(POD, ENDED) == [ENDING, Notify("0/2", WHY, NOW - 4)]
+    assert decided(POD, ENDED) == [ENDING, Notify("0/2", WHY, NOW - 5, ENDED)]
     assert decided(POD, ENDED, has_peers=False) == [ENDING]
     assert decided(ENDED, ENDED) == decided(ENDED, ENDED, deleted=True) == []
 
@@ -57,7 +60,7 @@ def test_a_pod_that_is_removed_while_it_runs_ends_unknown():
 
 def test_a_terminating_pod_is_asked_once_and_only_while_it_runs():
     going = replace(POD, terminating_since=NOW)
-    assert decided(POD, going) == decided(None, going) == [Notify(going, WHY, NOW)]
+    assert decided(POD, going) == decided(None, going) == [Notify(None, WHY, NOW, going)]
     assert decided(going, going) == decided(POD, replace(going, running=False)) == []
 
 
@@ -95,7 +98,7 @@ def test_a_deleted_job_and_its_pods_leave_nothing_in_the_cache():
 
 def test_an_event_is_written_after_the_api_server_has_failed():
     kube = MemoryKube()
-    kube.failures = [503, 0]
+    kube.failures["events"] = [503, 0, -500]
     assert stored_ids(after(end, kube=kube).kube) == ["id"]
 
 
@@ -104,7 +107,7 @@ def test_a_second_replica_stores_an_ending_no_second_time():
     for name in ("first", "first", "second"):
         after(lambda harness, name=name: end(harness, id=name, outcome="unknown"), kube=kube)
     assert stored_ids(kube) == ["first", "second"]
-    assert len([path for _, path in kube.writes if "/events/" in path]) == 2
+    assert len([path for path in kube.writes if "/events/" in path]) == 2
 
 
 @pytest.mark.parametrize(("ip", "url"), [("10.0.0.1", "10.0.0.1:17070"), ("fd00::1", "[fd00::1]:17070")])
@@ -118,3 +121,72 @@ def test_a_pod_terminates_from_its_deletion_or_from_the_kubelets_word():
     evicted = pod_body(conditions=[{"reason": "TerminationByKubelet", "lastTransitionTime": at}])
     found = [read_pod(body).terminating_since for body in (deleted, evicted, pod_body())]
     assert found == [timestamp(at) - 30, timestamp(at), None]
+
+
+def test_an_ending_is_not_stored_again_by_a_replica_that_knows_the_job_differently():
+    kube = after(end).kube
+    for job in (replace(JOB, uid=""), replace(JOB, size=500)):
+        assert list(plan(job, kube.of_kind("events"), [ENDING])) == []
+
+
+def test_a_failed_stock_exit_of_a_terminating_pod_is_no_failure_of_the_job():
+    ending = read_ending("a", {"containerID": "c://1", "exitCode": 1}, NOW)
+    crashed = replace(ENDED, endings=(ending,))
+    assert decided(POD, crashed)[0].failure.kind == "exit"
+    assert decided(POD, replace(crashed, terminating_since=NOW))[0].failure is None
+
+
+def test_a_pod_that_is_older_than_the_job_is_not_its_pod():
+    def change(harness):
+        harness.change_job(uid="new", created=NOW)
+        harness.change("old", created=NOW - 1)
+        harness.change("new", created=NOW)
+
+    harness = after(change, [])
+    assert [pod.name for pod in harness.cache.injected_pods(harness.job)] == ["new"]
+
+
+def waiting(reason, message="", /, restarts=0, **last):
+    state = {"waiting": {"reason": reason, "message": message}}
+    return {"state": state, "restartCount": restarts, "lastState": {"terminated": last} if last else {}}
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (waiting("ImagePullBackOff"), "cannot be pulled"),
+        (waiting("ErrImagePull", "no match for platform in manifest: not found"), "architecture. Build"),
+        (
+            waiting("RunContainerError", exitCode=128, message="exec /x: exec format error"),
+            "architecture. Build",
+        ),
+        (waiting("CrashLoopBackOff", restarts=1, exitCode=137, reason="OOMKilled"), "(exit 137, OOMKilled)"),
+        (waiting("PostStartHookError", restarts=2, exitCode=137), "postStart hook"),
+        (waiting("CreateContainerConfigError", "runAsNonRoot\nx"), "cannot be created: runAsNonRoot x"),
+        (waiting("PodInitializing"), None),
+        (waiting("PodInitializing", restarts=1, exitCode=1), None),
+        (waiting("CrashLoopBackOff", restarts=1, exitCode=0), None),  # it ends its first run on purpose
+        ({"state": {"terminated": {"exitCode": 0}}, "restartCount": 3}, None),
+        ({"state": {"running": {}}, "started": True, "restartCount": 5}, None),
+    ],
+)
+def test_a_sidecar_that_keeps_the_pod_from_starting_is_named_with_its_cause(status, words):
+    statuses = [{"name": "hyperpod-graceful", **status}]
+    messages = [
+        effect.message for effect in decided(None, read_pod(pod_body(initContainerStatuses=statuses)))
+    ]
+    assert [words in message for message in messages] == [True] * bool(words), json.dumps(messages)
+    trainer = [{"name": "trainer", "state": {"running": {}}}]
+    assert read_pod(pod_body(initContainerStatuses=statuses, containerStatuses=trainer)).sidecar_fault is None
+
+
+@pytest.mark.parametrize(("then", "remembered"), [({"deleted": True}, True), ({"running": True}, False)])
+def test_a_sidecars_fault_outlives_its_pod_but_not_its_recovery(then, remembered):
+    def change(harness):
+        harness.change("a", running=False, sidecar_fault=SidecarFault("hook", "the cause"))
+        harness.change("b")
+        harness.change("a", sidecar_fault=None, **then)
+
+    harness = after(change)
+    assert harness.cache.sidecar_cannot_start(JOB.uid) == ("the cause" if remembered else None)
+    assert len(harness.events("SidecarCannotStart")) == 1

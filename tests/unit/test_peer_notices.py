@@ -1,5 +1,6 @@
 import time
 from dataclasses import replace
+from email.utils import formatdate
 
 import pytest
 
@@ -20,7 +21,14 @@ def test_the_operator_speaks_version_one_to_every_pod_of_the_job():
     heard = after(evict)
     assert sorted(pod for pod, _, _ in heard.notices) == ["a", "b", "spare"]
     notice = heard.notices[0][1]
-    assert notice == {"v": 1, "attempt": "0/2", "why": "the termination of pod a", "at": notice["at"]}
+    assert notice == {
+        "v": 1,
+        "attempt": "0/2",
+        "why": "the termination of pod a",
+        "at": notice["at"],
+        "age": notice["age"],
+    }
+    assert 0 <= notice["age"] <= time.time() - notice["at"]
 
 
 def test_requests_grow_with_the_pods_when_a_whole_job_is_deleted():
@@ -33,7 +41,7 @@ def test_requests_grow_with_the_pods_when_a_whole_job_is_deleted():
 
 def test_a_spare_or_a_deletion_from_long_ago_notifies_nobody():
     assert after(lambda harness: harness.change("spare", terminating_since=time.time())).notices == []
-    assert after(lambda harness: harness.change("a", terminating_since=time.time() - 120)).notices == []
+    assert after(lambda harness: harness.change("found", terminating_since=time.time() - 120)).notices == []
 
 
 def test_the_outcome_record_is_a_notice_when_no_deletion_was_seen():
@@ -81,3 +89,46 @@ def test_an_answer_that_no_sidecar_would_give_is_not_used(answer):
 
 def test_a_pod_with_no_peers_is_not_asked():
     assert after(evict, ["a"]).questions == []
+
+
+def test_a_notice_that_reached_no_agent_is_sent_again_even_to_a_terminating_pod():
+    refusal = http_answer({"v": 1, "delivered": False})
+    state = http_answer({"v": 1, "agent": "patched", "training": "0/2"})
+    heard = after(evict, a=[state, refusal], spare=[refusal] * 3)
+    assert sorted(pod for pod, _, _ in heard.notices) == ["a", "a", "b"] + ["spare"] * 4
+
+
+@pytest.mark.parametrize("lead", [-600, 45])
+def test_a_pod_whose_clock_differs_is_told_the_time_by_that_clock(lead):
+    header = f"Date: {formatdate(time.time() + lead, usegmt=True)}"
+    heard = after(evict, b=[http_answer({"v": 1, "delivered": True}, header=header)])
+    _, (_, notice, received) = [each for each in heard.notices if each[0] == "b"]
+    assert abs(received + lead - notice["at"]) < 15
+
+
+@pytest.mark.parametrize("lead", [-600, 600])
+def test_a_deletion_that_we_see_happen_is_a_notice_whatever_the_api_servers_clock(lead):
+    heard = after(lambda harness: harness.change("a", terminating_since=time.time() + lead))
+    assert [abs(notice["at"] - received) < 30 for _, notice, received in heard.notices] == [True] * 3
+
+
+@pytest.mark.parametrize("first", ["job", "pods"])
+def test_a_suspension_from_before_the_listing_reaches_the_pods_in_either_order(first):
+    def change(harness):
+        harness.cache.jobs.clear()
+        steps = [lambda: harness.change_job(suspended=True), lambda: [harness.change(name) for name in "ab"]]
+        for step in steps if first == "job" else reversed(steps):
+            step()
+
+    assert {(pod, notice["attempt"]) for pod, notice, _ in after(change, []).notices} == {
+        ("a", "*"),
+        ("b", "*"),
+    }
+
+
+def test_the_pods_of_a_resumed_job_are_not_told_of_an_earlier_attempt_with_their_key():
+    def change(harness):
+        harness.change("new", created=time.time() + 1)
+        evict(harness)
+
+    assert sorted(pod for pod, _, _ in after(change).notices) == ["a", "b", "spare"]

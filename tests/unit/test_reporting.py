@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from hyperpod_graceful.controller.ending_events import ending_event, event_key
+from hyperpod_graceful.controller.ending_events import ending_event, event_key, plan
 from hyperpod_graceful.controller.watches import RelistTracker
 from hyperpod_graceful.model.endings import ANNOTATION, Ending, read_ending, stored
 from hyperpod_graceful.model.jobs import Job, read_job
@@ -56,12 +56,27 @@ def test_five_thousand_pods_take_a_few_events_and_none_is_left_out():
     assert sum(len(stored(event)) for event in events) == 5000
 
 
-def test_an_event_never_outgrows_its_annotation():
-    event = ending_event(
-        Job("team", "job"), "name", [replace(ENDING, id=str(number)) for number in range(5000)]
-    )
-    assert len(event["metadata"]["annotations"][ANNOTATION]) < 256 * 1024
-    assert stored(event)[-1].id == "4999"
+def test_an_event_never_outgrows_its_annotation_and_no_ending_is_dropped_for_that():
+    job, events = Job("team", "job", "uid", size=200), {}
+    endings = [replace(ENDING, id=str(number), detail="é" * 400) for number in range(600)]
+    for batch in (endings[:250], endings[200:]):
+        for event, _ in plan(job, list(events.values()), batch):
+            events[event["metadata"]["name"]] = {
+                **event,
+                "metadata": {**event["metadata"], "resourceVersion": "1"},
+            }
+    assert max(len(event["metadata"]["annotations"][ANNOTATION]) for event in events.values()) < 256 * 1024
+    kept = [ending for event in events.values() for ending in stored(event)]
+    assert sorted(kept, key=lambda ending: int(ending.id)) == endings
+
+
+def test_a_command_that_ended_before_the_agent_is_named_with_its_last_lines():
+    closing = '[hyperpod-graceful] outcome=failed exit=1 detail="the command ended before the agent started"'
+    end = {"containerID": "c://1", "exitCode": 1, "reason": "Error"}
+    ending = read_ending("pod", {**end, "message": f"Collecting x\n\x1b[31mERROR: no x\n{closing}\n"}, 0)
+    assert ending.detail == "the command ended before the agent started (exit 1)"
+    assert (ending.failure.kind, ending.failure.lines) == ("command", ("Collecting x", " [31mERROR: no x"))
+    assert "ERROR" not in json.dumps(ending_event(Job("team", "job"), "name", [ending]))
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,7 @@ spec:
                       preempted: *flag
                       resumedStep: *whole
                       checkpoint: *checkpoint
+                      counted: *flag
                 endings:
                   type: array
                   items:

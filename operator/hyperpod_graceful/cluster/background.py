@@ -6,10 +6,10 @@ from collections.abc import Coroutine
 
 log = logging.getLogger(__name__)
 
-_running: dict["asyncio.Task[None]", bool] = {}  # the event loop holds its tasks only weakly
+_running: dict["asyncio.Task[object]", bool] = {}  # the event loop holds its tasks only weakly
 
 
-def spawn(work: Coroutine[object, object, None], awaited: bool = True) -> None:
+def spawn(work: Coroutine[object, object, object], awaited: bool = True) -> None:
     task = asyncio.create_task(work)
     _running[task] = awaited
     task.add_done_callback(_finished)
@@ -21,7 +21,7 @@ async def settle(seconds: float) -> None:
         await asyncio.wait(tasks, timeout=seconds)
 
 
-def _finished(task: "asyncio.Task[None]") -> None:
+def _finished(task: "asyncio.Task[object]") -> None:
     del _running[task]
     if not task.cancelled() and task.exception():
         log.error("a background task failed", exc_info=task.exception())

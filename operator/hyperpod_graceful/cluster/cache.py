@@ -33,12 +33,21 @@ class ClusterCache:
         """Returns the job that had this name before."""
         key = (job.namespace, job.name)
         before, self.jobs[key] = self.jobs.get(key), job
-        for uid in self.pods.get(key, ()) if before is None else ():
-            pod = self.pods[key][uid]
-            if not self.owners[uid].uid and pod.created >= job.created:  # its event came before the job's
-                self.owners[uid] = job
-                self._note_sidecar_fault(pod)
+        if before is None or before.uid != job.uid:
+            self.adopt(job)
         return before
+
+    def adopt(self, job: Job) -> None:
+        """Gives the job those of its pods that we saw before we knew it."""
+        for pod in self.pods.get((job.namespace, job.name), {}).values():
+            if not self.owners[pod.uid].uid and pod.created >= job.created:
+                self.owners[pod.uid] = job
+                self._note_sidecar_fault(pod)
+
+    def owner(self, pod: Pod) -> Job:
+        """The pod's job as it is now, or as it was if it is gone. It has no uid if we never saw it."""
+        first, latest = self.owners[pod.uid], self.jobs.get((pod.namespace, pod.job))
+        return latest if latest and latest.uid == first.uid else first
 
     def remove_job(self, job: Job) -> None:
         key = (job.namespace, job.name)

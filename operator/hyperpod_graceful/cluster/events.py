@@ -5,7 +5,6 @@ import hashlib
 import logging
 from collections.abc import Callable
 from datetime import datetime, timezone
-from typing import TypeVar
 
 from hyperpod_graceful.cluster import background
 from hyperpod_graceful.cluster.kube import ApiError, Kube
@@ -14,8 +13,6 @@ from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, NAME, Json
 from hyperpod_graceful.model.pods import Pod
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 _RETRY_SECONDS = (0.1, 0.3, 1, 2, 5, 10, 20, 30, 60, 60)  # outlasts a restart of the API server
 _MOST_REMEMBERED = 20_000
@@ -78,35 +75,52 @@ class Events:
         if len(self._sent) >= _MOST_REMEMBERED:
             del self._sent[next(iter(self._sent))]
         self._sent[name] = None
+        background.spawn(self.post(subject, reason, message, once_per, then=then))
 
-        async def post() -> None:
-            event = build_event(subject, name, True, reason, message)
-            if await self.persist(lambda: self.create(event), True):
-                log.warning(message, extra={"reason": reason, "subject": subject})
-                if then:
-                    then()
+    async def post(
+        self,
+        subject: Json,
+        reason: str,
+        message: str,
+        once_per: str = "",
+        warning: bool = True,
+        annotations: Json | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> bool:
+        """Returns whether the Event exists, whichever replica made it."""
+        event = build_event(subject, event_name(subject, f"{reason} {once_per}"), warning, reason, message)
+        event["metadata"]["annotations"] = annotations or {}
+        duplicate = False
 
-        background.spawn(post())
+        def create() -> None:
+            nonlocal duplicate
+            try:
+                self.kube.send("POST", events_path(subject), event)
+            except ApiError as error:
+                if not (duplicate := error.status == 409):
+                    raise
 
-    def create(self, event: Json) -> bool:
-        """False if it exists already."""
-        try:
-            self.kube.send("POST", events_path(event["involvedObject"]), event)
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            return False
-        return True
+        exists = await self.persist(create)
+        if not duplicate:
+            log.log(
+                logging.WARNING if warning else logging.INFO,
+                message,
+                extra={"reason": reason, "subject": subject},
+            )
+            if then:
+                then()
+        return exists
 
-    async def persist(self, write: Callable[[], T], otherwise: T) -> T:
-        """Retries the write. If it cannot be done, as in a namespace that is going, gives `otherwise`."""
+    async def persist(self, write: Callable[[], None]) -> bool:
+        """Retries the write. Returns False if it cannot be done, as in a namespace that is being deleted."""
         for pause in (*_RETRY_SECONDS, None):
             try:
                 async with self._writers:
-                    return await asyncio.to_thread(write)
+                    await asyncio.to_thread(write)
+                return True
             except ApiError as error:
                 if pause is None or not error.transient:
                     log.warning("cannot write an Event: %s", error)
                     break
                 await asyncio.sleep(pause)
-        return otherwise
+        return False

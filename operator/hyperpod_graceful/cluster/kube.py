@@ -73,8 +73,10 @@ class Kube:
         return answer
 
     def text(self, method: str, path: str, body: Json | None, timeout: float = 10, **query: object) -> str:
-        """A PATCH is a JSON merge patch."""
+        """A PATCH is a JSON merge patch. `accept` in the query becomes that header."""
         headers = {"Content-Type": f"application/{'merge-patch+' if method == 'PATCH' else ''}json"}
+        if "accept" in query:
+            headers["Accept"] = str(query.pop("accept"))
         try:
             # The client adds the credentials, and first renews those that have expired.
             request = self._client.param_serialize(

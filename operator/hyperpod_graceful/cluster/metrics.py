@@ -1,8 +1,12 @@
 """The operator's Prometheus metrics."""
 
+import time
+from collections.abc import Container, Mapping
+
 from prometheus_client import Counter, Gauge, Histogram
 
 from hyperpod_graceful.model.endings import OUTCOMES, UNKNOWN
+from hyperpod_graceful.model.reports import PHASES
 
 _PREFIX = "hyperpod_graceful"
 
@@ -28,3 +32,33 @@ unprotected_jobs = Gauge(f"{_PREFIX}_unprotected_jobs", "Running jobs that would
 # A series must exist at zero, or increase() misses its first step.
 for _outcome in (*OUTCOMES, UNKNOWN):
     outcomes.labels(_outcome)
+
+_SERIES: list[tuple[Counter | Gauge, tuple[str, ...]]] = [
+    *((gpu_seconds, (phase,)) for phase in PHASES),
+    *((preemptions, (saved,)) for saved in ("true", "false")),
+    *((metric, ()) for metric in (kept_seconds, released_jobs, unprotected_jobs)),
+]
+_LINGER_SECONDS = 600.0  # so that a deleted namespace's last values are scraped
+_namespaces: dict[str, float] = {}  # those that have series, with when each was last known to exist
+
+
+def open_namespace(name: str) -> None:
+    if name not in _namespaces:
+        for metric, labels in _SERIES:
+            metric.labels(name, *labels)
+    _namespaces[name] = time.monotonic()
+
+
+def close_namespaces_except(existing: Container[str]) -> None:
+    for name, known_at in list(_namespaces.items()):
+        if name in existing:
+            _namespaces[name] = time.monotonic()
+        elif time.monotonic() - known_at > _LINGER_SECONDS:
+            del _namespaces[name]
+            for metric, labels in _SERIES:
+                metric.remove(name, *labels)
+
+
+def set_unprotected(counts: Mapping[str, int]) -> None:
+    for name in _namespaces:
+        unprotected_jobs.labels(name).set(counts.get(name, 0))

@@ -7,12 +7,17 @@ from collections.abc import Iterable
 from hyperpod_graceful.cluster import background
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events, on_job
+from hyperpod_graceful.cluster.lease import Lease
+from hyperpod_graceful.cluster.report_store import ReportStore
 from hyperpod_graceful.controller import decisions
 from hyperpod_graceful.controller.ending_events import EndingEvents
 from hyperpod_graceful.controller.notices import Notices
+from hyperpod_graceful.controller.reports.reporter import Reporter
+from hyperpod_graceful.controller.reports.tracker import Services
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
 from hyperpod_graceful.controller.stock_pods import StockPods
 from hyperpod_graceful.model.config import Config
+from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.pods import Pod
@@ -21,10 +26,14 @@ _ROUND_SECONDS = 2.0
 
 
 class Controller:
-    def __init__(self, config: Config, cache: ClusterCache, events: Events, sidecars: SidecarClient) -> None:
+    def __init__(
+        self, config: Config, cache: ClusterCache, events: Events, sidecars: SidecarClient, lease: Lease
+    ) -> None:
         self._cache, self._events = cache, events
-        self._notices, self._endings = Notices(cache, sidecars), EndingEvents(events)
+        self._notices, self._endings = Notices(cache, sidecars), EndingEvents(events, lease)
         self._stock_pods = StockPods(config, cache, events, sidecars)
+        store = ReportStore(events.kube, config.store_reports)
+        self.reporter = Reporter(Services(config, cache, events, sidecars, lease, store))
         self._finished_since: dict[str, float] = {}
 
     def job_changed(self, job: Job, deleted: bool) -> None:
@@ -32,17 +41,29 @@ class Controller:
             self._cache.remove_job(job)
         else:
             self._carry_out(job, decisions.job_changed(self._cache.set_job(job), job, time.time()))
+        self.reporter.job_changed(job, deleted)
 
     def pod_changed(self, pod: Pod, annotations: Json, deleted: bool) -> None:
         before = self._cache.set_pod(pod)
         if pod.injected:
-            has_peers = len(self._cache.pods[pod.namespace, pod.job]) > 1
-            effects = decisions.pod_changed(before, pod, deleted, has_peers, time.time())
-            self._carry_out(self._cache.owners[pod.uid], effects)
+            job, has_peers = self._cache.owner(pod), len(self._cache.pods[pod.namespace, pod.job]) > 1
+            effects = list(decisions.pod_changed(job, before, pod, deleted, has_peers, time.time()))
+            self._carry_out(job, effects)
+            endings = [effect for effect in effects if isinstance(effect, Ending)]
+            if job.uid:
+                self._record(job, pod, endings)
+            elif endings:
+                background.spawn(self._record_when_owner_is_found(pod, endings))
         elif before is None and not deleted and not pod.terminating_since:
             background.spawn(self._stock_pods.warn_if_missed(pod, annotations))
         if deleted:
             self._cache.remove_pod(pod)
+
+    def node_changed(self, name: str, mark: str | None) -> None:
+        self._cache.marked_nodes.pop(name, None)
+        if mark:
+            self._cache.marked_nodes[name] = mark
+            self.reporter.nodes_changed()
 
     async def run_rounds(self) -> None:
         """Looks for what no watch reports."""
@@ -62,5 +83,12 @@ class Controller:
                 background.spawn(self._notices.send(job, effect))
             elif isinstance(effect, decisions.Warn):
                 self._events.warn(on_job(job), effect.reason, effect.message)
-            else:
-                self._endings.record(job, effect)
+
+    def _record(self, job: Job, pod: Pod, endings: list[Ending]) -> None:
+        for ending in endings:
+            self._endings.record(job, ending)
+        if job.uid:
+            self.reporter.pod_changed(job, pod, endings)
+
+    async def _record_when_owner_is_found(self, pod: Pod, endings: list[Ending]) -> None:
+        self._record(await self.reporter.find_owner(pod), pod, endings)

@@ -1,7 +1,7 @@
 """Decides what to do about a change. Does no I/O: the controller carries out what these return."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hyperpod_graceful.model.endings import UNKNOWN, Ending
 from hyperpod_graceful.model.jobs import Job
@@ -11,6 +11,7 @@ from hyperpod_graceful_patch import protocol
 
 _CLEANUP_SECONDS = 60.0  # for the training operator to delete a finished job's pods
 _STALE_SECONDS = 1800.0  # an older ending's Event may have expired, and must not be made again
+_SUSPENSION = "the job's suspension"
 _REMEDIES = {
     "architecture": f"Build {NAME}'s image with `make deploy PLATFORM=linux/amd64,linux/arm64`",
     "pull": "Fix the chart's image or sidecar.imagePullSecrets, or set injection.enabled=false",
@@ -22,9 +23,10 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Notify:
-    attempt: str | Pod  # its key, or the pod whose sidecar is to be asked for the key
+    attempt: str | None  # its key, or None if the sidecar of `pod` is to be asked for it
     why: str
-    at: float
+    at: float  # by our own clock
+    pod: Pod | None = None  # the one that terminates; for a suspension, the only one to tell
 
 
 @dataclass(frozen=True)
@@ -37,24 +39,34 @@ Effect = Notify | Warn | Ending  # an ending is to be recorded
 
 
 def job_changed(before: Job | None, job: Job, now: float) -> Iterator[Effect]:
-    if job.suspended and before and not before.suspended:
-        yield Notify(protocol.ANY_ATTEMPT, "the job's suspension", now)
+    """A job that is already suspended when we first see it may still have pods that nobody has told."""
+    if job.suspended and not (before and before.suspended and before.uid == job.uid):
+        yield Notify(protocol.ANY_ATTEMPT, _SUSPENSION, now)
 
 
-def pod_changed(before: Pod | None, pod: Pod, deleted: bool, has_peers: bool, now: float) -> Iterator[Effect]:
+def pod_changed(
+    job: Job, before: Pod | None, pod: Pod, deleted: bool, has_peers: bool, now: float
+) -> Iterator[Effect]:
+    """A change that we see happen is dated by our own clock. Other clocks date only what we first find."""
     why = f"the termination of pod {pod.name}"
+    if job.suspended and pod.running and before is None:
+        yield Notify(protocol.ANY_ATTEMPT, _SUSPENSION, now, pod)  # the job was listed before its pods
     if pod.terminating_since and pod.running and has_peers and not (before and before.terminating_since):
-        yield Notify(pod, why, min(now, pod.terminating_since + 1))  # Kubernetes rounds times down
+        at = now if before else min(now, pod.terminating_since + 1)  # Kubernetes rounds times down
+        yield Notify(None, why, at, pod)
     for ending in pod.endings:
-        if (before and ending in before.endings) or now - ending.at > _STALE_SECONDS:
+        if ending in before.endings if before else now - ending.at > _STALE_SECONDS:
             continue
-        yield ending
+        # The stock agent exits 1 whenever it is terminated, which is no failure of the training.
+        is_stock_exit = pod.terminating_since and ending.failure and ending.failure.kind == "exit"
+        yield replace(ending, failure=None) if is_stock_exit else ending
         # The record serves if the sidecar could not be asked, or if only the container was killed.
         if ending.training and has_peers:
-            yield Notify(ending.training, why, min(now, ending.at + 1 - (ending.seconds or 0)))
+            ended = now if before else min(now, ending.at + 1)
+            yield Notify(ending.training, why, ended - (ending.seconds or 0), pod)
     if deleted and pod.running:
         detail = "the pod was removed before the kubelet reported its end"
-        yield Ending(pod.uid[-12:], pod.name, now, UNKNOWN, detail=detail)
+        yield Ending(pod.container or pod.uid[-12:], pod.name, now, UNKNOWN, detail=detail)
     if (fault := pod.sidecar_fault) and not pod.terminating_since:
         message = (
             f"pod {pod.name} cannot start, because {fault.cause}. {_REMEDIES[fault.kind]}. "

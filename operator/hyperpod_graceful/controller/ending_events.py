@@ -3,13 +3,18 @@
 import asyncio
 import logging
 import math
+import time
 import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
 
 from hyperpod_graceful.cluster import background, metrics
 from hyperpod_graceful.cluster.events import Events, build_event, event_name, events_path, on_job
+from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.model.endings import ANNOTATION, UNKNOWN, Ending, store, stored
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.names import JOB_KIND, NAME, Json
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +32,6 @@ def event_key(job: Job, ending: Ending) -> str:
 
 
 def ending_event(job: Job, name: str, endings: list[Ending]) -> Json:
-    count = len(endings)
-    while len(text := store(endings)) > _MOST_BYTES:
-        endings = endings[len(endings) // 10 + 1 :]
     last = endings[-1]
     pods = len({ending.pod for ending in endings})
     after = "" if last.seconds is None else f" after {last.seconds:g}s"
@@ -39,42 +41,80 @@ def ending_event(job: Job, name: str, endings: list[Ending]) -> Json:
         message = f"{pods} pods ended {last.outcome}; the latest is {message}"
     reason = "Pod" + last.outcome.title().replace("-", "")
     event = build_event(on_job(job), name, any(ending.alarming for ending in endings), reason, message)
-    event["metadata"]["annotations"] = {ANNOTATION: text}
-    return {**event, "count": count}
+    event["metadata"]["annotations"] = {ANNOTATION: store(endings)}
+    return {**event, "count": len(endings)}
+
+
+def plan(job: Job, events: list[Json], endings: list[Ending]) -> Iterator[tuple[Json, list[Ending]]]:
+    """The Events to write so that each ending is in exactly one, with the endings that each gains.
+    `events` are those that exist under the job's name, whichever uid or size their writer knew it by."""
+    existing = {event["metadata"]["name"]: event for event in events}
+    held = {name: stored(event) for name, event in existing.items()}
+    sizes = {name: len(store(rows)) for name, rows in held.items()}
+    known = {ending.id for rows in held.values() for ending in rows}
+    added: dict[str, list[Ending]] = {}
+    for ending in {each.id: each for each in endings if each.id not in known}.values():
+        key, size = event_key(job, ending), len(store([ending]))
+        # An Event that is full continues in another.
+        names = (event_name(on_job(job), f"{key} {part}" if part else key) for part in count())
+        name = next(name for name in names if sizes.get(name, 0) + size <= _MOST_BYTES)
+        sizes[name] = sizes.get(name, 0) + size
+        added.setdefault(name, []).append(ending)
+    for name, new in added.items():
+        event = ending_event(job, name, [*held.get(name, ()), *new])
+        if old := existing.get(name):
+            event["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"]
+            event["firstTimestamp"] = old["firstTimestamp"]
+        yield event, new
 
 
 class EndingEvents:
-    def __init__(self, events: Events) -> None:
-        self._events = events
-        self._pending: dict[str, list[Ending]] = {}
+    """Only the Lease's holder writes. The others keep each ending for a while, in case it dies."""
+
+    def __init__(self, events: Events, lease: Lease) -> None:
+        self._events, self._lease = events, lease
+        self._pending: dict[tuple[str, str, str], dict[Ending, float]] = {}  # with when each was seen
 
     def record(self, job: Job, ending: Ending) -> None:
-        name = event_name(on_job(job), event_key(job, ending))
-        if name not in self._pending:
-            background.spawn(self._flush(job, name))
-        self._pending.setdefault(name, []).append(ending)
+        key = (job.namespace, job.name, job.uid)
+        if key not in self._pending:
+            background.spawn(self._flush(job, key))
+        self._pending.setdefault(key, {})[ending] = time.monotonic()
 
-    async def _flush(self, job: Job, name: str) -> None:
-        if job.size > LARGE_JOB:
-            await asyncio.sleep(_BATCH_SECONDS)
-        endings = self._pending.pop(name)
-        # Whichever replica gets an ending into the Event also logs and counts it.
-        for ending in await self._events.persist(lambda: self._merge(job, name, endings), endings):
-            log.info("pod ended", extra={"namespace": job.namespace, "job": job.name, **ending.row()})
-            metrics.outcomes.labels(ending.outcome).inc()
-            if ending.seconds is not None:
-                metrics.drain_seconds.observe(ending.seconds)
+    async def _flush(self, job: Job, key: tuple[str, str, str]) -> None:
+        try:
+            while pending := self._pending[key]:
+                if job.size > LARGE_JOB or not self._lease.held:
+                    await asyncio.sleep(_BATCH_SECONDS)
+                if not self._lease.held:
+                    self._pending[key] = {
+                        e: seen for e, seen in pending.items() if not self._lease.covers(seen)
+                    }
+                    continue
+                endings, self._pending[key] = list(pending), {}
+                if not await self._events.persist(partial(self._write, job, endings)):
+                    _announce(job, endings)  # so that the log and the metrics have them all the same
+        finally:
+            del self._pending[key]
 
-    def _merge(self, job: Job, name: str, endings: list[Ending]) -> list[Ending]:
-        """Adds to the Event those that it lacks, and returns them."""
-        if self._events.create(ending_event(job, name, endings)):
-            return endings
-        path = f"{events_path(on_job(job))}/{name}"
-        existing = self._events.kube.get(path)
-        known = {ending.id: ending for ending in stored(existing)}
-        new = [ending for ending in endings if ending.id not in known]
-        if new:
-            event = ending_event(job, name, [*known.values(), *new])
-            event["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"]
-            self._events.kube.send("PUT", path, {**event, "firstTimestamp": existing["firstTimestamp"]})
-        return new
+    def _write(self, job: Job, endings: list[Ending]) -> None:
+        """Takes each ending off the list once it is stored, so that a retry starts from there."""
+        kube, path = self._events.kube, events_path(on_job(job))
+        about = f"involvedObject.kind={JOB_KIND},involvedObject.name={job.name},source={NAME}"
+        writes = list(plan(job, kube.get(path, 30, fieldSelector=about)["items"], endings))
+        endings[:] = [ending for _, new in writes for ending in new]
+        for event, new in writes:
+            if "resourceVersion" in event["metadata"]:
+                kube.send("PUT", f"{path}/{event['metadata']['name']}", event)
+            else:
+                kube.send("POST", path, event)
+            del endings[: len(new)]
+            _announce(job, new)
+
+
+def _announce(job: Job, endings: list[Ending]) -> None:
+    for ending in endings:
+        log.info("pod ended", extra={"namespace": job.namespace, "job": job.name, **ending.row()})
+        metrics.outcomes.labels(ending.outcome).inc()
+        if ending.seconds is not None:
+            metrics.drain_seconds.observe(ending.seconds)

@@ -10,45 +10,54 @@ from hyperpod_graceful.controller.decisions import Notify
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.pods import Pod
-from hyperpod_graceful_patch.protocol import ANY_ATTEMPT, NOTICE_ROUTE, NOTICE_SECONDS, VERSION
+from hyperpod_graceful_patch.protocol import ANY_ATTEMPT, NOTICE_SECONDS, Notice
 
 log = logging.getLogger(__name__)
 
-_TRIES = 3
+_RETRY_SECONDS = (0.2, 0.2, 0.5, 1, 2, 4, 8, 8)  # outlasts a restart of the sidecar
 _QUESTIONS_PER_JOB = 8  # when a whole job is deleted, the notices must not queue behind the questions
 
 
 class Notices:
     def __init__(self, cache: ClusterCache, sidecars: SidecarClient) -> None:
         self._cache, self._sidecars = cache, sidecars
-        self._sent: dict[tuple[str, str, str, str], float] = {}
+        self._sent: dict[tuple[str, str], float] = {}  # by the uid of a pod that was told, and the attempt
         self._asking: weakref.WeakValueDictionary[str, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
     async def send(self, job: Job, notify: Notify) -> None:
         """Sends one notice an attempt, however many of its pods terminate. The terminating pod is told
         too, because its workers may stop with the others' before its own SIGTERM has come."""
-        attempt = notify.attempt if isinstance(notify.attempt, str) else await self._ask(job, notify.attempt)
-        now = time.time()
-        self._sent = {key: sent for key, sent in self._sent.items() if now - sent < NOTICE_SECONDS}
-        key = (job.namespace, job.name, job.uid, str(attempt))
-        if not isinstance(attempt, str) or key in self._sent or now - notify.at > NOTICE_SECONDS:
+        attempt = notify.attempt or await self._ask(job, notify.pod)
+        now, source = time.time(), notify.pod
+        if not attempt or now - notify.at > NOTICE_SECONDS:
             return
-        if attempt != ANY_ATTEMPT:  # a job may be suspended again at any time
-            self._sent[key] = now
-        notice = {"v": VERSION, "attempt": attempt, "why": notify.why, "at": notify.at}
-        pods = [pod for pod in self._cache.injected_pods(job) if pod.address and pod.running]
-        unreached = sum(await asyncio.gather(*(self._misses(pod, notice) for pod in pods)))
-        fields = {"why": notify.why, "attempt": attempt, "pods": len(pods), "unreached": unreached}
-        log.info("peer notice", extra=fields)
+        if attempt == ANY_ATTEMPT:
+            pods = [source] if source else self._cache.injected_pods(job)
+        elif source and now - self._sent.get((source.uid, attempt), 0) > NOTICE_SECONDS:
+            # A job that is resumed uses its keys again, in pods that came after this one's deletion.
+            newest = source.terminating_since or float("inf")
+            pods = [pod for pod in self._cache.injected_pods(job) if pod.created <= newest]
+            self._sent = {key: sent for key, sent in self._sent.items() if now - sent < NOTICE_SECONDS}
+            self._sent.update({(pod.uid, attempt): now for pod in (source, *pods)})
+        else:
+            return
+        pods = [pod for pod in pods if pod.address and pod.running]
+        notice = Notice(attempt, notify.why, notify.at)
+        if reached := await asyncio.gather(*(self._deliver(pod, notice) for pod in pods)):
+            counts = {"pods": len(pods), "unreached": reached.count(False)}
+            log.info("peer notice", extra={"why": notify.why, "attempt": attempt, **counts})
 
-    async def _ask(self, job: Job, pod: Pod) -> object:
+    async def _ask(self, job: Job, pod: Pod | None) -> str | None:
         async with self._asking.setdefault(job.uid, asyncio.Semaphore(_QUESTIONS_PER_JOB)):
-            state = await self._sidecars.state(pod) or await self._sidecars.state(pod)
-        return state and state.get("training")
+            state = pod and (await self._sidecars.state(pod) or await self._sidecars.state(pod))
+        return state.training if state else None
 
-    async def _misses(self, pod: Pod, notice: dict[str, object]) -> bool:
-        for _ in range(_TRIES):
-            if await self._sidecars.call(pod, "POST", NOTICE_ROUTE, notice) or pod.terminating_since:
-                return False
-            await asyncio.sleep(0.2)
-        return True
+    async def _deliver(self, pod: Pod, notice: Notice) -> bool:
+        for pause in _RETRY_SECONDS:
+            if await self._sidecars.notify(pod, notice):
+                return True
+            await asyncio.sleep(pause)
+            latest = self._cache.pods.get((pod.namespace, pod.job), {}).get(pod.uid)
+            if not (latest and latest.running) or time.time() - notice.at > NOTICE_SECONDS:
+                break
+        return False

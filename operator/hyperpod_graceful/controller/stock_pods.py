@@ -41,14 +41,14 @@ class StockPods:
     async def _ask_until_known(self, pod: Pod) -> None:
         pause = 0
         while job := self._cache.owners.get(pod.uid):
-            state = await self._sidecars.survey(self._cache.pods[pod.namespace, pod.job][pod.uid]) or {}
-            if state.get("agent") == "unpatched":
+            state = await self._sidecars.survey(self._cache.pods[pod.namespace, pod.job][pod.uid])
+            if state and state.agent == "unpatched":
                 message = (
                     f"the agent in pod {pod.name} runs without the patch and will end as stock. "
                     f"See `kubectl logs {pod.name} -c {SIDECAR}`"
                 )
                 self._events.warn(on_job(job), "AgentUnpatched", message)
             # While the agent is loading, the patch may still find that it does not know it.
-            if state.get("agent") == "unpatched" or state.get("state") not in (None, "loading"):
+            if state and (state.agent == "unpatched" or state.state not in (None, "loading")):
                 return
             await asyncio.sleep(pause := min(pause + 2, 300))

@@ -22,6 +22,9 @@ Update = Callable[[], object]
 # From an object and whether it was deleted: how to apply that, and how to forget the object.
 Reader = Callable[[Json, bool], tuple[Update, Update]]
 
+NODE_HEALTH_LABEL = "sagemaker.amazonaws.com/node-health-status"
+# Plain Unschedulable is left out, because HyperPod's routine checks set it too.
+_NODE_MARKS = "UnschedulablePendingReplacement,UnschedulablePendingReboot"
 _RESTART_SECONDS = 2
 _LISTING_SECONDS = 60  # a listing is over after this long
 
@@ -47,6 +50,7 @@ def kopf_settings() -> kopf.OperatorSettings:
     settings.posting.enabled = False
     # Filtered by the API server, so unrelated pods and CRDs cost us nothing.
     settings.watching.label_selectors["", "v1", "pods"] = JOB_LABEL
+    settings.watching.label_selectors["", "v1", "nodes"] = f"{NODE_HEALTH_LABEL} in ({_NODE_MARKS})"
     settings.watching.field_selectors["customresourcedefinitions"] = f"metadata.name={JOB_PLURAL}.{JOB_GROUP}"
     # The server ends each watch in time, so one that outlasts that has gone silent.
     settings.watching.server_timeout = 15
@@ -62,7 +66,7 @@ def kopf_settings() -> kopf.OperatorSettings:
 
 
 class Watches:
-    def __init__(self, cache: ClusterCache, controller: Controller) -> None:
+    def __init__(self, cache: ClusterCache, controller: Controller, nodes: bool) -> None:
         self._cache, self._controller = cache, controller
         self._loop = asyncio.get_running_loop()
         self._registry = kopf.OperatorRegistry()
@@ -71,6 +75,8 @@ class Watches:
         self._watch(self._job, JOB_GROUP, JOB_VERSION, JOB_PLURAL)
         self._watch(self._namespace, "", "v1", "namespaces")
         self._watch(self._limit_range, "", "v1", "limitranges")
+        if nodes:
+            self._watch(self._node, "", "v1", "nodes")
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="kopf", daemon=True).start()
@@ -100,7 +106,12 @@ class Watches:
     def _pod(self, body: Json, deleted: bool) -> tuple[Update, Update]:
         pod = read_pod(body)
         apply = partial(self._controller.pod_changed, pod, our_annotations(body), deleted)
-        return apply, partial(self._cache.remove_pod, pod)
+        return apply, partial(self._controller.pod_changed, pod, {}, True)
+
+    def _node(self, body: Json, deleted: bool) -> tuple[Update, Update]:
+        changed = partial(self._controller.node_changed, body["metadata"]["name"])
+        mark = (body["metadata"].get("labels") or {}).get(NODE_HEALTH_LABEL)
+        return partial(changed, None if deleted else mark), partial(changed, None)
 
     def _job(self, body: Json, deleted: bool) -> tuple[Update, Update]:
         changed = partial(self._controller.job_changed, read_job(body))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.names import INJECTED_LABEL, Json
 from hyperpod_graceful.model.pods import timestamp
 from hyperpod_graceful.model.settings import meant_for_us
 
@@ -25,6 +25,12 @@ class Job:
     created: float = 0.0
     finished_at: float | None = None
     template_annotations: Json | None = None  # of its first group of pods
+    injected: bool = False  # by `inject`, before it was submitted
+
+    def layers(self, namespace: "Namespace") -> dict[str, Json]:
+        """The annotations that decide its settings, those that win first."""
+        own = {"template": self.template_annotations or {}, "job": self.annotations or {}}
+        return {**own, "namespace": namespace.annotations}
 
     @property
     def verdict(self) -> Verdict:
@@ -50,6 +56,7 @@ def read_job(body: Json) -> Job:
     conditions = (body.get("status") or {}).get("conditions") or []
     true = {each.get("type"): each for each in conditions if each.get("status") == "True"}
     end = true.get("Failed") or true.get("Completed") or true.get("Complete")
+    template = (groups[0].get("template") or {}) if groups else {}
     cleans = policy.get("cleanPodPolicy") or "All"
     return Job(
         *(metadata["namespace"], metadata["name"], metadata["uid"], our_annotations(body)),
@@ -64,7 +71,8 @@ def read_job(body: Json) -> Job:
         running="Running" in true,
         created=timestamp(metadata.get("creationTimestamp")),
         finished_at=(timestamp(end.get("lastTransitionTime")) or None) if end else None,
-        template_annotations=our_annotations(groups[0].get("template") or {}) if groups else {},
+        template_annotations=our_annotations(template),
+        injected=INJECTED_LABEL in ((template.get("metadata") or {}).get("labels") or {}),
     )
 
 

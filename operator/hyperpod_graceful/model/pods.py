@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from hyperpod_graceful.model.endings import Ending, read_ending
+from hyperpod_graceful.model.endings import UNKNOWN, Ending, read_ending
 from hyperpod_graceful.model.names import GPU, JOB_LABEL, SIDECAR, Json
 from hyperpod_graceful.model.sidecar_faults import SidecarFault, read_fault
 from hyperpod_graceful_patch import protocol
@@ -34,6 +34,11 @@ class Pod:
     restarts: int = 0  # of its training container
     pulling: bool = False  # its training container waits for something other than its next restart
 
+    @property
+    def crash_looping(self) -> bool:
+        """Whether its training container keeps ending with no record, as it does before the agent starts."""
+        return self.restarts >= 2 and bool(self.endings) and self.endings[-1].outcome == UNKNOWN
+
 
 def read_pod(pod: Json) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
@@ -50,7 +55,7 @@ def read_pod(pod: Json) -> Pod:
         uid=metadata["uid"],
         job=metadata["labels"][JOB_LABEL],
         injected=bool(sidecar),
-        address=_address(pod, env),
+        address=_address(pod, env) if sidecar.get("restartPolicy") else None,  # or else it has ended
         running=running,
         holds_gpus=sum(map(_gpus, spec["containers"])) if placed else 0,
         terminating_since=_terminating_since(metadata, status),

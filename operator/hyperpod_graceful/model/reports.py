@@ -42,13 +42,14 @@ class Attempt:
     preempted: bool = False
     resumed_step: int | None = None
     checkpoint: Checkpoint | None = None  # what its drain saved
+    counted: bool = False  # whether it is in the report's `preemptions`
 
 
 @dataclass(frozen=True)
 class Setting:
     name: str
     value: str
-    source: str  # "template", "job", "namespace", "chart", or "checkpoint" if that implies it
+    source: str  # "template", "job", "namespace", "chart", "inject", or "checkpoint" if that implies it
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,102 @@
+"""Reads and writes JobReports. A write names the version that it replaces, so a stale writer fails."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.reports import (
+    JOB_NAME_LABEL,
+    Report,
+    read_report,
+    report_body,
+    report_name,
+    reports_path,
+)
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_PAGE = 250
+
+
+class ReportStore:
+    """With no CRD or no right, it finds nothing and stores nothing. It raises only transient errors."""
+
+    def __init__(self, kube: Kube, enabled: bool) -> None:
+        self.kube, self._enabled = kube, enabled
+        self._threads = ThreadPoolExecutor(4)  # not shared, so that many reports never delay the Lease
+        self._complaints: set[int] = set()
+
+    async def call(self, request: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, request)
+
+    async def load(self, job: Job) -> tuple[Report | None, str | None]:
+        """The report and its version. One that cannot be read has only a version, and gets replaced."""
+        body = await self._try(lambda: self.kube.find(f"{reports_path(job.namespace)}/{report_name(job)}"))
+        return (_readable(body), body["metadata"]["resourceVersion"]) if body else (None, None)
+
+    async def save(self, report: Report, version: str | None) -> str | None:
+        """The new version, or None if the report cannot be stored."""
+
+        def write() -> Json:
+            body, folder = report_body(report), reports_path(report.namespace)
+            if version:
+                try:
+                    metadata = {**body["metadata"], "resourceVersion": version}
+                    return self.kube.send(
+                        "PUT", f"{folder}/{metadata['name']}", {**body, "metadata": metadata}
+                    )
+                except ApiError as error:
+                    if error.status != 404:  # someone has deleted it, and it is made again
+                        raise
+            return self.kube.send("POST", folder, body)
+
+        written = await self._try(write)
+        return written["metadata"]["resourceVersion"] if written else None
+
+    async def named(self, namespace: str, job: str) -> list[Report]:
+        """Those of every job that has had this name."""
+        selector = f"{JOB_NAME_LABEL}={job}"
+        found = await self._try(lambda: self.kube.get(reports_path(namespace), labelSelector=selector))
+        return list(filter(None, map(_readable, found["items"]))) if found else []
+
+    async def list_metadata(self) -> list[Json]:
+        def pages() -> list[Json]:
+            found: list[Json] = []
+            query: Json = {"accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+            while True:
+                page = self.kube.get(reports_path(), 30, limit=_PAGE, **query)
+                found += [{**item["metadata"], "managedFields": None} for item in page["items"] or ()]
+                query["continue"] = page["metadata"].get("continue")
+                if not query["continue"]:
+                    return found
+
+        return await self._try(pages) or []
+
+    async def delete(self, metadata: Json) -> None:
+        path = f"{reports_path(metadata['namespace'])}/{metadata['name']}"
+        await self._try(lambda: self.kube.delete(path, resourceVersion=metadata["resourceVersion"]))
+
+    async def _try(self, request: Callable[[], T]) -> T | None:
+        try:
+            return await self.call(request) if self._enabled else None
+        except ApiError as error:
+            if error.transient:
+                raise
+            if error.status not in self._complaints:
+                log.warning("cannot use JobReports, which `hyperpod-graceful doctor` checks: %s", error)
+            self._complaints.add(error.status)
+            return None
+
+
+def _readable(body: Json) -> Report | None:
+    try:
+        return read_report(body)
+    except ValueError:
+        return None

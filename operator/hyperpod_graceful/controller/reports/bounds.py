@@ -1,0 +1,96 @@
+"""Keeps a report small, says what that drops, and takes log text out of it. Does no I/O."""
+
+import dataclasses
+import json
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from hyperpod_graceful.model.endings import Ending
+from hyperpod_graceful.model.reports import Report, report_body
+from hyperpod_graceful_patch.protocol import AttemptReport, Failure
+
+T = TypeVar("T")
+
+MOST_BYTES = 200_000
+_MOST_ENDINGS = 400
+_MOST_ENTRIES = 20  # of each other list, such as attempts or a failure's lines
+_MOST_IDS = 4000
+_LONGEST_TEXT = 400
+
+
+def clipped(value: T) -> T:
+    """A pod's words, with each text and each list cut short."""
+    cut: Any = value
+    if isinstance(value, str):
+        cut = value if len(value) <= _LONGEST_TEXT else value[: _LONGEST_TEXT - 3] + "..."
+    elif isinstance(value, tuple):
+        cut = tuple(map(clipped, value[-_MOST_ENTRIES:]))
+    elif dataclasses.is_dataclass(value):
+        cut = replace(
+            cut, **{each.name: clipped(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        )
+    result: T = cut
+    return result
+
+
+def attempt_without_log_text(attempt: AttemptReport) -> AttemptReport:
+    """Any detail can quote the script, so a failure's summary stands in for it."""
+    failure = _failure_without_log_text(attempt.failure)
+    return replace(attempt, failure=failure, detail=failure.summary if failure else "")
+
+
+def ending_without_log_text(ending: Ending) -> Ending:
+    if ending.failure:
+        return replace(ending, failure=_failure_without_log_text(ending.failure))  # the detail is ours
+    report = ending.report and attempt_without_log_text(ending.report)
+    return replace(ending, report=report, detail=report.detail if report else "")
+
+
+def within_counts(report: Report, endings: int = _MOST_ENDINGS, entries: int = _MOST_ENTRIES) -> Report:
+    """Keeps the first attempt and the latest of everything. Alarming endings are dropped last."""
+    surplus = sorted(report.endings, key=lambda ending: (ending.alarming, ending.at))[: -endings or None]
+    ids = dict.fromkeys(ending.id for ending in surplus)
+    dropped_ids = (*report.dropped_ids, *ids)
+    attempts = report.attempts[:1] + report.attempts[1:][1 - entries :]
+    checkpoints, gaps, before = report.checkpoints[-entries:], report.gaps[-entries:], report.dropped
+    return replace(
+        report,
+        attempts=attempts,
+        checkpoints=checkpoints,
+        gaps=gaps,
+        saves=report.saves[-entries:],
+        endings=tuple(ending for ending in report.endings if ending.id not in ids),
+        dropped_ids=dropped_ids[-_MOST_IDS:],
+        counted_until=report.updated if len(dropped_ids) > _MOST_IDS else report.counted_until,
+        dropped=replace(
+            before,
+            attempts=before.attempts + len(report.attempts) - len(attempts),
+            checkpoints=before.checkpoints + len(report.checkpoints) - len(checkpoints),
+            endings=before.endings + len(ids),
+            gaps=before.gaps + len(report.gaps) - len(gaps),
+        ),
+    )
+
+
+def within_bytes(report: Report) -> Report:
+    for endings, entries in ((300, 20), (200, 20), (100, 20), (50, 10), (10, 4), (0, 2)):
+        if _size(report) <= MOST_BYTES:
+            return report
+        report = within_counts(report, endings, entries)
+    if _size(report) <= MOST_BYTES:
+        return report
+    # Only text in which every character needs an escape is still too long.
+    attempts = tuple(
+        replace(each, failure=each.failure and replace(each.failure, lines=())) for each in report.attempts
+    )
+    first = report.first_failure and replace(report.first_failure, lines=report.first_failure.lines[-5:])
+    protection = report.protection and replace(report.protection, warnings=report.protection.warnings[:3])
+    return replace(report, attempts=attempts, first_failure=first, protection=protection)
+
+
+def _size(report: Report) -> int:
+    return len(json.dumps(report_body(report), separators=(",", ":")))
+
+
+def _failure_without_log_text(failure: Failure | None) -> Failure | None:
+    return failure and replace(failure, message=failure.summary, lines=())

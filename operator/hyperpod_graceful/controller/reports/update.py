@@ -1,0 +1,146 @@
+"""Folds what the operator sees of a job into its report. Does no I/O, and counts nothing twice."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from hyperpod_graceful.controller.reports import attempts, bounds
+from hyperpod_graceful.model.endings import Ending
+from hyperpod_graceful.model.jobs import Job, Verdict
+from hyperpod_graceful.model.pods import Pod
+from hyperpod_graceful.model.reports import Gap, GpuSeconds, Outcomes, Report, Setting
+from hyperpod_graceful_patch.protocol import AttemptReport, PodReport
+
+Counts = TypeVar("Counts", GpuSeconds, Outcomes)
+
+_HANDOVER_SECONDS = 10.0  # a new writer bridges this much, as after a rollout; more is a gap
+_ENDED = ("completed", "failed", "deleted")
+
+
+@dataclass(frozen=True)
+class Observation:
+    job: Job
+    now: float
+    gone: bool = False  # the job has been deleted
+    pods: Sequence[Pod] = ()
+    heard: Sequence[PodReport] = ()  # from those of the pods that were asked, and answered
+    endings: Sequence[Ending] = ()  # some may be in the report already
+    nodes: Mapping[str, str] = field(default_factory=dict)  # by pod name, also of pods that are gone
+    settings: tuple[Setting, ...] = ()
+
+    @property
+    def states(self) -> set[str | None]:
+        return {each.state for each in self.heard} - {"unpatched"}
+
+
+def resumed(report: Report, pods: Sequence[Pod], now: float) -> Report:
+    """For a writer that takes the report up: the time that nobody watched the job's pods is a gap."""
+    unwatched = report.updated if report.pods_left else min((pod.created for pod in pods), default=now)
+    began = max(unwatched, report.updated)
+    if now - began <= _HANDOVER_SECONDS:
+        return report
+    return replace(report, gaps=(*report.gaps, Gap(began, now)), updated=now)
+
+
+def updated(report: Report, seen: Observation, log_text: bool = True) -> Report:
+    known = {*report.dropped_ids, *(ending.id for ending in report.endings)}
+    endings = [bounds.clipped(each) for each in {e.id: e for e in seen.endings if e.id not in known}.values()]
+    said = [bounds.clipped(attempt) for each in seen.heard for attempt in each.attempts]
+    if not log_text:
+        endings = list(map(bounds.ending_without_log_text, endings))
+        said = list(map(bounds.attempt_without_log_text, said))
+
+    for attempt in [*said, *(ending.report for ending in endings if ending.report)]:
+        report = _with_checkpoints(attempts.merge(report, attempt, seen.nodes), attempt)
+    of_containers = [attempts.located(ending.failure, seen.nodes) for ending in endings]
+    report = attempts.choose_first_failure(report, list(filter(None, of_containers)))
+    report = _with_verdict(_with_endings(report, endings), seen)
+    report = _with_gpu_seconds(_with_preemptions(report), seen)
+
+    protection = next((each.protection for each in seen.heard if each.protection), None)
+    # Pods keep the settings that they started with, whatever happens to the annotations.
+    started = report.settings and any(pod.running for pod in seen.pods)
+    report = replace(
+        report,
+        protection=bounds.clipped(protection) or report.protection,
+        settings=report.settings if started or (report.finished and report.settings) else seen.settings,
+        pods_left=bool(seen.pods),
+        updated=seen.now,
+    )
+    return bounds.within_counts(report)
+
+
+def phase(report: Report, seen: Observation) -> str:
+    """What the job's GPUs are doing. One of PHASES."""
+    states = seen.states
+    if "draining" in states:
+        return "draining"
+    if seen.job.finished:
+        return "held"
+    if seen.gone or seen.job.suspended:
+        return "draining"
+    # If no sidecar can be reached, only the training operator's word is left.
+    if "running" in states or (not states and seen.job.running and all(pod.running for pod in seen.pods)):
+        return "training"
+    if any(pod.crash_looping for pod in seen.pods):
+        return "crash-looping"
+    if any(pod.terminating_since and pod.running for pod in seen.pods):
+        return "draining"
+    return "restarting" if report.attempt_count else "starting"
+
+
+def _add(counts: Counts, name: str, amount: float) -> Counts:
+    name = name.replace("-", "_")
+    return replace(counts, **{name: round(getattr(counts, name) + amount, 3)})
+
+
+def _with_checkpoints(report: Report, heard: AttemptReport) -> Report:
+    known = {(each.step, each.path) for each in report.checkpoints}
+    oldest = report.checkpoints[0].at if report.dropped.checkpoints else -1.0  # older ones were dropped
+    new = [each for each in heard.checkpoints if (each.step, each.path) not in known and each.at > oldest]
+    return replace(report, checkpoints=tuple(sorted([*report.checkpoints, *new], key=lambda each: each.at)))
+
+
+def _with_endings(report: Report, new: list[Ending]) -> Report:
+    outcomes = report.outcomes
+    for ending in new:
+        outcomes = _add(outcomes, ending.outcome, 1)
+    endings = [*report.endings, *(replace(ending, report=None, failure=None) for ending in new)]
+    return replace(report, outcomes=outcomes, endings=tuple(sorted(endings, key=lambda ending: ending.at)))
+
+
+def _with_verdict(report: Report, seen: Observation) -> Report:
+    job = seen.job
+    verdict: Verdict = job.verdict
+    if seen.gone and not job.finished:
+        verdict = report.verdict if report.verdict in _ENDED else "deleted"
+    elif verdict == "pending" and "running" in seen.states:
+        verdict = "running"
+    stopped = verdict in (*_ENDED, "suspended") and not any(pod.running for pod in seen.pods)
+    return replace(
+        report,
+        verdict=verdict,
+        finished=(report.finished or job.finished_at or seen.now) if verdict in _ENDED else None,
+        gone=(report.gone or seen.now) if seen.gone else None,
+        attempts=tuple(attempts.closed(each, seen.now) if stopped else each for each in report.attempts),
+    )
+
+
+def _with_preemptions(report: Report) -> Report:
+    total, counted = report.preemptions, []
+    for attempt in report.attempts:
+        if attempt.preempted and attempt.outcome and not attempt.counted:
+            attempt = replace(attempt, counted=True)
+            if saved := attempt.checkpoint:
+                kept = round(total.kept_seconds + max(saved.kept, 0), 3)
+                total = replace(total, saved=total.saved + 1, kept_seconds=kept)
+            else:
+                total = replace(total, unsaved=total.unsaved + 1)
+        counted.append(attempt)
+    return replace(report, preemptions=total, attempts=tuple(counted))
+
+
+def _with_gpu_seconds(report: Report, seen: Observation) -> Report:
+    seconds = max(seen.now - report.updated, 0) if report.pods_left else 0
+    amount = seconds * sum(pod.holds_gpus for pod in seen.pods)
+    return replace(report, gpu_seconds=_add(report.gpu_seconds, phase(report, seen), amount))
