@@ -109,3 +109,12 @@ def test_a_drain_during_a_periodic_save_loses_and_repeats_nothing(train):
     assert [run.saved[-1] for run in runs[:2]] == [(2, "drain"), (6, "drain")]
     assert [line for run in runs for line in run.lines("batch")] == ALL_BATCHES
     assert [line for run in runs for line in run.lines("evaluated")] == VALIDATIONS
+
+
+@pytest.mark.long
+@pytest.mark.skipif(FRAMEWORKS == "frameworks-oldest", reason="it has no FSDP for CPU ranks")
+def test_a_model_that_fsdp_shards_is_saved_by_every_rank_and_resumed(train, folder):
+    runs = [drained(train, {"sharded": True}, event) for event in ("step 2", "evaluating 6 batch 1")]
+    assert len(list(folder.rglob("*.distcp"))) == 2
+    runs.append(train({"sharded": True}).ends(0))
+    assert [line for run in runs for line in run.lines("batch")] == ALL_BATCHES

@@ -148,6 +148,7 @@ def test_a_rank_killed_in_a_save_costs_neither_the_last_whole_checkpoint_nor_the
     assert second.lines("found") == ["found out/checkpoint-2"]
     assert second.said[0].startswith(f"{folder}/out/checkpoint-4 was left half-written; moved it to ")
     assert second.steps == ALL_STEPS[2:]
+    assert train(options).ends(0).steps == []
     assert checkpoints(folder) == ["checkpoint-8", "incomplete-checkpoint-4"]
 
 
@@ -281,3 +282,18 @@ def test_trl_with_lora_resumes_identically(folder):
         second = train(options).ends(0)
     assert first.steps + second.steps == ALL_STEPS
     assert second.lines("weights") == expected.lines("weights")
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not IS_VERSION_5, reason="only version 5 runs FSDP on CPU ranks")
+def test_a_model_that_transformers_shards_but_cannot_resume_is_left_alone(train):
+    run = train({"kind": "fsdp", "max_steps": 2}).ends(0)
+    assert ["cannot resume a model" in text for text in run.risks] == [True]
+    assert (run.steps, run.sent(protocol.Loop)) == ([1, 2], [])
+
+
+def test_a_checkpoint_that_does_not_load_is_named_as_the_likely_cause(train, folder):
+    drained(train, {}, "step 2")
+    optimizer = folder / "out/checkpoint-2/optimizer.pt"
+    optimizer.write_bytes(bytes(optimizer.stat().st_size))
+    assert train({}).ends(1).said[1].startswith(f"no step finished after resuming from {optimizer.parent};")

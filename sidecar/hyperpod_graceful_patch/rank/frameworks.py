@@ -5,7 +5,6 @@ from types import ModuleType
 from .. import protocol
 from .connection import tell_agent
 from .saving import describe
-from .wrapping import Unsupported
 
 
 def adapt(name: str, module: ModuleType) -> None:
@@ -21,5 +20,5 @@ def adapt(name: str, module: ModuleType) -> None:
 
             lightning_trainer.adapt(module)
     except Exception as error:
-        why = str(error) if isinstance(error, Unsupported) else describe(error)
+        why = describe(error)
         tell_agent(protocol.Risk(f"{package} is left alone, and will not save on preemption: {why}"))

@@ -16,7 +16,7 @@ from ..core.agreement import LAST_BATCH
 from . import lightning_progress, markers, member, search
 from .loop import TrainingLoop
 from .store import Save
-from .wrapping import replaced, require, require_version
+from .wrapping import Unsupported, replaced, require, require_version
 
 _OLDEST, _NEWEST_MAJOR = (2, 2), 2
 _FILE = "last.ckpt"
@@ -95,7 +95,6 @@ class LightningLoop(TrainingLoop):
         self.subfolder = f"hyperpod-graceful/{search.digest(self.identity.run)}"
         self.stepping = False  # not while a tuner tries its steps, nor during a save of ours
         self._package, self._trainer = package, trainer
-        self._resumed = False
         self._gate: Any = None  # a callback that is there until the first update
         self._updates = 0  # the step count when the last batch ended
         self._at = "batch"  # or "validation" or "epoch"
@@ -118,14 +117,14 @@ class LightningLoop(TrainingLoop):
     def running(self, scripts_choice: Any) -> Iterator[Any]:
         """Gives the value for `ckpt_path`."""
         choice, trainer = self.start(), self._trainer
-        _loops[id(trainer)], self._resumed = self, choice is not None
+        _loops[id(trainer)] = self
         try:
             yield choice.path if choice else scripts_choice
         except BaseException as error:
             if isinstance(error, SystemExit) and self.member.ending:
                 # Some of these save on any exception, and all ranks have just saved.
                 trainer.callbacks = [c for c in trainer.callbacks if c not in trainer.checkpoint_callbacks]
-            self.leave(f"fit() raised {type(error).__name__}")
+            self.raised(error)
             raise
         finally:
             del _loops[id(trainer)]
@@ -134,7 +133,7 @@ class LightningLoop(TrainingLoop):
     def run_stage(self, run: Callable[[], Any]) -> Any:
         trainer = self._trainer
         with self.guard():
-            if self._resumed:
+            if self._resumed_from:
                 lightning_progress.repair(trainer.fit_loop)
             self._updates = trainer.global_step
             self._gate = self._package.Callback()
@@ -247,5 +246,5 @@ def _output_folder(trainer: Any) -> str:
     local = [str(folder) for folder in folders if folder and "://" not in str(folder)]
     folder = local[0] if local else str(trainer.default_root_dir)
     if "://" in folder:
-        raise ValueError(f"{folder} is not a folder on a mounted volume")
+        raise Unsupported(f"{folder} is not a folder on a mounted volume")
     return folder

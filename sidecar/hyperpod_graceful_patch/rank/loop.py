@@ -34,6 +34,7 @@ class TrainingLoop(abc.ABC):
         self._place = (rank, world)
         self._name = f"loop-{len(_output_folders)}"
         self._saves_of_step: collections.Counter[int] = collections.Counter()
+        self._resumed_from: str | None = None
         self._last: protocol.Checkpoint | None = None
         self._kept_since = time.monotonic()
         self._framework_error: BaseException | None = None
@@ -80,7 +81,9 @@ class TrainingLoop(abc.ABC):
         self.active = True
         self.member.enter(self.framework, *self._place, Stage.WARMING_UP)
         with self.guard():
-            return resuming.choose(self.member, self.store, self._name, self.output, self.subfolder)
+            choice = resuming.choose(self.member, self.store, self._name, self.output, self.subfolder)
+            self._resumed_from = choice.path if choice else None
+            return choice
         return None
 
     def before_first_update(self) -> None:
@@ -135,6 +138,13 @@ class TrainingLoop(abc.ABC):
                 if self.store:
                     self.store.finish()
         self.active = False
+
+    def raised(self, error: BaseException) -> None:
+        """The framework's loop has ended with an exception."""
+        if self.active and self._resumed_from and self.member.warming_up and isinstance(error, Exception):
+            advice = "if that checkpoint is the cause, set another run-id to start without it"
+            self.say(f"no step finished after resuming from {self._resumed_from}; {advice}")
+        self.leave(f"training raised {type(error).__name__}")
 
     def leave(self, why: str) -> None:
         if self.active:

@@ -12,6 +12,8 @@ from .. import codec
 
 NAME = "hyperpod-graceful.json"
 FORMAT = 1
+# Prefixes for the names of folders that are set aside.
+INCOMPLETE, PREVIOUS = "incomplete", "previous"
 
 
 @dataclass(frozen=True)

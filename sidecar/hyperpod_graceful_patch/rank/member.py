@@ -49,6 +49,10 @@ class Member:
     def in_loop(self) -> bool:
         return self._agreement.stage in (Stage.WARMING_UP, Stage.TRAINING)
 
+    @property
+    def warming_up(self) -> bool:
+        return self._agreement.stage is Stage.WARMING_UP
+
     # For the training thread.
 
     def enter(self, framework: str, rank: int, world: int, stage: Stage) -> None:

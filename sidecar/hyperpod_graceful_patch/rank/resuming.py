@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import secrets
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,16 +54,14 @@ def choose(member: Member, store: Store | None, name: str, output: Path, subfold
 def _look(
     member: Member, store: Store, output: Path, subfolder: str, cleanup: contextlib.ExitStack
 ) -> Choice:
-    probe: Path | None = output / f".hyperpod-graceful-{secrets.token_hex(8)}"
+    probe, name = output / f".hyperpod-graceful-{os.urandom(8).hex()}", None
     try:
-        assert probe
         output.mkdir(parents=True, exist_ok=True)
         probe.touch()
         cleanup.callback(probe.unlink, missing_ok=True)
+        name = probe.name
     except OSError as error:
         member.send(protocol.Risk(f"the output folder {output} cannot be written ({error.strerror})"))
-        probe = None
-    name = probe.name if probe else None
     if found := store.newest(output, subfolder):
         folder, marker = found
         return Choice(name, str(markers.content(folder, marker)), marker.step, marker.world, marker.pending)

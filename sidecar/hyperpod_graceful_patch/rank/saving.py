@@ -6,6 +6,7 @@ from collections.abc import Callable
 from .. import protocol
 from .member import NO_LINK, Answers, Exchange, Member
 from .store import Save, Store
+from .wrapping import Unsupported
 
 # How long a rank waits for the others when training is to go on. A callback can ask for a save on
 # one rank alone. In a drain there is no such limit: the agent's deadline is the limit.
@@ -42,6 +43,10 @@ def save_together(
             raise Unmarked(why(member, ready))
 
         written = _write(member, store, exchange, save, write)
+        if written is None and save.scheduled and not member.broken:  # only the link was lost
+            if store:
+                store.unmark(save)
+            raise Unmarked(NO_LINK)
         if written != _FINE:
             if store:
                 store.abandon(save)
@@ -59,7 +64,8 @@ def why(member: Member, answers: Answers) -> str:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    text = " ".join(str(error).split())[:300]
+    return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}"
 
 
 def _write(

@@ -1,5 +1,6 @@
 """Finds the checkpoints that a training loop may resume from. Only rank 0 looks."""
 
+import contextlib
 import glob
 import hashlib
 import os
@@ -51,8 +52,10 @@ def checkpoints(identity: Identity, output: Path, subfolder: str, say: Callable[
     """The loop's own, newest first. Those that it left half-written are set aside."""
     here = [each for each in _marked(output / subfolder, identity.run, say) if each[1].call == identity.call]
     for folder, marker in here:
-        if not marker.whole:
-            say(f"{folder} was left half-written; moved it to {markers.set_aside(folder, 'incomplete')}")
+        if not marker.whole and not folder.name.startswith(markers.INCOMPLETE):
+            with contextlib.suppress(OSError):  # it is passed by all the same
+                moved = markers.set_aside(folder, markers.INCOMPLETE)
+                say(f"{folder} was left half-written; moved it to {moved}")
     here = [(folder, marker) for folder, marker in here if marker.whole]
     found = (
         [(folder, marker) for folder, marker in here if identity.command in marker.commands]

@@ -57,12 +57,11 @@ class Store:
         """Marks the folder as half-written, after moving away whatever must not be written over."""
         self._replaced = None
         if save.folder in self.own and save.folder.exists():
-            self._replaced = markers.set_aside(save.folder, "previous")
+            self._replaced = markers.set_aside(save.folder, markers.PREVIOUS)
             self.own[self.own.index(save.folder)] = self._replaced
         elif save.folder.exists() and (not save.scheduled or self.is_another_loops(save.folder)):
-            self._say(
-                f"{save.folder} was in the way; moved it to {markers.set_aside(save.folder, 'previous')}"
-            )
+            moved = markers.set_aside(save.folder, markers.PREVIOUS)
+            self._say(f"{save.folder} was in the way; moved it to {moved}")
         save.folder.mkdir(parents=True, exist_ok=True)
         markers.write(save.folder, self._marker(save))
 
@@ -76,7 +75,7 @@ class Store:
     def abandon(self, save: Save) -> None:
         """After a save that failed."""
         with contextlib.suppress(OSError):
-            markers.set_aside(save.folder, "incomplete")
+            markers.set_aside(save.folder, markers.INCOMPLETE)
 
     def unmark(self, save: Save) -> None:
         """Leaves the folder to the script, whose save goes ahead although the ranks cannot vouch for it."""

@@ -42,7 +42,7 @@ def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
     if not choice:
         return choice
     path = Path(os.path.abspath(choice))
-    was_there = path.exists() or any(output.glob(f"incomplete*-{_number(path.name)}"))
+    was_there = path.exists() or any(output.glob(f"{markers.INCOMPLETE}*-{_number(path.name)}"))
     if path.parent == output and path.name.startswith("checkpoint-") and was_there and _is_half_written(path):
         other = last_checkpoint(output)
         say(f"{path} is half-written, so training starts from {other or 'the beginning'}")

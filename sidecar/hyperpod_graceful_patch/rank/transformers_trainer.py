@@ -17,7 +17,7 @@ from typing import Any
 from . import member, transformers_folders
 from .loop import TrainingLoop
 from .store import Save
-from .wrapping import replaced, require, require_version
+from .wrapping import Unsupported, replaced, require, require_version
 
 _OLDEST, _NEWEST_MAJOR = (4, 46), 5
 _STEP_END = "_maybe_log_save_evaluate"  # follows each optimizer step and each epoch
@@ -43,6 +43,15 @@ def adapt(module: ModuleType) -> None:
             return original(self, checkpoint, *args, **kwargs)
 
     trainer.train = train
+
+
+@functools.cache
+def _allow_loading_onto_cpu_0(torch: ModuleType) -> None:
+    """On several CPU ranks, version 4 loads the optimizer onto "cpu:0", which torch would refuse."""
+    last = 1009  # a priority, which must differ from every other
+    torch.serialization.register_package(
+        last, lambda _: None, lambda data, to: data if to == "cpu:0" else None
+    )
 
 
 class TransformersLoop(TrainingLoop):
@@ -71,7 +80,9 @@ class TransformersLoop(TrainingLoop):
             return None
         try:
             if trial is not None:
-                raise ValueError("a hyperparameter search is not supported")
+                raise Unsupported("it is a hyperparameter search")
+            if getattr(trainer, "is_distributed_loading_by_transformers", False):
+                raise Unsupported("Transformers cannot resume a model that from_pretrained has sharded")
             # Transformers refuses to load any checkpoint with a torch that it takes for unsafe.
             getattr(module, "check_torch_load_is_safe", lambda: None)()
             return cls(ranks, module, trainer, ignore_keys_for_eval)
@@ -90,12 +101,14 @@ class TransformersLoop(TrainingLoop):
                     self._pending = choice.pending
                 else:
                     checkpoint = transformers_folders.usable(scripts_choice, self.output, self.say)
+                if checkpoint and self._trainer.args.device.type == "cpu":
+                    _allow_loading_onto_cpu_0(self._module.torch)
                 self._warn_if_inexact()
                 self._install(resumed=choice is not None)
             try:
                 yield checkpoint
             except BaseException as error:
-                self.leave(f"train() raised {type(error).__name__}")
+                self.raised(error)
                 raise
         self.finish()
 
@@ -161,8 +174,8 @@ class TransformersLoop(TrainingLoop):
         self._after(handler, "on_save", self._reseal)
         self._after(handler, "on_pre_optimizer_step", self.before_first_update, once=True)
         if resumed:
-            self._after(handler, "on_train_begin", self._skip_if_finished)
-            self._after(trainer, "_load_rng_state", self._evaluate_again)
+            self._after(handler, "on_train_begin", self.guard()(self._skip_if_finished))
+            self._after(trainer, "_load_rng_state", self.guard()(self._evaluate_again))
 
     def _after(self, owner: Any, name: str, then: Callable[[], None], once: bool = False) -> None:
         original, hook = getattr(owner, name), self._hooks.enter_context(contextlib.ExitStack())
@@ -244,7 +257,8 @@ class TransformersLoop(TrainingLoop):
         known["epoch"] = int(trainer.state.epoch)
         # The other arguments only serve logging.
         _, *parameters = inspect.signature(getattr(self._module.Trainer, _STEP_END)).parameters.values()
-        self._step_end(*(known.get(each.name) for each in parameters if each.default is each.empty))
+        required = [known.get(each.name) for each in parameters if each.default is each.empty]
+        self.call_framework(self._step_end, *required)
 
     def _random_state(self) -> Callable[[], None]:
         """Returns a function that puts the generators back as they are now."""

@@ -28,5 +28,6 @@ def event(name, show=False):
 
 
 def show_weights(model):
-    values = b"".join(each.detach().numpy().tobytes() for each in model.parameters())
+    whole = [each.full_tensor() if hasattr(each, "full_tensor") else each for each in model.parameters()]
+    values = b"".join(each.detach().numpy().tobytes() for each in whole)
     event(f"weights {hashlib.sha256(values).hexdigest()}", show=True)

@@ -12,6 +12,9 @@ from events import event, show_weights
 options = json.loads(sys.argv[1]) if sys.argv[1:] else {}
 lightning = importlib.import_module(options.pop("package", "lightning.pytorch"))
 periodic, pace = options.pop("periodic", None), options.pop("pace", 0)
+sharded = options.pop("sharded", False)
+if sharded:
+    options["strategy"] = lightning.strategies.ModelParallelStrategy(int(os.environ["WORLD_SIZE"]), 1)
 
 
 class Model(lightning.LightningModule):
@@ -45,6 +48,10 @@ class Model(lightning.LightningModule):
 
     def on_save_checkpoint(self, checkpoint):
         event(f"saving {self.global_step}", show=True)
+
+    def configure_model(self):
+        if sharded:
+            torch.distributed.fsdp.fully_shard(self.layers, mesh=self.device_mesh["data_parallel"])
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters())

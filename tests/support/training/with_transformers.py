@@ -19,8 +19,6 @@ if options.pop("new_folder", False):
     options["output_dir"] = f"runs/v{os.environ['MASTER_PORT']}/model"
 if options.pop("handler", False):
     signal.signal(signal.SIGTERM, lambda *_: event("own handler", show=True))
-# On several CPU ranks Transformers 4 loads the optimizer onto "cpu:0", which torch does not know.
-torch.serialization.register_package(0, lambda _: None, lambda data, where: data if "cpu" in where else None)
 
 
 class Progress(transformers.TrainerCallback):
@@ -62,10 +60,20 @@ class Observed:
         event(f"pushed {os.path.basename(folder)}", show=True)
 
 
+def sharded_model():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    folder = f"pretrained-{os.environ['RANK']}"
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=32, **sizes)).save_pretrained(folder)
+    sharding = transformers.distributed.DistributedConfig(fsdp_size=int(os.environ["WORLD_SIZE"]))
+    return transformers.LlamaForCausalLM.from_pretrained(folder, distributed_config=sharding)
+
+
 def make_trainer(**more):
     transformers.set_seed(7)
     config = transformers.GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1)
     model = transformers.GPT2LMHeadModel(config)  # with dropout
+    if kind == "fsdp":
+        model = sharded_model()
     rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(32, (48, 8)).tolist()]
     settings = {
         "output_dir": "out",
@@ -83,7 +91,7 @@ def make_trainer(**more):
         **options,
         **more,
     }
-    if kind == "plain":
+    if kind != "trl":
         trainer = type("Trainer", (Observed, transformers.Trainer), {})
         args = transformers.TrainingArguments(**settings)
         return trainer(model, args, train_dataset=rows, eval_dataset=rows[:16], callbacks=[Progress()])
@@ -93,15 +101,15 @@ def make_trainer(**more):
     import tokenizers
     import trl
 
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(32)}, "w0"))
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n:02}": n for n in range(32)}, "w00"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    texts = [" ".join(f"w{n}" for n in row["input_ids"][:6]) + " " for row in rows]
+    texts = [" ".join(f"w{n:02}" for n in row["input_ids"][:6]) + " " for row in rows]
     return trl.SFTTrainer(
         model=model,
         args=trl.SFTConfig(**settings, dataset_text_field="text", gradient_checkpointing=False),
         train_dataset=datasets.Dataset.from_dict({"text": texts}),
         processing_class=transformers.PreTrainedTokenizerFast(
-            tokenizer_object=words, eos_token="w1", pad_token="w0", model_max_length=8
+            tokenizer_object=words, eos_token="w01", pad_token="w00", model_max_length=8
         ),
         peft_config=peft.LoraConfig(r=2, lora_dropout=0.1, task_type="CAUSAL_LM"),
         callbacks=[Progress()],
