@@ -53,9 +53,3 @@ class Connection:
             pass
         finally:
             receive(protocol.Broken("a rank has lost its connection to the agent"))
-
-
-def tell_agent(message: object) -> None:
-    """For a process that is in no training loop, and so has no lasting connection."""
-    with contextlib.suppress(OSError), contextlib.closing(Connection()) as connection:
-        connection.send(message)

@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from .. import protocol
-from .connection import tell_agent
+from .exceptions import tell_agent
 from .saving import describe
 
 
