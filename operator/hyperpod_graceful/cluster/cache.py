@@ -6,11 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
-from hyperpod_graceful.model.jobs import Job, Namespace, our_annotations, read_job, read_namespace
+from hyperpod_graceful.model.jobs import Job, Namespace, read_job, read_namespace
 from hyperpod_graceful.model.names import Json, job_path
 from hyperpod_graceful.model.pods import Pod
-
-__all__ = ["ClusterCache", "Job", "our_annotations"]
 
 JobKey = tuple[str, str]  # namespace and name
 T = TypeVar("T")

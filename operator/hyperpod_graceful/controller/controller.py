@@ -52,7 +52,7 @@ class Controller:
             endings = [effect for effect in effects if isinstance(effect, Ending)]
             if job.uid:
                 self._record(job, pod, endings)
-            elif endings:
+            elif endings or before is None:
                 background.spawn(self._record_when_owner_is_found(pod, endings))
         elif before is None and not deleted and not pod.terminating_since:
             background.spawn(self._stock_pods.warn_if_missed(pod, annotations))

@@ -50,6 +50,8 @@ class Reporter:
         if key not in self._lookups:
             self._lookups[key] = asyncio.ensure_future(self._look_up(key))
         reports = await self._lookups[key]
+        if pod.uid in cache.owners and cache.owner(pod).uid:
+            return cache.owner(pod)
         jobs = [Job(each.namespace, each.job, each.uid, created=each.created) for each in reports]
         earlier = [job for job in (cache.jobs.get(key), *jobs) if job and job.created <= pod.created]
         job = max(earlier, key=lambda job: job.created, default=Job(*key))
@@ -114,8 +116,11 @@ class Reporter:
         held = False
         while True:
             was_held, held = held, self._services.lease.held
-            for job in self._services.cache.jobs.values() if held and not was_held else ():
-                self._track(job)
+            if held and not was_held:
+                cache = self._services.cache  # its pods' owners include jobs that are gone
+                for job in {job.uid: job for job in (*cache.owners.values(), *cache.jobs.values())}.values():
+                    if job.uid:
+                        self._track(job)
             reports = [tracker.report for tracker in self._trackers.values() if held and tracker.report]
             metrics.set_unprotected(Counter(each.namespace for each in reports if _is_unprotected(each)))
             await asyncio.sleep(_TICK_SECONDS)
