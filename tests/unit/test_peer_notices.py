@@ -4,6 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
+from hyperpod_graceful.cluster import background
 from hyperpod_graceful.model.endings import Ending
 from tests.support import operator_harness
 from tests.support.operator_harness import JOB, http_answer
@@ -114,16 +115,16 @@ def test_a_deletion_that_we_see_happen_is_a_notice_whatever_the_api_servers_cloc
 
 @pytest.mark.parametrize("first", ["job", "pods"])
 def test_a_suspension_from_before_the_listing_reaches_the_pods_in_either_order(first):
-    def change(harness):
+    async def scenario(start, sidecars):
+        harness = start([])
         harness.cache.jobs.clear()
         steps = [lambda: harness.change_job(suspended=True), lambda: [harness.change(name) for name in "ab"]]
         for step in steps if first == "job" else reversed(steps):
             step()
+            await background.settle(60)
+        return sorted((pod, notice["attempt"]) for pod, notice, _ in sidecars.notices)
 
-    assert {(pod, notice["attempt"]) for pod, notice, _ in after(change, []).notices} == {
-        ("a", "*"),
-        ("b", "*"),
-    }
+    assert operator_harness.play(scenario) == [("a", "*"), ("b", "*")]
 
 
 def test_the_pods_of_a_resumed_job_are_not_told_of_an_earlier_attempt_with_their_key():
