@@ -105,6 +105,18 @@ def test_an_oom_kill_is_named_only_for_the_worker_that_it_ended(message, code, k
     assert ("OOM" in pod.outcome.detail) == (kind == "oom")
 
 
+@pytest.mark.parametrize(
+    ("second", "rank", "effect"), [("train.py", 3, False), ("/torch/autograd/graph.py", 2, True)]
+)
+def test_at_the_deadline_a_rank_that_waits_in_a_collective_is_only_an_effect(second, rank, effect):
+    pod = Pod()
+    for local_rank, file in enumerate(["/torch/distributed/distributed_c10d.py", second]):
+        worker = pod.fails(local_rank, 110, code=-signal.SIGKILL)
+        worker.missed_deadline, worker.last_lines = True, ('File "train.py"', f'File "{file}", line 1')
+    failure = attempt_report(pod.attempt, "a").failure
+    assert (failure.kind, failure.rank, failure.effect) == ("deadline", rank, effect)
+
+
 def test_a_healthy_peer_says_running_for_thirty_seconds_after_its_drain():
     pod = Pod()
     pod.at(110).notified("a peer")

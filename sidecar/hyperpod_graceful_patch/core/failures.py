@@ -13,6 +13,7 @@ _PEER_LOST = re.compile(
     r"|connection (was )?(likely )?(closed|reset|refused)|communicator was aborted|socket closed",
     re.IGNORECASE,
 )
+_IN_COLLECTIVE = re.compile(r"/torch/(distributed|autograd|cuda|nn/parallel)/")
 _CHILD_KILLED = re.compile(r"SIGKILL|signal: Killed")
 _BELOW_SECONDS = 60.0  # a nested launcher takes up to 30 s to stop the other ranks before it exits
 _NOTICE_SECONDS = 2.0  # the operator's notice can come this long after the failure that it explains
@@ -71,14 +72,21 @@ def of_attempt(attempt: Attempt, pod: str) -> Failure | None:
         found.append(Failure(kind, summary, message, pod, *times, lines=fault.lines))
     late = [worker for worker in attempt.workers if worker.missed_deadline]
     if late and not found:
-        # The worker whose stack differs from the others' is usually what they are waiting for.
+        # The others are usually waiting for the one that is in no collective, or whose stack differs.
         stacks = [worker.last_lines for worker in late]
-        worker = min(late, key=lambda worker: stacks.count(worker.last_lines))
+        worker = min(late, key=lambda worker: (_may_be_waiting(worker), stacks.count(worker.last_lines)))
         summary, moment = "was killed at the deadline", worker.exited_at or attempt.drain_began or 0.0
         times = (attempt.wall_time(moment), moment - attempt.began)
         rank = global_rank(attempt, worker)
-        found.append(Failure("deadline", summary, summary, pod, *times, rank, True, worker.last_lines))
+        effect = _may_be_waiting(worker)
+        found.append(Failure("deadline", summary, summary, pod, *times, rank, effect, worker.last_lines))
     return first(*found)
+
+
+def cause_of(attempt: Attempt) -> Failure | None:
+    """The first failure of all pods, if it explains those after it. A kill at the deadline does not."""
+    found = attempt.first_failure
+    return found if found and not found.effect and found.kind != "deadline" else None
 
 
 def global_rank(attempt: Attempt, worker: Worker) -> int | None:
@@ -93,13 +101,17 @@ def _exception(worker: Worker) -> Raised | None:
     return below if below and 0 <= end - below.monotonic < _BELOW_SECONDS else worker.raised
 
 
+def _may_be_waiting(worker: Worker) -> bool:
+    """Whether a worker that was killed at the deadline was in torch's communication, or gave no stack."""
+    return not worker.last_lines or bool(_IN_COLLECTIVE.search(worker.last_lines[-1]))
+
+
 def _is_effect(raised: Raised) -> bool:
     return bool(_COMMUNICATION.search(raised.message) and _PEER_LOST.search(raised.message))
 
 
 def _lost_terminated_peer(attempt: Attempt, failure: Failure) -> bool:
-    known_cause = attempt.first_failure and not attempt.first_failure.effect
-    if not failure.effect or known_cause:
+    if not failure.effect or cause_of(attempt):
         return False
     moment = attempt.began + failure.elapsed
     noticed = attempt.noticed_at is not None and attempt.noticed_at <= moment + _NOTICE_SECONDS

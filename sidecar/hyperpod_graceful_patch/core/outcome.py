@@ -57,11 +57,11 @@ def describe(state: str, history: History) -> str:
 
 
 def _failure(attempt: Attempt, worker: Worker) -> Outcome:
-    own, cause = failures.of_worker(attempt, worker), attempt.first_failure
+    own, cause = failures.of_worker(attempt, worker), failures.cause_of(attempt)
     what = f"raised {own.message}" if own.kind == "exception" else own.summary
     named = own.rank is not None and attempt.stage == TRAIN
     detail = f"{f'rank {own.rank}' if named else _name(attempt, worker)} {what}"
-    if cause and not cause.effect and (cause.rank, cause.message) != (own.rank, own.message):
+    if cause and (cause.rank, cause.message) != (own.rank, own.message):
         who = f"pod {cause.pod}" if cause.rank is None else f"rank {cause.rank} on {cause.pod}"
         detail = f"{who} failed first: {cause.message}; then {detail[:150]}"
     # A rank that raised and then hung was killed by us, so its exit code says nothing.
