@@ -6,7 +6,7 @@ import pytest
 
 from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.model.names import GPU, SIDECAR
-from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template
+from tests.support.jobs import TOGETHER, WORKER, agent, bare_pod, job, ours, template
 from tests.support.other_webhook import forget_new_fields, other_webhook
 from tools import images
 from tools.sandbox import cluster
@@ -112,17 +112,49 @@ def test_a_range_that_gives_every_container_a_gpu_gets_the_patch_with_no_sidecar
     assert_drains(namespace, pod)
 
 
-def test_a_job_whose_sidecar_cannot_start_gets_its_next_pod_without_us(namespace):
-    def break_the_sidecar(pod):
-        if is_injected(pod):
-            sidecar_of(pod)["command"] = ["/not/for/this/architecture"]
+def for_another_architecture(sidecar):
+    """The kernel refuses a script with no #! line as it does a foreign binary: "exec format error"."""
+    sidecar["volumeMounts"].append({"name": "programs", "mountPath": "/programs"})
+    sidecar["command"] = sidecar["lifecycle"]["postStart"]["exec"]["command"] = [TOGETHER]
 
-    with other_webhook(namespace, break_the_sidecar):
+
+def with_a_failing_hook(sidecar):
+    sidecar["lifecycle"]["postStart"]["exec"]["command"] = ["false"]
+
+
+def that_crashes(sidecar):
+    sidecar["command"] = ["/not/there"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (for_another_architecture, "is not built for"),
+        pytest.param(with_a_failing_hook, "postStart hook", marks=pytest.mark.long),
+        pytest.param(that_crashes, "keeps crashing", marks=pytest.mark.long),
+    ],
+)
+def test_a_job_whose_sidecar_cannot_start_gets_its_next_pod_without_us(namespace, spoil, cause):
+    def change(pod):
+        if is_injected(pod) and pod["metadata"].get("ownerReferences"):
+            spoil(sidecar_of(pod))
+
+    with other_webhook(namespace, change):
         first = namespace.submit(job(template(SAVING))).pod()
-        assert "/not/for/this/architecture" in doctor(namespace, "--run", code=1)["run"]["detail"]
+        assert cause in namespace.event("SidecarCannotStart")["message"]
         namespace.wait(lambda: not is_injected(namespace.admit(bare_pod())[0]), "a skip", period=0.5)
         first.delete()
         (second,) = namespace.printing(": training")
     assert not is_injected(second.body)
     assert "new pods run as stock" in namespace.event("InjectionWarning")["message"]
     assert is_injected(namespace.admit(bare_pod(of="another", annotations=ON))[0])
+    assert namespace.events("InjectionMissed") == []
+
+
+def test_doctor_run_fails_where_our_image_cannot_be_pulled(namespace):
+    def use_a_wrong_mirror(pod):
+        if is_injected(pod):
+            sidecar_of(pod)["image"] = "localhost:1/absent:1"
+
+    with other_webhook(namespace, use_a_wrong_mirror):
+        assert "localhost:1/absent:1" in doctor(namespace, "--run", code=1)["run"]["detail"]

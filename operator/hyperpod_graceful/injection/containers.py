@@ -3,7 +3,7 @@
 import copy
 
 from hyperpod_graceful.model.names import NAME, SIDECAR, Json
-from hyperpod_graceful.model.sidecar import SidecarSpec as SidecarSpec
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful_patch import protocol
 
 VOLUME = NAME

@@ -85,8 +85,10 @@ def inject(
             _set_env(trainer, variable("PYTHONPATH", f"{protocol.POD_BOOT}:{protocol.POD_PYTHONPATH}"))
         warnings += _drain_in_pre_stop(trainer)
     _configure_patch(trainer, settings, timeout, settings.run_id or run_id)
-    if log_text:  # a command that fails before the agent starts leaves no outcome record
-        trainer["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    if log_text:
+        # Only the log tells of a command that failed before the agent, or of a wrong architecture.
+        for container in (trainer, added[-1]):
+            container["terminationMessagePolicy"] = "FallbackToLogsOnError"
 
     _append(trainer, "volumeMounts", [dict(containers.MOUNT)])
     _append(spec, "initContainers", added)

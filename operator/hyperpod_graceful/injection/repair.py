@@ -57,7 +57,14 @@ def repair(pod: Json, ranges: Sequence[Json]) -> Injection:
 
 def _delivery(name: str, sidecar: Json) -> Json:
     """A plain init container that does what the sidecar's postStart hook would."""
-    kept = ("image", "imagePullPolicy", "securityContext", "resources", "volumeMounts")
+    kept = (
+        "image",
+        "imagePullPolicy",
+        "securityContext",
+        "resources",
+        "volumeMounts",
+        "terminationMessagePolicy",
+    )
     # Init containers run again when the kubelet recreates the pod's sandbox, and the volume stays.
     script = f"rm -f {_RAN_BEFORE}; exec {' '.join(DELIVER)}"
     return {
