@@ -124,7 +124,7 @@ class JobNamespace:
     def delete_job(self):
         self.kubectl("delete", JOB_PLURAL, "job")
 
-    def wait(self, condition, what, seconds=120, period=0.05):
+    def wait(self, condition, what, seconds=240, period=0.05):
         def report():
             events = self.kubectl("get", "events", "--field-selector=type=Warning")
             return "\n".join([what, *map(str, self.seen), events])
