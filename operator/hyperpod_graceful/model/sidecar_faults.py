@@ -23,7 +23,8 @@ def read_fault(container: Json, status: Json) -> SidecarFault | None:
     name, image, state = container["name"], container.get("image"), status.get("state") or {}
     waiting = state.get("waiting") or {}
     end = state.get("terminated") or (status.get("lastState") or {}).get("terminated") or {}
-    if status.get("started") or (state.get("terminated") or {}).get("exitCode") == 0:
+    done = not container.get("restartPolicy") and (state.get("terminated") or {}).get("exitCode") == 0
+    if status.get("started") or done:
         return None
     words = printable(f"{waiting.get('message') or ''} {end.get('message') or ''}".strip())
     if any(sign in words for sign in _WRONG_ARCHITECTURE):
