@@ -82,7 +82,8 @@ class PodWatch(Generic[P]):
     def __init__(self, namespace: str, make_pod: Callable[[Json], P], selector: str = "") -> None:
         self._make_pod = make_pod
         self._pods: dict[str, P] = {}
-        path = f"/api/v1/namespaces/{namespace}/pods?{urlencode({'watch': 1, 'labelSelector': selector})}"
+        query = urlencode({"watch": 1, "resourceVersion": 0, "labelSelector": selector})
+        path = f"/api/v1/namespaces/{namespace}/pods?{query}"
         command = ["kubectl", "get", "--raw", path]
         self._kubectl = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         self._reader = threading.Thread(target=self._read, args=(self._kubectl.stdout,), daemon=True)
