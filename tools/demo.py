@@ -23,10 +23,15 @@ def story(stock: bool) -> list[str]:
             code = first.terminate().exit_code()
         with gang(folder, *words, pods=1, ranks=2, stock=stock) as (second,):
             again = second.wait(lambda: steps(second.log), "training", 240)[0]
-    last = steps(first.log)[-1]
-    told = [f"trained to step {last}", "--- SIGTERM ---", first.tail.splitlines()[-1], f"exit code {code}"]
-    told += ["--- the replacement pod ---", *lines(second.log, "[hyperpod-graceful] resuming")]
-    told += [f"its first step is {again}", "", f"STEPS LOST: {last + 1 - again} of {last}"]
+        last = steps(first.log)[-1]
+        told = [
+            f"trained to step {last}",
+            "--- SIGTERM ---",
+            first.tail.splitlines()[-1],
+            f"exit code {code}",
+        ]
+        told += ["--- the replacement pod ---", *lines(second.log, "[hyperpod-graceful] resuming")]
+        told += [f"its first step is {again}", "", f"STEPS LOST: {last + 1 - again} of {last}"]
     return [line.replace(f"{folder}/", "") for line in told]
 
 
