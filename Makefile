@@ -32,7 +32,7 @@ lint: tools
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
-	$(if $(wildcard .importlinter),$(DEV)/lint-imports)
+	$(DEV)/lint-imports
 	$(DEV)/helm lint --strict $(CHART)
 	$(DEV)/python -m tools.lint_workflows
 
