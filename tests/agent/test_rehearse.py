@@ -1,3 +1,4 @@
+import json
 import socket
 import subprocess
 
@@ -24,6 +25,15 @@ def test_it_terminates_a_job_at_its_end_and_exits_one_for_a_failure(folder):
     done = rehearse(folder, "--", "hyperpodrun", WORKER, "--fail=3")
     assert done.returncode == 1
     assert "outcome: failed\n[rehearse] exit code: 3" in done.stdout
+
+
+def test_with_json_the_jobs_own_output_goes_to_standard_error(folder):
+    (folder / "fail.py").write_text("print('loading')\nraise OSError('shard 17 is truncated')\n")
+    done = rehearse(folder, "-o", "json", "--", "hyperpodrun", folder / "fail.py")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["passed"], result["outcome"], result["exit"]) == (1, False, "failed", 1)
+    assert "OSError: shard 17 is truncated" in result["detail"]
+    assert "loading" in done.stderr
 
 
 def test_stock_shows_todays_ending(folder):

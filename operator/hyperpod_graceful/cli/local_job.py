@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -53,7 +54,7 @@ def start_and_terminate(plan: Plan, say: Callable[[str], None]) -> Result:
             environ[protocol.STATE] = scratch
             stack.enter_context(_sidecar(scratch, training))
         words = command if plan.stock else run.launcher(command)
-        job = subprocess.Popen(words, env=environ, start_new_session=True)
+        job = subprocess.Popen(words, env=environ, stdout=sys.stdout, start_new_session=True)
         try:
             state = _train(job, api, plan, training, say)
         finally:  # also on Ctrl-C, which does not reach the job's own session

@@ -44,6 +44,7 @@ def _local_commands(command: AddCommand) -> None:
     rehearse.add_argument("--after", **_DURATION, help="terminate after D (default: at its end)")
     rehearse.add_argument("--stock", action="store_true", help="run the agent without the patch")
     rehearse.add_argument("--resume", action="store_true", help="start it again, and report the steps lost")
+    _output_option(rehearse)
     _launch_options(rehearse)
 
 

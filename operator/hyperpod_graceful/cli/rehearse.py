@@ -1,15 +1,18 @@
 """`rehearse`: starts a job on this machine, terminates it, and says what a preemption would have cost."""
 
 import argparse
+import contextlib
 import dataclasses
 import math
 import signal
+import sys
 import uuid
 
 from hyperpod_graceful.cli import run
 from hyperpod_graceful.cli.local_job import Plan, Result, start_and_terminate
+from hyperpod_graceful.cli.output import print_data
 from hyperpod_graceful.model.errors import InputError
-from hyperpod_graceful.model.names import PREFIX
+from hyperpod_graceful.model.names import PREFIX, Json
 from hyperpod_graceful.model.settings import MARGIN
 from hyperpod_graceful_patch import protocol
 
@@ -21,14 +24,24 @@ _TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 10.0, 3.0
 def main(args: argparse.Namespace) -> int:
     plan = _plan(args)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the job is not left behind
+    if args.output == "text":
+        return int(not _rehearse(plan, args.resume)["passed"])
+    with contextlib.redirect_stdout(sys.stderr):  # the job's own output would spoil the data
+        result = _rehearse(plan, args.resume)
+    print_data(result, args.output)
+    return int(not result["passed"])
+
+
+def _rehearse(plan: Plan, resume: bool) -> Json:
+    """Prints the result as text, and returns it as data."""
     first = start_and_terminate(plan, _say)
     if first.state is None:
         _say(f"the command exited with {first.code} before it was terminated; its output above may say why")
-        return 1
+        return _as_data(first, passed=False)
     for line in summary(first):
         _say(line)
-    if not args.resume:
-        return int(_went_wrong(first))
+    if not resume:
+        return _as_data(first, passed=not _went_wrong(first))
 
     second = None
     if first.record and first.record.checkpoint and first.record.outcome == "interrupted":
@@ -36,7 +49,21 @@ def main(args: argparse.Namespace) -> int:
         second = start_and_terminate(plan, _say)
     lost, why = steps_lost(first, second)
     _say(f"steps lost: {'cannot tell' if lost is None else lost} ({why})")
-    return int(lost != 0)
+    return _as_data(first, passed=lost == 0, lost=lost)
+
+
+def _as_data(result: Result, passed: bool, lost: int | None = None) -> Json:
+    record = result.record
+    saved = record.checkpoint if record else None
+    return {
+        "passed": passed,
+        "outcome": record.outcome if record else None,
+        "exit": result.code,
+        "seconds": round(result.seconds, 2),
+        "detail": record.detail if record else None,
+        "checkpoint": {"step": saved.step, "path": saved.path} if saved else None,
+        "stepsLost": lost,
+    }
 
 
 def summary(result: Result) -> list[str]:
