@@ -50,7 +50,7 @@ CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not alone and not long" && "$$@" -m "alon
 	- $(PYTEST) -q tests/cluster
 
 test-cluster: tools
-	$(SANDBOX) --or-skip --frameworks $(CLUSTER_TESTS)
+	$(SANDBOX) --or-skip --frameworks --tests $(CLUSTER_TESTS)
 
 # The tests that are too slow for every change, one at a time. ONLY is a pytest -k expression.
 LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')
@@ -58,7 +58,7 @@ LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')
 test-long: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks
 	$(LONG_TESTS) tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
-	$(SANDBOX) --frameworks $(LONG_TESTS) tests/cluster || [ $$? = 5 ]
+	$(SANDBOX) --frameworks --tests $(LONG_TESTS) tests/cluster || [ $$? = 5 ]
 
 # SIZE evictions, and SIZE suspensions in each order, with the operator scaled to zero.
 test-evictions: tools

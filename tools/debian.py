@@ -21,6 +21,11 @@ def programs() -> Path:
     return unpacked("debian", _PACKAGES)
 
 
+def prometheus() -> Path:
+    """A folder with prometheus and promtool."""
+    return unpacked("prometheus", ("prometheus",))
+
+
 def unpacked(name: str, packages: tuple[str, ...]) -> Path:
     """The folder with these packages' programs, under .tools/NAME. Their dependencies are left out."""
 

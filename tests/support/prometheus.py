@@ -9,7 +9,7 @@ from tools.plain_install import template
 
 
 def program(name):
-    return debian.unpacked("prometheus", ("prometheus",)) / name
+    return debian.prometheus() / name
 
 
 def chart_object(name, *options):

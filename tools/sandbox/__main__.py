@@ -1,9 +1,10 @@
 """Runs a command, or a shell, beside a test cluster with the chart installed and the stand-in running.
 
-Usage: python -m tools.sandbox [--kind] [--or-skip] [--released] [--frameworks] [COMMAND...]
+Usage: python -m tools.sandbox [--kind] [--or-skip] [--released] [--frameworks] [--tests] [COMMAND...]
 With --or-skip the command runs even if no cluster can start, with the reason in NO_SANDBOX.
 With --released the latest release is installed, in place of the working tree.
 With --frameworks the node also has $FRAMEWORKS_IMAGE, a training image with Transformers and Lightning.
+With --tests, what the cluster tests download is fetched first, because the sandbox has no route out.
 """
 
 import argparse
@@ -13,13 +14,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import images
+from tools import debian, images, wheels
 from tools.sandbox import cluster, kind, local
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
-    for flag in ("--kind", "--or-skip", "--released", "--frameworks", "--inside"):
+    for flag in ("--kind", "--or-skip", "--released", "--frameworks", "--tests", "--inside"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     args = parser.parse_args()
@@ -41,6 +42,9 @@ def main() -> int:
     environ = {**os.environ, "PATH": path, "TRAINING_IMAGE": images.TRAINING, "SANDBOX": "1"}
     if args.frameworks:
         environ["FRAMEWORKS_IMAGE"] = images.FRAMEWORKS
+    if args.tests:
+        wheels.agent()
+        debian.prometheus()
     again = [sys.executable, "-m", "tools.sandbox", "--inside", *sys.argv[1:]]
     code: int = backend.run(again, environ, images.Extras(args.released, args.frameworks))
     return code
