@@ -3,12 +3,11 @@
 import argparse
 import functools
 import importlib
-import io
 import signal
-import threading
-from typing import Any, TextIO
+from typing import Any
 
 from ..core.history import Worker
+from ..processes import logs
 from ..processes.reaper import Poll
 from ..supervisor import Supervisor
 from .hooks import Hooks, Original
@@ -104,39 +103,11 @@ def _stop_tails(tails: list[Any]) -> None:
 
 
 def _tail_to_the_end(original: Original, *args: Any, **kwargs: Any) -> Any:
-    if {"dst", "finished", "interval_sec"} <= kwargs.keys():
-        tail = _CarefulTail(kwargs["dst"], kwargs["finished"], kwargs["interval_sec"])
-        kwargs.update(dst=tail.lines, finished=tail, interval_sec=0)
-    return original(*args, **kwargs)
-
-
-class _CarefulTail(io.RawIOBase):
-    """Stands in for a tail's destination and for the event that ends it, so that no line is lost."""
-
-    _lock = threading.Lock()  # every rank has a thread, and a text stream is not thread-safe
-
-    def __init__(self, stream: TextIO, finished: threading.Event, interval: float) -> None:
-        self._stream, self._finished, self._interval = stream, finished, interval
-        self._ending = False
-        # The wrapper gathers whole lines in C, so that the lock is taken once for many.
-        self.lines = io.TextIOWrapper(self, "utf-8", "replace", newline="")  # type: ignore[type-var]
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, lines: Any) -> int:
-        with self._lock:
-            self._stream.write(str(lines, "utf-8"))
-        return len(lines)
-
-    def is_set(self) -> bool:
-        """torch stops tailing when this returns True. It answers one call late, so that torch reads
-        the file once more after the worker has exited."""
-        self.lines.flush()
-        with self._lock:
-            self._stream.flush()  # otherwise SIGKILL would take the buffer with it
-        ending, self._ending = self._ending, self._finished.wait(self._interval)
-        return ending
+    """torch's own tail can lose a worker's last lines, and cut a line that is being written in two."""
+    if args or kwargs.keys() - {"log_line_filter"} != {"header", "file", "dst", "finished", "interval_sec"}:
+        return original(*args, **kwargs)
+    texts = logs.follow(kwargs["file"], kwargs["finished"], kwargs["interval_sec"])
+    return logs.copy(texts, kwargs["dst"], kwargs["header"], kwargs.get("log_line_filter"))
 
 
 class _YieldingParser(argparse.ArgumentParser):
