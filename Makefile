@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
 	test-evictions test-acceptance test-sagemaker test-random test-preemption \
-	sandbox bench manifests dist deploy acceptance
+	sandbox sandbox-images bench manifests dist deploy acceptance
 
 demo: tools
 	@$(DEV)/python -m tools.demo
@@ -51,6 +51,10 @@ CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not alone and not long" && "$$@" -m "alon
 
 test-cluster: tools
 	$(SANDBOX) --or-skip --frameworks --tests $(CLUSTER_TESTS)
+
+# Builds and unpacks the images that test-cluster needs, which it would otherwise do itself.
+sandbox-images: tools
+	$(SANDBOX) --or-skip --frameworks --tests true
 
 # The tests that are too slow for every change, one at a time. ONLY is a pytest -k expression.
 LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')

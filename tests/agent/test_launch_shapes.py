@@ -5,13 +5,17 @@ import pytest
 
 from tests.support.agent import CLI, WORKER
 from tests.support.closing import assert_clean_end
+from tests.support.marks import long_except
 from tests.support.shapes import SHAPES
 from tools import debian, wheels
 
 SAVING = (WORKER, "--save=0.3")
 
 
-@pytest.mark.parametrize("name", SHAPES)
+EVERYDAY = ("module", "tee", "nested", "login", "trap", "deaf", "exec-tee", "overwritten-pythonpath")
+
+
+@pytest.mark.parametrize("name", long_except(SHAPES, *EVERYDAY))
 def test_the_checkpoint_is_kept_and_nothing_after_the_agent_runs(agent, folder, name):
     job = agent(*SAVING, shape=SHAPES[name]).trains().terminate()
     code = job.exit_code()

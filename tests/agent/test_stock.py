@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.agent import PROGRAMS, WORKER
 
 
@@ -18,6 +20,7 @@ def test_a_checkpoint_longer_than_the_shutdown_timeout_is_lost(agent):
     assert "saved" not in job.log
 
 
+@pytest.mark.long
 def test_dataloader_workers_are_killed_and_the_checkpoint_is_lost(agent):
     job = agent(PROGRAMS / "loader.py", stock=True).trains().terminate()
     assert job.exit_code() == 1
@@ -25,6 +28,7 @@ def test_dataloader_workers_are_killed_and_the_checkpoint_is_lost(agent):
     assert ": saved" not in job.log
 
 
+@pytest.mark.long
 def test_a_worker_behind_a_script_is_not_waited_for(agent, folder):
     (folder / "worker.sh").write_text('python "$@"; true')
     # With an hour's timeout, the agent leaves before the save only if it does not wait for it.
@@ -35,6 +39,7 @@ def test_a_worker_behind_a_script_is_not_waited_for(agent, folder):
     assert "saved" not in job.log
 
 
+@pytest.mark.long
 def test_a_running_post_train_script_is_killed(agent):
     post = (f"--post-train-script={WORKER}", "--post-train-args=--name post --finish-on=go")
     job = agent(*post, WORKER, "--finish", stock=True).start().prints("post: training").terminate()
@@ -43,12 +48,14 @@ def test_a_running_post_train_script_is_killed(agent):
     assert "post: finished" not in job.log
 
 
+@pytest.mark.long
 def test_a_script_for_elastic_events_loses_its_checkpoint(agent):
     job = agent(PROGRAMS / "elastic.py", ranks=1, stock=True).trains().terminate()
     assert job.exit_code() == 1
     assert "saved" not in job.log
 
 
+@pytest.mark.long
 def test_shutdown_passes_off_unfinished_training_as_a_success(agent):
     job = agent(WORKER, stock=True).trains()
     job.api.call("POST", "/shutdown")

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.agent import PROGRAMS, WORKER
+from tests.support.marks import long_except
 from tests.support.worker_shapes import WORKER_SHAPES
 
 pytestmark = pytest.mark.matrix
@@ -14,11 +15,7 @@ LONG_DRAIN = ["--drain-timeout=1h"]
 IN_CI = ("call", "system", "pipe", "forward", "fork", "mp.spawn", "entry-then-torchrun")
 
 
-def shapes(*names):
-    return [pytest.param(name, marks=() if name in names else pytest.mark.long) for name in WORKER_SHAPES]
-
-
-@pytest.mark.parametrize("shape", shapes(*IN_CI))
+@pytest.mark.parametrize("shape", long_except(WORKER_SHAPES, *IN_CI))
 def test_every_rank_is_signalled_once_and_saves_and_nothing_goes_on(agent, shape):
     words, ranks = WORKER_SHAPES[shape]
     job = agent(*words, WORKER, "--save=0.3", "--exit=143", ranks=1).start().prints(": training", ranks)
@@ -27,7 +24,7 @@ def test_every_rank_is_signalled_once_and_saves_and_nothing_goes_on(agent, shape
     assert "went on" not in job.log
 
 
-@pytest.mark.parametrize("shape", shapes("call"))
+@pytest.mark.parametrize("shape", long_except(WORKER_SHAPES, "call"))
 def test_ranks_with_no_handler_die_at_once_and_have_not_failed(agent, shape):
     words, ranks = WORKER_SHAPES[shape]
     job = agent(*words, WORKER, ranks=1, run=LONG_DRAIN).start().prints(": training", ranks)

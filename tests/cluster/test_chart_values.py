@@ -46,6 +46,7 @@ def test_defaults_selection_pull_secrets_and_the_off_switch(namespaces, reinstal
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_certificates_are_renewed_before_they_expire_with_no_failed_admission(namespace, reinstall):
     with every_pod_injected(namespace):
         reinstall("certificates.lifetime=36s", "webhook.failurePolicy=Fail")

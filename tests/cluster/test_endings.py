@@ -8,6 +8,7 @@ import yaml
 from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.model.names import JOB_PLURAL
 from tests.support.jobs import LONG_GRACE, TOGETHER, WORKER, agent, job, template
+from tests.support.marks import long_except
 from tools import images
 from tools.toolchain import ROOT
 
@@ -52,7 +53,7 @@ def test_without_the_annotation_it_ends_as_today_and_its_pod_is_untouched(namesp
     assert "graceful" not in str([pod.body["spec"], pod.body["metadata"]["labels"]])
 
 
-@pytest.mark.parametrize("workload", ["Deployment", "StatefulSet"])
+@pytest.mark.parametrize("workload", long_except(("Deployment", "StatefulSet"), "StatefulSet"))
 def test_two_trainers_complete_and_the_spare_is_idle_at_once(namespace, workload):
     pod = template(agent(TOGETHER, "--short"), spec=LONG_GRACE)
     pods = namespace.submit(job(pod, replicas=2, spares=1, workloadMode=workload)).pods(3)
@@ -64,6 +65,7 @@ def test_two_trainers_complete_and_the_spare_is_idle_at_once(namespace, workload
         pod.ends(*(("completed", 0) if pod in trainers else ("idle", 0)))
 
 
+@pytest.mark.long
 def test_a_stock_spare_ignores_sigterm_and_is_killed(namespace):
     pod = template(agent(WORKER, "--finish"), spec=LONG_GRACE)
     pods = namespace.submit(job(pod, spares=1, annotations={}, cleanPodPolicy="None")).pods(2)
@@ -89,6 +91,7 @@ def test_a_worker_that_exits_three_gives_three_after_stop(namespace):
     assert namespace.event("PodFailed")["type"] == "Warning"
 
 
+@pytest.mark.long
 def test_a_failed_attempt_and_then_a_good_one_is_completed(namespace):
     pod = namespace.submit(
         job(template(agent(WORKER, "--fail=3", "--first-attempt-only")), jobMaxRetryCount=1)

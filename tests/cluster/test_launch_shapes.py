@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support.jobs import LONG_GRACE, WORKER, agent, job, template
+from tests.support.marks import long_except
 from tests.support.shapes import SHAPES, in_shape
 from tools import images, wheels
 from tools.images import AGENT_ENTRYPOINT, SCRIPT_ENTRYPOINT, TINI_ENTRYPOINT
@@ -34,7 +35,10 @@ def preempt(namespace, pod_template):
 
 
 # The other shapes differ only inside the container, and tests/agent covers them.
-@pytest.mark.parametrize("name", ["module", "tee", "nested", "login", "venv", "publish", "sleep", "trap"])
+IN_A_POD = ("module", "tee", "nested", "login", "venv", "publish", "sleep", "trap")
+
+
+@pytest.mark.parametrize("name", long_except(IN_A_POD, "tee", "login", "trap"))
 def test_a_script(namespace, name):
     pod = preempt(namespace, template(script(SHAPES[name])))
     assert ("trap ran" in pod.log) == (name == "trap")
@@ -49,7 +53,7 @@ TEMPLATES = {
 }
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("name", long_except(TEMPLATES, "host-network", "no-command-tini"))
 def test_a_pod(namespace, name):
     preempt(namespace, TEMPLATES[name])
 
@@ -61,6 +65,7 @@ def test_a_trainer_that_is_not_the_first_container(namespace):
     assert preempt(namespace, pod).body["spec"]["containers"][0]["command"] == idle
 
 
+@pytest.mark.long
 def test_stock_behind_tee_never_gets_the_signal(namespace):
     pod_template = template(script(SHAPES["tee"]), spec={"terminationGracePeriodSeconds": 3})
     pod = namespace.submit(job(pod_template, annotations={})).pod().prints(": training")
@@ -69,6 +74,7 @@ def test_stock_behind_tee_never_gets_the_signal(namespace):
     assert "got SIGTERM" not in pod.log
 
 
+@pytest.mark.long
 def test_an_agent_installed_at_start_up(namespace):
     wheel = wheels.agent()
     data = {wheel.name: base64.b64encode(wheel.read_bytes()).decode()}
@@ -109,7 +115,11 @@ def test_the_users_prestop_hook_runs_first(namespace, pod_template):
 
 
 @pytest.mark.parametrize(
-    "shape", [{"command": script(SHAPES["tee"])}, {"image": TINI_ENTRYPOINT, "args": SAVING[1:]}]
+    "shape",
+    [
+        {"command": script(SHAPES["tee"])},
+        pytest.param({"image": TINI_ENTRYPOINT, "args": SAVING[1:]}, marks=pytest.mark.long),
+    ],
 )
 def test_after_a_liveness_kill_the_restarted_container_trains(namespace, shape):
     probe = {
@@ -147,7 +157,7 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("with_command", [True, False], ids=["command", "no-command"])
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", long_except(SOURCES, "image", "envFrom"))
 def test_pythonpath_and_arguments_arrive_as_they_would_without_us(namespace, source, with_command):
     given, expected = SOURCES[source]
     data = {

@@ -63,6 +63,7 @@ def test_the_rank_that_raised_is_named_and_not_those_that_lost_it(namespace):
     assert why == "  OSError: shard 17 is truncated"
 
 
+@pytest.mark.long
 def test_a_success(namespace):
     namespace.submit(job(template(agent(WORKER, "--finish-on=go")), replicas=2)).printing(": training", 2)
     assert cli(namespace, "wait", "job", "--timeout=100ms").returncode == 124

@@ -94,6 +94,7 @@ def test_the_operator_outlives_a_restart_of_the_api_server(namespaces):
     assert_never_restarted()
 
 
+@pytest.mark.long
 def test_the_operator_admits_while_its_watches_are_silent_and_then_recovers(namespaces):
     namespace = namespaces()
     api = cluster.get("endpointslices", "kubernetes")
@@ -118,6 +119,7 @@ def test_the_operator_admits_while_its_watches_are_silent_and_then_recovers(name
         cluster.await_rollout()
 
 
+@pytest.mark.long
 def test_uninstalling_leaves_nothing_in_the_way_and_a_crd_may_come_after_us(namespaces, reinstall):
     namespace = namespaces()
     running = namespace.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")

@@ -2,6 +2,8 @@ import json
 import re
 import time
 
+import pytest
+
 from hyperpod_graceful.model.pods import read_pod
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 
@@ -28,6 +30,7 @@ def saved(pod):
     return re.findall(r"saved step (\d+) after (\d) signal", pod.log)
 
 
+@pytest.mark.long
 def test_a_stock_peer_runs_its_post_train_script_and_reports_completed_mid_training(namespace):
     evicted, peer = train_together(namespace, *LINGERING, annotations={}, labels=LATE)
     evicted.evict()
@@ -68,6 +71,7 @@ def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(name
         assert pod.log.count("post: training") == 1
 
 
+@pytest.mark.long
 def test_with_gang_a_suspension_saves_even_if_stop_comes_first(namespace):
     labels = {"stand-in/suspends": "stop-first"}
     pod = template(agent(WORKER, "--save=2"))
@@ -119,6 +123,7 @@ def test_an_elastic_scale_down_disturbs_nobody(namespace):
     assert re.findall(r"got (\w+)", stays.log) == ["SIGUSR1"]
 
 
+@pytest.mark.long
 def test_groups_that_differ_each_drain_with_their_own_settings(namespace):
     mixed = job(
         template(agent(WORKER, "--save=1"), ours(drain_signal="usr2", drain_timeout="40")), annotations=GANG
