@@ -147,6 +147,7 @@ def test_a_message_of_another_run_or_attempt_changes_nothing_and_a_cut_link_come
 
 
 @pytest.mark.long
+@pytest.mark.since_1_1
 def test_a_peer_says_faulted_only_when_no_stop_has_come_for_thirty_seconds(pods):
     hub, peer = train(pods(*SAVING))
     peer.terminate().ends("interrupted", 143)

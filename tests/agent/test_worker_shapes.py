@@ -29,7 +29,8 @@ def test_ranks_with_no_handler_die_at_once_and_have_not_failed(agent, shape):
     words, ranks = WORKER_SHAPES[shape]
     job = agent(*words, WORKER, ranks=1, run=LONG_DRAIN).start().prints(": training", ranks)
     job.terminate().ends("interrupted", 143)
-    assert "went on" not in job.log
+    # A script with the only handler gets the signal itself, and then does as it would on stock.
+    assert ("went on" in job.log) == (shape == "forward")
     assert shape == "poll" or "idle for" not in job.log  # nothing shows that this one only waits
 
 
@@ -112,6 +113,7 @@ def test_an_upload_that_outlives_training_is_waited_for_under_completed(agent, f
     assert job.log.count("uploaded") == 2
 
 
+@pytest.mark.since_1_1  # agent 1.0.0 leaves it running, with us or without
 def test_what_a_finished_attempt_left_is_killed_before_the_next(agent, folder):
     (folder / "leave.py").write_text("import subprocess; subprocess.Popen(['sleep', '600'])")
     job = agent("leave.py", ranks=1).start().reaches("completed")

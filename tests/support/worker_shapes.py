@@ -7,7 +7,8 @@ _TORCHRUN = ("torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc_per_
 
 WORKER_SHAPES = {
     "direct": ((), 1),
-    "shell": (("--no-python", "bash", "-c", 'python "$@"; echo went on', "-"), 1),
+    # The agent logs the command, so what it prints must not appear in it.
+    "shell": (("--no-python", "bash", "-c", 'python "$@"; echo went "on"', "-"), 1),
     **{how: ((_ENTRY, how), 1) for how in ("call", "system", "poll", "pipe", "forward")},
     **{how: ((_ENTRY, how), 2) for how in ("fork", "spawn", "forkserver", "mp.spawn")},
     "torchrun": (("--no-python", *_TORCHRUN), 2),

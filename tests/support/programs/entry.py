@@ -14,7 +14,7 @@ command = [sys.executable, *trainer]
 
 
 def train(rank, words):
-    sys.argv = [*words, f"--name=child {rank}"]
+    sys.argv = [*words, f"--name=child-{rank}"]
     runpy.run_path(words[0], run_name="__main__")
 
 
