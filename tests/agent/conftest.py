@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.agent import ENVIRONMENT, Agent
-from tools import toolchain
 
 
 @pytest.fixture
@@ -27,11 +26,23 @@ def agent(folder):
         each.close()
 
 
+# Each marker's meaning, and the environments in which its tests cannot run.
+_NEEDS = {
+    "since_1_1": ("needs a feature that agent 1.0.0 does not have", {"matrix-first-agent"}),
+    "unpatched": (
+        "starts the stock agent, which torch 2.12 and newer break",
+        {"matrix-clashing-torch", "matrix-newest"},
+    ),
+}
+
+
 def pytest_configure(config):
-    config.addinivalue_line("markers", "since_1_1: needs a feature that agent 1.0.0 does not have")
+    for marker, (meaning, _) in _NEEDS.items():
+        config.addinivalue_line("markers", f"{marker}: {meaning}")
 
 
 def pytest_collection_modifyitems(config, items):
-    if toolchain.ENVIRONMENTS[ENVIRONMENT].agent == "1.0.0":
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("since_1_1")])
-        items[:] = [item for item in items if not item.get_closest_marker("since_1_1")]
+    for marker, (_, environments) in _NEEDS.items():
+        if ENVIRONMENT in environments:
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]

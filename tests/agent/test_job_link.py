@@ -113,6 +113,7 @@ def test_the_first_failure_is_the_rank_that_raised_first_although_it_exits_last(
         assert failure["lines"][-1] == "OSError: shard 17 is truncated"
 
 
+@pytest.mark.unpatched
 def test_a_hub_without_the_patch_costs_one_line_and_the_peer_still_drains(pods):
     hub, peer = start_together(pods(*SAVING, stock=[0]))
     peer.prints("no job link to node rank 0").prints(": training").terminate().ends("interrupted", 143)

@@ -137,6 +137,7 @@ def test_workers_that_a_pre_stop_hook_ends_with_zero_have_not_completed(agent, f
 
 
 @pytest.mark.parametrize("flags", ["", "-E"])
+@pytest.mark.unpatched
 def test_a_program_that_imports_the_agent_is_never_idle_and_ends_as_stock(agent, flags):
     program = "from hyperpod_elastic_agent.run import main; main()"
     job = agent(WORKER, "--save=0.3", shape=f"python {flags} -c '{program}' ARGS; true").trains().terminate()
