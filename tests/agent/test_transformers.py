@@ -10,7 +10,7 @@ import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank import markers
-from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts
+from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, ForkServer, attempts
 
 SCRIPT = SCRIPTS / "with_transformers.py"
 MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
@@ -65,6 +65,25 @@ def test_a_drain_inside_an_accumulation_finishes_the_step_and_the_resumed_run_is
     assert first.steps + second.steps + third.steps == ALL_STEPS
     assert third.lines("weights") == expected.lines("weights")
     assert checkpoints(folder) == ["checkpoint-3", "checkpoint-6"]
+
+
+def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, folder):
+    options = {"max_steps": 10}
+    expected = undisturbed(train, folder, options)
+    drained(train, options, "step 7")
+    assert train(options).ends(0).lines("weights") == expected.lines("weights")
+
+
+@pytest.mark.long
+def test_a_single_rank_saves_and_resumes_identically(train, folder):
+    options = {"max_steps": 23, "pace": 0.2}  # its epoch has twelve
+    expected = train(options, world=1, agent=False).ends(0)
+    shutil.rmtree(folder / "out")
+    first = train(options, world=1, events={"step 13": "pause"}).paused("step 13")
+    first.tell(DRAIN).go("step 13").ends(143)
+    second = train(options, world=1).ends(0)
+    assert first.steps + second.steps == expected.steps
+    assert second.lines("weights") == expected.lines("weights")
 
 
 @pytest.mark.parametrize(

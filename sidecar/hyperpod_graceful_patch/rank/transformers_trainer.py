@@ -54,6 +54,18 @@ def _allow_loading_onto_cpu_0(torch: ModuleType) -> None:
     )
 
 
+def _keeping_epoch(skip_first_batches: Callable[..., Any]) -> Callable[..., Any]:
+    """Some versions of Accelerate shuffle the rest of a resumed epoch as the first, and so repeat data."""
+
+    def skip(loader: Any, *args: Any, **kwargs: Any) -> Any:
+        rest = skip_first_batches(loader, *args, **kwargs)
+        if hasattr(loader, "iteration") and hasattr(rest, "iteration"):
+            rest.iteration = loader.iteration
+        return rest
+
+    return skip
+
+
 class TransformersLoop(TrainingLoop):
     framework = "transformers"
 
@@ -176,6 +188,8 @@ class TransformersLoop(TrainingLoop):
         if resumed:
             self._after(handler, "on_train_begin", self.guard()(self._skip_if_finished))
             self._after(trainer, "_load_rng_state", self.guard()(self._evaluate_again))
+            if skip := getattr(self._module, "skip_first_batches", None):
+                self._hooks.enter_context(replaced(self._module, "skip_first_batches", _keeping_epoch(skip)))
 
     def _after(self, owner: Any, name: str, then: Callable[[], None], once: bool = False) -> None:
         original, hook = getattr(owner, name), self._hooks.enter_context(contextlib.ExitStack())
