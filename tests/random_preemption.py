@@ -54,7 +54,7 @@ def main(count=100, seed=None):
     seed = random.randrange(10**6) if seed is None else seed
     chance, done, tried, slowest = random.Random(seed), [], collections.Counter(), 0.0
     print(f"seed {seed}", flush=True)
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
+    with tempfile.TemporaryDirectory() as folder:
         for number in range(count):
             moment = list(MOMENTS)[number % len(MOMENTS)]
             log, seconds = terminate_once(Path(folder), chance, moment)
@@ -66,7 +66,10 @@ def main(count=100, seed=None):
         last = len(done) + 3
         log = finish(Path(folder), last)
         assert steps(log) == [last - 2, last - 1, last], log
-        assert lines(log, "weights") == lines(finish(Path(other), last), "weights"), "the weights differ"
+    with tempfile.TemporaryDirectory() as folder:  # only now, or it could find the other's checkpoints
+        undisturbed = finish(Path(folder), last)
+    assert steps(undisturbed) == list(range(1, last + 1)), undisturbed
+    assert lines(log, "weights") == lines(undisturbed, "weights"), "the weights differ"
     print(f"{count} terminations ({dict(tried)}), the slowest {slowest:.1f}s")
     print(f"each of {last} steps ran once, and the weights equal an undisturbed run's")
 

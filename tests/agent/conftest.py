@@ -10,7 +10,10 @@ from tests.support.agent import ENVIRONMENT, Agent
 def folder():
     # Not tmp_path: the agent puts a Unix socket here, and the length of its path is limited.
     with tempfile.TemporaryDirectory() as name:
-        yield Path(name)
+        # Nested, or a resume would take another test's folder for an earlier start of the same run.
+        nested = Path(name, "a/b/c")
+        nested.mkdir(parents=True)
+        yield nested
 
 
 @pytest.fixture
