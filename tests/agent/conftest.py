@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.agent import ENVIRONMENT, Agent
+from tools import toolchain
 
 
 @pytest.fixture
@@ -31,7 +32,10 @@ def agent(folder):
 
 # Each marker's meaning, and the environments in which its tests cannot run.
 _NEEDS = {
-    "since_1_1": ("needs a feature that agent 1.0.0 does not have", {"matrix-first-agent"}),
+    "since_1_1": (
+        "needs a feature that agent 1.0.0 does not have",
+        {name for name, each in toolchain.ENVIRONMENTS.items() if each.agent == "1.0.0"},
+    ),
     "unpatched": (
         "starts the stock agent, which torch 2.12 and newer break",
         {"matrix-clashing-torch", "matrix-newest"},
