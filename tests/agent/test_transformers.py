@@ -67,11 +67,16 @@ def test_a_drain_inside_an_accumulation_finishes_the_step_and_the_resumed_run_is
     assert checkpoints(folder) == ["checkpoint-3", "checkpoint-6"]
 
 
-def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, folder):
+@pytest.mark.parametrize("chooser", ["we", pytest.param("the script", marks=pytest.mark.long)])
+def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, folder, chooser):
     options = {"max_steps": 10}
     expected = undisturbed(train, folder, options)
     drained(train, options, "step 7")
-    assert train(options).ends(0).lines("weights") == expected.lines("weights")
+    if chooser == "the script":
+        (folder / "out/checkpoint-7" / markers.NAME).unlink()  # as from before the annotation
+        options["resume"] = True
+    resumed = train(options).ends(0)
+    assert (resumed.steps, resumed.lines("weights")) == ([8, 9, 10], expected.lines("weights"))
 
 
 @pytest.mark.long

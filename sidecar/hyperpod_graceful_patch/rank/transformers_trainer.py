@@ -185,11 +185,11 @@ class TransformersLoop(TrainingLoop):
         self._after(handler, "on_prediction_step", self._on_evaluation_batch)
         self._after(handler, "on_save", self._reseal)
         self._after(handler, "on_pre_optimizer_step", self.before_first_update, once=True)
+        if skip := getattr(self._module, "skip_first_batches", None):
+            self._hooks.enter_context(replaced(self._module, "skip_first_batches", _keeping_epoch(skip)))
         if resumed:
             self._after(handler, "on_train_begin", self.guard()(self._skip_if_finished))
             self._after(trainer, "_load_rng_state", self.guard()(self._evaluate_again))
-            if skip := getattr(self._module, "skip_first_batches", None):
-                self._hooks.enter_context(replaced(self._module, "skip_first_batches", _keeping_epoch(skip)))
 
     def _after(self, owner: Any, name: str, then: Callable[[], None], once: bool = False) -> None:
         original, hook = getattr(owner, name), self._hooks.enter_context(contextlib.ExitStack())
