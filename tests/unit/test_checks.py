@@ -340,6 +340,21 @@ def test_what_keeps_checkpoint_auto_from_protecting_a_job_is_reported(value, exp
     assert found(value) == expected
 
 
+@pytest.mark.parametrize(
+    ("arguments", "elastic", "expected"),
+    [
+        ("train.py --deepspeed zero3.json", True, ["checkpoint-deepspeed-resize"]),
+        ("train.py --deepspeed zero3.json", False, []),
+        ("train.py", True, []),
+    ],
+)
+def test_deepspeed_is_reported_only_for_a_job_that_can_be_resized(arguments, elastic, expected):
+    value = saving(arguments)
+    if elastic:
+        value["spec"]["elasticPolicy"] = {"maxReplicas": 4}
+    assert found(value) == expected
+
+
 def test_a_job_may_opt_out_in_a_namespace_that_checkpoints():
     assert found(job(annotations={"enabled": "false"}), [{"hyperpod-graceful/checkpoint": "auto"}]) == []
 

@@ -18,7 +18,7 @@ _NODE_LOCAL = ("/dev/", "/proc/", "/sys/", "/tmp/", "/var/", "/opt/dlami/nvme/",
 _OUTPUT_OPTIONS = ("output-dir", "trainer.default-root-dir")  # of Transformers and of Lightning's CLI
 
 
-def check_checkpointing(group: Group) -> Iterator[Finding]:
+def check_checkpointing(group: Group, elastic: bool) -> Iterator[Finding]:
     settings = group.settings
     if not settings.checkpoint:
         return
@@ -40,6 +40,11 @@ def check_checkpointing(group: Group) -> Iterator[Finding]:
     if (option := script_option(arguments, ("save-only-model",))) and _is_on(option.text):
         cause = "--save_only_model leaves the optimizer's state out, so training cannot resume exactly"
         yield Finding("checkpoint-model-only", "warning", option.path, cause, "drop --save_only_model")
+
+    if elastic and (option := script_option(arguments, ("deepspeed",))):
+        cause = "the job is elastic, but DeepSpeed's ZeRO cannot resume on another number of ranks"
+        fix = "drop elasticPolicy, unless the ZeRO stage is 0"
+        yield Finding("checkpoint-deepspeed-resize", "warning", option.path, cause, fix)
 
 
 def _check_storage(group: Group, output: Word | None) -> Iterator[Finding]:

@@ -28,6 +28,7 @@ def check_job(
     replicas = [group.replicas for group in groups]
     pods = None if None in replicas else sum(filter(None, replicas))
     several_pods = sum(1 if number is None else number for number in replicas) > 1
+    elastic = bool(field(job, "spec", "elasticPolicy"))
 
     findings = [*check_annotations(job, ()), *check_job_rules(job)]
     for group in groups:
@@ -37,7 +38,7 @@ def check_job(
         findings += check_address(group)
         findings += check_ranks(job, group)
         findings += check_nodes(job, group, pods)
-        findings += check_drain(job, group, several_pods or bool(field(job, "spec", "elasticPolicy")))
-        findings += check_checkpointing(group)
+        findings += check_drain(job, group, several_pods or elastic)
+        findings += check_checkpointing(group, elastic)
     # A mistake in a field that the groups share is found once for each group, so repeats are dropped.
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "error")
