@@ -43,6 +43,12 @@ MATRICES = (
             *(f"tests/agent/test_{name}.py" for name in ("transformers", "lightning", "frameworks")),
         ),
     ),
+    Matrix(
+        tuple(_named("deepspeed")),
+        "DEEPSPEED_ENVIRONMENT",
+        ("torch", "transformers", "deepspeed"),
+        ("-m", "long", "tests/agent/test_deepspeed.py"),
+    ),
 )
 
 

@@ -68,6 +68,15 @@ ENVIRONMENTS = {
         *("lightning==2.5.6", "pytorch-lightning==2.5.6", "transformers==4.57.6", "accelerate==1.12.0"),
         *("trl==0.25.1", "peft==0.18.1", "datasets==4.4.2"),
     ),
+    # Accelerate 1.16 would take each CPU rank of DeepSpeed for rank 0.
+    "deepspeed": training(
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
+        *("transformers==5.27.1", "accelerate==1.12.0", "deepspeed==0.20.3"),
+    ),
+    "deepspeed-4": training(
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
+        *("transformers==4.57.6", "accelerate==1.12.0", "deepspeed==0.18.2"),
+    ),
     "matrix-first-agent": training("3.10", "2.4.0 cpu_generic*", "1.0.0", *_OLDEST),
     "matrix-oldest": training("3.10", "2.4.0 cpu_generic*", "1.1.2", *_OLDEST),
     "matrix-last-agent": training("3.12", "2.10.0 cpu_generic*", "1.1.3", *_NEWEST),

@@ -34,7 +34,7 @@ class TrainingLoop(abc.ABC):
         self._place = (rank, world)
         self._name = f"loop-{len(_output_folders)}"
         self._saves_of_step: collections.Counter[int] = collections.Counter()
-        self._resumed_from: str | None = None
+        self._resumed_from: resuming.Choice | None = None
         self._last: protocol.Checkpoint | None = None
         self._kept_since = time.monotonic()
         self._framework_error: BaseException | None = None
@@ -82,7 +82,7 @@ class TrainingLoop(abc.ABC):
         self.member.enter(self.framework, *self._place, Stage.WARMING_UP)
         with self.guard():
             choice = resuming.choose(self.member, self.store, self._name, self.output, self.subfolder)
-            self._resumed_from = choice.path if choice else None
+            self._resumed_from = choice
             return choice
         return None
 
@@ -142,8 +142,7 @@ class TrainingLoop(abc.ABC):
     def raised(self, error: BaseException) -> None:
         """The framework's loop has ended with an exception."""
         if self.active and self._resumed_from and self.member.warming_up and isinstance(error, Exception):
-            advice = "if that checkpoint is the cause, set another run-id to start without it"
-            self.say(f"no step finished after resuming from {self._resumed_from}; {advice}")
+            self.say(resuming.advice_on_failure(self._resumed_from, self.member.world))
         self.leave(f"training raised {type(error).__name__}")
 
     def leave(self, why: str) -> None:

@@ -51,6 +51,14 @@ def choose(member: Member, store: Store | None, name: str, output: Path, subfold
     return choice
 
 
+def advice_on_failure(choice: Choice, world: int) -> str:
+    """For a loop that raised before its first step."""
+    advice = "set another run-id to start without it"
+    if choice.world != world:  # DeepSpeed's ZeRO, for one, loads only on as many ranks as saved
+        advice = f"go back to {choice.world} ranks, which saved it, or {advice}"
+    return f"no step finished after resuming from {choice.path}; if that checkpoint is the cause, {advice}"
+
+
 def _look(
     member: Member, store: Store, output: Path, subfolder: str, cleanup: contextlib.ExitStack
 ) -> Choice:

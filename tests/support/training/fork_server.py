@@ -1,6 +1,7 @@
 """Imports frameworks once, and forks a rank for each line of its input. Usage: fork_server.py MODULE..."""
 
 import atexit
+import contextlib
 import importlib
 import json
 import os
@@ -29,8 +30,9 @@ def run_rank(request):
     return 0
 
 
-for name in sys.argv[1:]:
-    importlib.import_module(name)
+with contextlib.redirect_stdout(sys.stderr):  # stdout is for the pids, and DeepSpeed logs as it loads
+    for name in sys.argv[1:]:
+        importlib.import_module(name)
 for line in sys.stdin:
     request = json.loads(line)
     if os.fork() == 0:

@@ -19,6 +19,11 @@ if options.pop("new_folder", False):
     options["output_dir"] = f"runs/v{os.environ['MASTER_PORT']}/model"
 if options.pop("handler", False):
     signal.signal(signal.SIGTERM, lambda *_: event("own handler", show=True))
+if "deepspeed" in options:
+    import deepspeed
+
+    # On CPU ranks it would compile collectives of its own, where gloo's serve.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
 class Progress(transformers.TrainerCallback):
