@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-import shutil
 
 import pytest
 
-from tests.support.ranks import SCRIPTS, ForkServer, attempts
+from tests.support.ranks import SCRIPTS, ForkServer, attempts, drained, undisturbed
 
 pytestmark = pytest.mark.long
 
@@ -37,13 +36,9 @@ def zero(stage, **more):
 def test_drains_in_an_accumulation_and_an_evaluation_leave_the_weights_identical(train, folder, stage):
     options = zero(stage, max_steps=10, eval_strategy="steps", eval_steps=4)
     options |= {"save_strategy": "steps", "save_steps": 5, "save_total_limit": 1}
-    expected = train(options, agent=False).ends(0)
-    shutil.rmtree(folder / "out")
+    expected = undisturbed(train, folder, options)
 
-    runs = [
-        train(options, events={event: "pause"}).drain_at(event)
-        for event in ("substep 3", "evaluating 8 batch 1")
-    ]
+    runs = [drained(train, options, event) for event in ("substep 3", "evaluating 8 batch 1")]
     assert (folder / "out/checkpoint-8/global_step8").is_dir()  # DeepSpeed's own shards
     runs.append(train(options).ends(0))
     assert [run.steps for run in runs] == [[1, 2, 3], [4, 5, 6, 7, 8], [9, 10]]
@@ -55,12 +50,12 @@ def test_drains_in_an_accumulation_and_an_evaluation_leave_the_weights_identical
 def test_save_only_model_leaves_the_optimizer_in_a_drains_checkpoint(train, stage):
     options = zero(stage, save_only_model=True, save_strategy="steps", save_steps=2)
     options["deepspeed"]["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
-    train(options, events={"step 4": "pause"}).drain_at("step 4")
+    drained(train, options, "step 4")
     assert train(options).ends(0).steps == [5, 6, 7, 8]
 
 
 @pytest.mark.parametrize("stage", [2, 3])
 def test_a_resize_that_deepspeed_refuses_is_named_and_the_old_size_still_resumes(train, stage):
-    train(zero(stage), events={"step 3": "pause"}).drain_at("step 3")
+    drained(train, zero(stage), "step 3")
     assert "go back to 2 ranks" in train(zero(stage), world=3).ends(1).said[1]
     assert train(zero(stage)).ends(0).steps == [4, 5, 6, 7, 8]

@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-import shutil
 
 import pytest
 
 from tests.support.gang import SAVING, complete, end_after, gang, preempt
-from tests.support.ranks import SCRIPTS, ForkServer, attempts, lines, steps
+from tests.support.ranks import SCRIPTS, ForkServer, attempts, lines, steps, undisturbed
 from tools.toolchain import ROOT
 
 TRANSFORMERS = SCRIPTS / "with_transformers.py"
@@ -31,8 +30,7 @@ def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weight
     options |= {"eval_strategy": "steps", "eval_steps": 5, "handler": True, "pace": 0.05}
     server = ForkServer(folder, "transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
     with contextlib.closing(server), attempts(server, folder, TRANSFORMERS) as train:
-        undisturbed = train(options, world=4, agent=False).ends(0).log
-    shutil.rmtree(folder / "out")
+        expected = undisturbed(train, folder, options, world=4).log
 
     logs = []
     for event, victim in (("substep 2", 1), ("evaluating 10 batch 1", 0)):
@@ -47,7 +45,7 @@ def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weight
     assert steps(log) == list(range(1, 19))
     assert [log.count(text) for text in ("after train", "finally ran", "atexit ran")] == [1, 3, 3]
     assert [log.count(text) for text in ("resuming from step", "own handler", "not protected")] == [2, 0, 0]
-    assert lines(log, ("evaluated", "weights")) == lines(undisturbed, ("evaluated", "weights"))
+    assert lines(log, ("evaluated", "weights")) == lines(expected, ("evaluated", "weights"))
 
 
 @pytest.mark.parametrize(

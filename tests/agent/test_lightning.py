@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from hyperpod_graceful_patch import protocol
-from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts
+from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained
 
 ALL_STEPS = list(range(1, 10))  # an epoch has three, of two batches each
 ALL_BATCHES = [f"batch {epoch}.{index}" for epoch in range(3) for index in range(6)]
@@ -23,10 +23,6 @@ def server(tmp_path_factory):
 def train(server, folder):
     with attempts(server, folder, SCRIPTS / "with_lightning.py") as start:
         yield start
-
-
-def drained(train, options, event):
-    return train(options, events={event: "pause"}).drain_at(event)
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,13 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 
 import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank import markers
-from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, ForkServer, attempts
+from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
 
 SCRIPT = SCRIPTS / "with_transformers.py"
 MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
@@ -31,16 +30,6 @@ def server(tmp_path_factory):
 def train(server, folder):
     with attempts(server, folder, SCRIPT) as start:
         yield start
-
-
-def drained(train, options, event, **more):
-    return train(options, events={event: "pause"}, **more).drain_at(event)
-
-
-def undisturbed(train, folder, options):
-    run = train(options, agent=False).ends(0)
-    shutil.rmtree(folder / "out")
-    return run
 
 
 def checkpoints(folder):
@@ -82,8 +71,7 @@ def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, 
 @pytest.mark.long
 def test_a_single_rank_saves_and_resumes_identically(train, folder):
     options = {"max_steps": 23, "pace": 0.2}  # its epoch has twelve
-    expected = train(options, world=1, agent=False).ends(0)
-    shutil.rmtree(folder / "out")
+    expected = undisturbed(train, folder, options, world=1)
     first = train(options, world=1, events={"step 13": "pause"}).paused("step 13")
     first.tell(DRAIN).go("step 13").ends(143)
     second = train(options, world=1).ends(0)

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -230,3 +231,15 @@ def attempts(server, folder, script):
     finally:
         for each in started:
             each.close()
+
+
+def drained(train, options, event, **more):
+    """An attempt that is drained at that event. `train` is what `attempts` gives."""
+    return train(options, events={event: "pause"}, **more).drain_at(event)
+
+
+def undisturbed(train, folder, options, **more):
+    """A whole run without us, which leaves no checkpoint for the next to find."""
+    run = train(options, agent=False, **more).ends(0)
+    shutil.rmtree(folder / "out")
+    return run
