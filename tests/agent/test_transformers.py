@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from hyperpod_graceful_patch import protocol
-from hyperpod_graceful_patch.rank import markers
+from hyperpod_graceful_patch.rank.checkpoints import markers
 from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
 
 SCRIPT = SCRIPTS / "with_transformers.py"
@@ -271,8 +271,8 @@ def test_an_error_in_our_code_never_stops_training(server, folder, broken):
     module, name = broken.split(".")
     script = folder / "sabotaged.py"
     script.write_text(
-        f"import runpy\nfrom hyperpod_graceful_patch.rank import {module}\n{module}.{name} = None\n"
-        f"runpy.run_path({str(SCRIPT)!r})\n"
+        f"import runpy\nfrom hyperpod_graceful_patch.rank.checkpoints import {module}\n"
+        f"{module}.{name} = None\nrunpy.run_path({str(SCRIPT)!r})\n"
     )
     with attempts(server, folder, script) as train:
         run = train({**PERIODIC, "save_total_limit": 1}).ends(0)

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from hyperpod_graceful_patch import protocol
-from hyperpod_graceful_patch.rank import markers, volumes, wrapping
-from hyperpod_graceful_patch.rank.search import Identity
-from hyperpod_graceful_patch.rank.store import Save, Store
+from hyperpod_graceful_patch.rank.checkpoints import markers, volumes
+from hyperpod_graceful_patch.rank.checkpoints.search import Identity
+from hyperpod_graceful_patch.rank.checkpoints.store import Save, Store
+from hyperpod_graceful_patch.rank.frameworks import wrapping
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@
 import time
 from collections.abc import Callable
 
-from .. import protocol
-from .member import NO_LINK, Answers, Exchange, Member
+from ... import protocol
+from ..member import NO_LINK, Answers, Exchange, Member
 from .store import Save, Store
-from .wrapping import Unsupported
 
 # How long a rank waits for the others when training is to go on. A callback can ask for a save on
 # one rank alone. In a drain there is no such limit: the agent's deadline is the limit.
@@ -65,7 +64,7 @@ def why(member: Member, answers: Answers) -> str:
 
 def describe(error: BaseException) -> str:
     text = " ".join(str(error).split())[:300]
-    return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}"
+    return text if type(error).__name__ == "Unsupported" else f"{type(error).__name__}: {text}"
 
 
 def _write(

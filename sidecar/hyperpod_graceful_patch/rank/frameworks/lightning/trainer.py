@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from ..core.agreement import LAST_BATCH
-from . import lightning_progress, markers, member, search
-from .loop import TrainingLoop
-from .store import Save
-from .wrapping import Unsupported, replaced, require, require_version
+from ....core.agreement import LAST_BATCH
+from ... import member
+from ...checkpoints import markers, search
+from ...checkpoints.store import Save
+from ..loop import TrainingLoop
+from ..wrapping import Unsupported, replaced, require, require_version
+from . import progress as lightning_progress
 
 _OLDEST, _NEWEST_MAJOR = (2, 2), 2
 _FILE = "last.ckpt"

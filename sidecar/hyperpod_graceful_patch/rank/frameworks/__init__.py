@@ -2,9 +2,9 @@
 
 from types import ModuleType
 
-from .. import protocol
-from .exceptions import tell_agent
-from .saving import describe
+from ... import protocol
+from ..checkpoints.saving import describe
+from ..exceptions import tell_agent
 
 
 def adapt(name: str, module: ModuleType) -> None:
@@ -12,11 +12,11 @@ def adapt(name: str, module: ModuleType) -> None:
     package = name.partition(".")[0]
     try:
         if package == "transformers":
-            from . import transformers_trainer
+            from .transformers import trainer as transformers_trainer
 
             transformers_trainer.adapt(module)
         else:
-            from . import lightning_trainer
+            from .lightning import trainer as lightning_trainer
 
             lightning_trainer.adapt(module)
     except Exception as error:

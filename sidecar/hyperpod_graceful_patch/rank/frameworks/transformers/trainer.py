@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from . import member, transformers_folders
-from .loop import TrainingLoop
-from .store import Save
-from .wrapping import Unsupported, replaced, require, require_version
+from ... import member
+from ...checkpoints.store import Save
+from ..loop import TrainingLoop
+from ..wrapping import Unsupported, replaced, require, require_version
+from . import folders
 
 _OLDEST, _NEWEST_MAJOR = (4, 46), 5
 _STEP_END = "_maybe_log_save_evaluate"  # follows each optimizer step and each epoch
@@ -31,7 +32,7 @@ def adapt(module: ModuleType) -> None:
         module.CallbackHandler, "on_train_begin", "on_pre_optimizer_step", "on_prediction_step", "on_save"
     )
     require(module, "torch", "np")
-    transformers_folders.adapt(module)
+    folders.adapt(module)
     original = trainer.train
 
     @functools.wraps(original)
@@ -73,7 +74,7 @@ class TransformersLoop(TrainingLoop):
         args = trainer.args
         super().__init__(ranks, args.output_dir, args.process_index, args.world_size)
         self._module, self._trainer, self._ignore_keys = module, trainer, ignore_keys
-        self._rotation = transformers_folders.Rotation(module, trainer)
+        self._rotation = folders.Rotation(module, trainer)
         self._hooks = contextlib.ExitStack()
         self._pending: tuple[str, ...] = ()  # what the step that it resumes from still had to do
         self._seen_step = 0
@@ -112,7 +113,7 @@ class TransformersLoop(TrainingLoop):
                 if choice:
                     self._pending = choice.pending
                 else:
-                    checkpoint = transformers_folders.usable(scripts_choice, self.output, self.say)
+                    checkpoint = folders.usable(scripts_choice, self.output, self.say)
                 if checkpoint and self._trainer.args.device.type == "cpu":
                     _allow_loading_onto_cpu_0(self._module.torch)
                 self._warn_if_inexact()

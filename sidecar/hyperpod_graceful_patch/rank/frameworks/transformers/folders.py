@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import markers
-from .store import Save, Store
-from .wrapping import replaced, require
+from ...checkpoints import markers
+from ...checkpoints.store import Save, Store
+from ..wrapping import replaced, require
 
 _UTILS = "transformers.trainer_utils"
 

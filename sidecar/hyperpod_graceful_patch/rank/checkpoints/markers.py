@@ -8,7 +8,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import codec
+from ... import codec
 
 NAME = "hyperpod-graceful.json"
 FORMAT = 1

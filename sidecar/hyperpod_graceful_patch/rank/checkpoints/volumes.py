@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from .. import protocol
+from ... import protocol
 
 
 def why_it_dies_with_the_pod(folder: Path) -> str | None:

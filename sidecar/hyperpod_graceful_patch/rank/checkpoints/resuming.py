@@ -7,9 +7,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import codec, protocol
+from ... import codec, protocol
+from ..member import NO_LINK, Exchange, Member
 from . import markers, volumes
-from .member import NO_LINK, Exchange, Member
 from .store import Store
 
 _ARRIVAL_PATIENCE = 1800.0  # as long as torch lets a rank be late for a collective

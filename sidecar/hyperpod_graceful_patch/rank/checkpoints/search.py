@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import codec, protocol
+from ... import codec, protocol
 from . import markers
 from .markers import Marker
 

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from .. import protocol
-from ..core.agreement import Stage
-from ..protocol import SaveRequest
-from . import resuming, saving, search
-from .member import INTERRUPTED, Member
-from .store import Save, Store
+from ... import protocol
+from ...core.agreement import Stage
+from ...protocol import SaveRequest
+from ..checkpoints import resuming, saving, search
+from ..checkpoints.store import Save, Store
+from ..member import INTERRUPTED, Member
 
 _output_folders: list[Path] = []  # of the loops that this process has run
 

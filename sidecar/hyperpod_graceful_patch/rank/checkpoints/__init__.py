@@ -1,0 +1,1 @@
+"""Checkpoints, whatever the framework: their markers, the search, saving, resuming and the check."""
