@@ -130,6 +130,7 @@ spec:
                       at: *number
                       reason: *text
                       kept: *number
+                      loop: {type: string}
                 lastStep: *whole
                 saves:
                   type: array

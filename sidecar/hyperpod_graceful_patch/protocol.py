@@ -70,6 +70,10 @@ DEFAULT_CHECKPOINT_DRAIN_TIMEOUT = 300.0
 COMMAND_ENDED = "the command ended before the agent started"
 
 
+CHECKPOINT_PASSED_BY = "checkpoint-passed-by"  # a kind of Incident
+CHECKED = "checked"  # of a resume in which all that was loaded equals what was saved
+
+
 # What a pod says about its training. Times named `at`, `began` or `ended` are by the pod's own clock.
 
 
@@ -98,6 +102,15 @@ class Checkpoint:
     at: float = 0.0
     reason: str = "periodic"  # or "drain", "request" or "end"
     kept: float = 0.0  # seconds of training since the checkpoint before it, or since the loop began
+    loop: str | None = None  # tells the training loops of a script apart, and is the same at each start
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Something that cost work or may have, which the job's owner must hear of. A rank sends it, too."""
+
+    kind: str  # CHECKPOINT_PASSED_BY; a reader shows a kind that it does not know all the same
+    text: str
 
 
 @dataclass(frozen=True)
@@ -133,6 +146,9 @@ class AttemptReport:
     preempted: bool = False  # a pod's termination or a suspension cut its training short
     resumed_step: int | None = None
     checkpoints: tuple[Checkpoint, ...] = ()  # the latest few, oldest first
+    resume_check: str | None = None  # CHECKED, or a sentence on what could not be compared
+    fresh_loops: tuple[str, ...] = ()  # the Checkpoint.loop of each loop that found no checkpoint of its run
+    incidents: tuple[Incident, ...] = ()  # the first few
 
 
 @dataclass(frozen=True)
@@ -254,6 +270,20 @@ class Loop:
     framework: str  # as in Protection.by
     rank: int
     resumed_step: int | None = None
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The ranks have compared what they loaded with the checkpoint's fingerprint, and train on."""
+
+    verdict: str  # as in AttemptReport.resume_check
+
+
+@dataclass(frozen=True)
+class Fresh:
+    """The loop has found no checkpoint of its run, not even a bad one."""
+
+    loop: str  # as in Checkpoint.loop
 
 
 @dataclass(frozen=True)

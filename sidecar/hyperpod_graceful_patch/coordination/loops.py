@@ -38,6 +38,11 @@ class _Rank:
         return self.connected and (self.loop.state == "training" or finishing)
 
 
+def _keep_once(kept: list[Any], item: object) -> None:
+    if item not in kept and len(kept) < _MOST_KEPT:
+        kept.append(item)
+
+
 class Loops:
     def __init__(self, config: PatchConfig, attempt: Attempt, peers: Peers) -> None:
         self.imported: set[str] = set()
@@ -105,6 +110,13 @@ class Loops:
                 self.warn(message)
             case protocol.Say():
                 self._say(message.text)
+            case protocol.Checked():
+                self._attempt.resume_check = message.verdict
+            case protocol.Fresh():
+                _keep_once(self._attempt.fresh_loops, message.loop)
+            case protocol.Incident():
+                _keep_once(self._attempt.incidents, message)
+                self._say(f"warning: {message.text}")
             case protocol.Offer():
                 self._exchanges.offer(connection, (worker, rank and rank.loop.rank), message)
             case protocol.Saved():

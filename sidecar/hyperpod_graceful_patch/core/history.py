@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .. import protocol
-from ..protocol import Checkpoint, Failure, Notice, Raised
+from ..protocol import Checkpoint, Failure, Incident, Notice, Raised
 
 PRE_TRAIN, TRAIN, POST_TRAIN = "pre-train", "train", "post-train"
 INTERRUPTED_CODE = 128 + signal.SIGTERM
@@ -118,6 +118,9 @@ class Attempt:
     ended: float | None = None
     first_failure: Failure | None = None  # of all pods, as the hub has told it
     resumed_step: int | None = None
+    resume_check: str | None = None
+    fresh_loops: list[str] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
     drain_checkpoint: Checkpoint | None = None
     not_saved: str | None = None  # why the ranks that were asked to save did not

@@ -30,6 +30,9 @@ def attempt_report(attempt: Attempt, pod: str) -> AttemptReport:
         preempted=attempt.preempted,
         resumed_step=attempt.resumed_step,
         checkpoints=tuple(attempt.checkpoints),
+        resume_check=attempt.resume_check,
+        fresh_loops=tuple(attempt.fresh_loops),
+        incidents=tuple(attempt.incidents),
     )
 
 

@@ -14,6 +14,7 @@ from .. import codec, protocol
 _KINDS = (
     *(protocol.Raised, protocol.Imported, protocol.Loop, protocol.Risk),
     *(protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
+    *(protocol.Checked, protocol.Fresh, protocol.Incident),
 )
 _LONGEST_LINE = 256 * 1024
 
