@@ -29,9 +29,9 @@ _OLDEST = ("fastapi==0.113.0", "psutil==7.2.2", "uvicorn[standard]==0.30.6")
 _NEWEST = ("fastapi==0.168.4", "psutil==7.2.2", "uvicorn[standard]==0.58.0")
 
 
-def training(python: str, torch: str, agent: str, *pip: str) -> Environment:
+def training(python: str, torch: str, agent: str, *pip: str, conda: tuple[str, ...] = ()) -> Environment:
     return Environment(
-        (f"python={python}", f"pytorch =={torch}", "numpy", "pip"),
+        (f"python={python}", f"pytorch =={torch}", "numpy", "pip", *conda),
         pip,
         agent,
     )
@@ -49,6 +49,7 @@ ENVIRONMENTS = {
             *("runc=1.4.1", "cni-plugins=1.3.0", "coredns=1.8.4", "buildah=1.43.0"),
         )
     ),
+    "fuse": Environment(("libfuse3=3.18.2",)),
     "agent": training("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
     "frameworks": training(
         "3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST, "lightning==2.6.6", "transformers[torch]==5.27.1"
@@ -76,6 +77,16 @@ ENVIRONMENTS = {
     "deepspeed-4": training(
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("transformers==4.57.6", "accelerate==1.12.0", "deepspeed==0.18.2"),
+    ),
+    # LLaMA-Factory's web interface holds FastAPI back.
+    "llamafactory": training(
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", "fastapi==0.163.2", *_NEWEST[1:]),
+        *("llamafactory==0.9.5", "transformers==5.6.0", "accelerate==1.11.0", "trl==0.24.0", "peft==0.18.1"),
+        conda=("torchaudio ==2.8.0 cpu*", "torchvision ==0.23.0 cpu*"),
+    ),
+    "ms-swift": training(
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
+        *("ms-swift==4.6.0", "transformers==5.19.0", "accelerate==1.16.0", "trl==0.29.1", "peft==0.20.0"),
     ),
     "matrix-first-agent": training("3.10", "2.4.0 cpu_generic*", "1.0.0", *_OLDEST),
     "matrix-oldest": training("3.10", "2.4.0 cpu_generic*", "1.1.2", *_OLDEST),
