@@ -16,11 +16,13 @@ T = TypeVar("T")
 _LONGEST_TEXT = 4096
 _MOST_ITEMS = 64
 _LARGEST_NUMBER = 1e15
+# Control characters, line separators, and lone surrogates, which no stream can encode.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Replaces control characters, so that someone else's text cannot start a line of its own."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+    return _UNPRINTABLE.sub(" ", text)
 
 
 def to_json(message: Any) -> dict[str, Any]:
@@ -86,6 +88,8 @@ def _plain(value: Any) -> Any:
 
 
 def _checked(kind: Any, value: object) -> Any:
+    if kind == protocol.Verbatim and isinstance(value, str):
+        return value
     if kind is str and isinstance(value, str):
         return printable(value[:_LONGEST_TEXT])
     if kind is bool and isinstance(value, bool):

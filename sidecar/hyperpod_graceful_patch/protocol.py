@@ -6,7 +6,7 @@ change meaning, fields are only ever added, and readers ignore what they do not 
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from .variables import CHECKPOINT as CHECKPOINT
 from .variables import DRAIN_SIGNAL as DRAIN_SIGNAL
@@ -22,6 +22,9 @@ from .variables import STATE as STATE
 
 VERSION = 1
 TAG = "[hyperpod-graceful]"
+
+# Text that a program uses, such as a path, arrives unchanged. A plain `str` is made fit for a log.
+Verbatim = Annotated[str, "verbatim"]
 
 # The pod's shared volume.
 POD_ROOT = "/hyperpod-graceful"
@@ -306,7 +309,7 @@ class Offer:
     """This rank's part of an exchange among all ranks, which the agent answers with Exchanged."""
 
     name: str  # the same on every rank; it may be used again once it has been answered
-    value: str
+    value: Verbatim
     world: int  # how many ranks take part
     local: bool = False  # they all run under this agent, so the job link is not needed
 
@@ -342,7 +345,7 @@ class SaveRequest:
 @dataclass(frozen=True)
 class Exchanged:
     name: str
-    values: tuple[str, ...] | None  # the distinct ones, sorted; None if not every rank can take part
+    values: tuple[Verbatim, ...] | None  # the distinct ones, sorted; None if not every rank can take part
 
 
 @dataclass(frozen=True)
@@ -360,7 +363,7 @@ class NodeOffer:
     """The offers of one agent's ranks to an exchange that has no answer yet."""
 
     name: str
-    values: tuple[str, ...]
+    values: tuple[Verbatim, ...]
     count: int
     world: int
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hyperpod_graceful_patch import codec
+from hyperpod_graceful_patch import codec, protocol
 from hyperpod_graceful_patch.protocol import AttemptReport, Failure, Notice, PodReport, SaveNow, Terminate
 
 REPORT = PodReport(
@@ -31,3 +31,16 @@ def test_a_line_of_another_kind_is_passed_over():
         Terminate(),
         None,
     )
+
+
+def test_only_what_could_break_a_line_is_replaced():
+    text = "実験\u30001 a\u00a0b \U0001f469\u200d\U0001f52c"
+    assert codec.printable(text) == text
+    assert codec.printable("a\r\x85\u2028\u2029\x9b\udcffb") == "a      b"
+
+
+@pytest.mark.parametrize("path", ["/runs/a\u3000b", "/runs/a\tb\n", "/runs/caf\udce9", "/long" * 2000])
+def test_a_path_that_ranks_exchange_arrives_unchanged(path):
+    offer = protocol.NodeOffer("resume", (path,), 1, 2)
+    for message in (protocol.Offer("resume", path, 2), offer, protocol.Exchanged("resume", (path,))):
+        assert codec.decode_line(codec.encode_line(message), type(message)) == message
