@@ -49,7 +49,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 ---
 # Source: hyperpod-graceful/templates/crd.yaml
-# Helm installs nothing from crds/ on an upgrade, so this is a template. docs/reports.md explains the fields.
+# Helm installs nothing from crds/ on an upgrade, so this is a template. docs/reference/reports.md explains the fields.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -22,7 +22,7 @@ case $PLATFORM in
     metadata=$(mktemp)
     trap 'rm -f "$metadata"' EXIT
     build buildx build --push --metadata-file "$metadata" ||
-      fail "the build for $PLATFORM failed. It needs a builder that can emulate each: see docs/releasing.md"
+      fail "the build for $PLATFORM failed. It needs a builder that can emulate each: see docs/guides/installing.md"
     digest=$(sed -n 's/.*"containerimage.digest": *"\([^"]*\)".*/\1/p' "$metadata")
     ;;
   *)

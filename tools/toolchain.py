@@ -58,7 +58,7 @@ ENVIRONMENTS = {
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("transformers[torch]==5.27.1", "trl==1.20.0", "peft==0.22.0", "datasets==5.2.0"),
     ),
-    # The oldest frameworks that docs/frameworks.md claims, and the last Transformers 4.
+    # The oldest frameworks that the support matrix claims, and the last Transformers 4.
     "frameworks-oldest": training(
         *("3.10", "2.4.0 cpu_generic*", "1.1.2", *_OLDEST),
         *("lightning==2.2.5", "pytorch-lightning==2.2.5", "transformers==4.46.3", "accelerate==1.1.1"),

@@ -70,5 +70,5 @@ def test_a_file_with_no_job_exits_2_unless_another_file_has_one(tmp_path, capsys
 def test_the_manual_lists_exactly_the_codes_that_exist():
     source = "".join(file.read_text() for file in Path(lint.__file__).parent.glob("*.py"))
     codes = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source)) | {"unknown-annotation", "bad-annotation"}
-    manual = (Path(__file__).parents[2] / "docs/check.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/findings.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \| (?:error|warning)", manual, re.MULTILINE)) == codes

@@ -1,4 +1,4 @@
-"""Runs small CPU jobs in your kubectl context, and prints a report. See docs/acceptance.md."""
+"""Runs small CPU jobs in your kubectl context, and prints a report. See docs/guides/acceptance.md."""
 
 import argparse
 import json

@@ -1,5 +1,5 @@
 {{- if (include "graceful.features" . | fromYaml).reports.enabled }}
-# Helm installs nothing from crds/ on an upgrade, so this is a template. docs/reports.md explains the fields.
+# Helm installs nothing from crds/ on an upgrade, so this is a template. docs/reference/reports.md explains the fields.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
