@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from hyperpod_graceful.cli.agent_api import free_port
+from hyperpod_graceful.rehearsal.agent_api import free_port
 from tests.support.agent import PROGRAMS, WORKER, start_together
 
 pytestmark = pytest.mark.matrix

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from hyperpod_graceful.cli.agent_api import AgentApi, free_port
+from hyperpod_graceful.rehearsal.agent_api import AgentApi, free_port
 from tests.support.closing import assert_clean_end
 from tests.support.shapes import in_shape
 from tools import toolchain

@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from hyperpod_graceful.cli.agent_api import free_port
+from hyperpod_graceful.rehearsal.agent_api import free_port
 from tests.support.agent import Agent, start_together
 from tests.support.ranks import FRAMEWORKS, OFFLINE
 

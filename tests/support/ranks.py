@@ -15,7 +15,7 @@ import uuid
 from pathlib import Path
 
 import hyperpod_graceful_patch
-from hyperpod_graceful.cli.agent_api import free_port
+from hyperpod_graceful.rehearsal.agent_api import free_port
 from hyperpod_graceful_patch import codec, protocol
 from tests.support.agent import training_environ
 from tools.waiting import until

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from hyperpod_graceful.cli.agent_api import free_port
+from hyperpod_graceful.rehearsal.agent_api import free_port
 from hyperpod_graceful_sidecar import unpatched
 from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 from tools.waiting import until

@@ -10,7 +10,7 @@ from functools import partial
 
 import psutil
 
-from hyperpod_graceful.cli.agent_api import free_port
+from hyperpod_graceful.rehearsal.agent_api import free_port
 from hyperpod_graceful_patch import protocol
 from tests.support.agent import WORKER, start_together
 from tools.bench.figures import alternate

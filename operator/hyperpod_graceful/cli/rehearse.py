@@ -9,11 +9,11 @@ import sys
 import uuid
 
 from hyperpod_graceful.cli import run
-from hyperpod_graceful.cli.local_job import Plan, Result, start_and_terminate
 from hyperpod_graceful.cli.output import print_data
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.names import PREFIX, Json
 from hyperpod_graceful.model.settings import MARGIN
+from hyperpod_graceful.rehearsal.local_job import Plan, Result, start_and_terminate
 from hyperpod_graceful_patch import protocol
 
 _LEAST_TIMEOUT = 10
@@ -112,7 +112,8 @@ def _plan(args: argparse.Namespace) -> Plan:
     environ = run.environment(args)
     saving = environ.get(protocol.CHECKPOINT) == "auto"
     default = protocol.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if saving else protocol.DEFAULT_DRAIN_TIMEOUT
-    plan = Plan(run.words(args), environ, args.stock, (args.drain_timeout or default) + MARGIN, args.after)
+    entrypoint = [] if args.stock else run.launcher([])
+    plan = Plan(run.words(args), environ, entrypoint, (args.drain_timeout or default) + MARGIN, args.after)
     if not args.resume:
         return plan
     if args.stock:

@@ -1,6 +1,6 @@
 import socket
 
-from hyperpod_graceful.cli.agent_api import free_port
+from hyperpod_graceful.rehearsal.agent_api import free_port
 
 
 def test_a_free_port_is_kept_for_the_server_that_it_was_chosen_for():

@@ -1,7 +1,7 @@
 import pytest
 
-from hyperpod_graceful.cli.local_job import Result
 from hyperpod_graceful.cli.rehearse import steps_lost, summary
+from hyperpod_graceful.rehearsal.local_job import Result
 from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, OutcomeRecord
 
 

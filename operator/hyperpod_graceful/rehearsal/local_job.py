@@ -14,10 +14,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperpod_graceful.cli import run
-from hyperpod_graceful.cli.agent_api import AgentApi, free_port
 from hyperpod_graceful.command_line.address import stated_address
 from hyperpod_graceful.model.errors import InputError
+from hyperpod_graceful.rehearsal.agent_api import AgentApi, free_port
 from hyperpod_graceful_patch import codec, protocol, waiting
 from hyperpod_graceful_patch.processes import proc
 
@@ -28,7 +27,7 @@ _POLL_SECONDS = 0.25
 class Plan:
     command: list[str]
     environ: dict[str, str]
-    stock: bool
+    entrypoint: list[str]  # the words in front of the command; none for a stock job
     grace: float  # seconds from SIGTERM to SIGKILL
     after: float | None  # seconds from /start to SIGTERM; None waits for the job's end
     least_training: float | None = None  # SIGTERM also waits until it has trained for so many seconds
@@ -53,7 +52,7 @@ def start_and_terminate(plan: Plan, say: Callable[[str], None]) -> Result:
         if plan.least_training is not None:
             environ[protocol.STATE] = scratch
             stack.enter_context(_sidecar(scratch, training))
-        words = command if plan.stock else run.launcher(command)
+        words = [*plan.entrypoint, *command]
         job = subprocess.Popen(words, env=environ, stdout=sys.stdout, start_new_session=True)
         try:
             state = _train(job, api, plan, training, say)
