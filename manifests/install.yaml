@@ -130,7 +130,9 @@ spec:
                       at: *number
                       reason: *text
                       kept: *number
-                      loop: {type: string}
+                      loop: *text
+                runId: *text
+                loopCheckpoints: {type: array, items: *checkpoint}
                 lastStep: *whole
                 saves:
                   type: array
@@ -155,6 +157,13 @@ spec:
                       resumedStep: *whole
                       checkpoint: *checkpoint
                       counted: *flag
+                      resumeCheck: *text
+                      freshLoops: *texts
+                      incidents:
+                        type: array
+                        items:
+                          type: object
+                          properties: {kind: *text, text: *text}
                 endings:
                   type: array
                   items:

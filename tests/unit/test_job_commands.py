@@ -23,7 +23,7 @@ from hyperpod_graceful.model.reports import (
     report_name,
 )
 from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import TRAINER, Checkpoint, Protection, SaveResult
+from hyperpod_graceful_patch.protocol import TRAINER, Checkpoint, Incident, Protection, SaveResult
 from tests.support.fake_api import FakeApi
 
 JOBS, REPORTS = "hyperpodpytorchjobs", "jobreports"
@@ -171,6 +171,20 @@ def test_what_is_at_risk_or_missing_is_said(api, cli):
     ):
         assert text in out
     assert "Warning: saved" not in out
+
+
+def test_the_check_of_a_resume_and_each_incident_show_once(api, cli):
+    incidents = (Incident("checkpoint-passed-by", "it differs"), Incident("save-failed", "disk full"))
+    attempt = replace(FAILED.attempts[0], resume_check="checked", incidents=incidents)
+    hold(api, replace(FAILED, attempts=(attempt,)), events=[event({}, message="attempt 3: disk full")])
+    out = cli("status llama").out
+    for line in ("last resume: attempt 3, from step 41200: checked", "Warning: attempt 3: it differs"):
+        assert line in out.splitlines()
+    assert out.count("disk full") == 1
+    (data,) = json.loads(cli("status llama -o json").out)["attempts"]
+    assert (data["resumeCheck"], data["incidents"]) == ("checked", [vars(each) for each in incidents])
+    hold(api, FAILED)
+    assert "from step 41200: not checked" in cli("status llama").out
 
 
 def test_a_time_beyond_any_calendar_does_not_crash(api, cli):

@@ -11,7 +11,14 @@ from hyperpod_graceful.controller.reports.expiry import expired
 from hyperpod_graceful.controller.reports.update import Observation, phase, resumed, updated
 from hyperpod_graceful.model.endings import Ending, read_ending
 from hyperpod_graceful.model.reports import Gap, Preemptions, Report, read_report, report_body
-from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, Failure, PodReport, Protection
+from hyperpod_graceful_patch.protocol import (
+    AttemptReport,
+    Checkpoint,
+    Failure,
+    Incident,
+    PodReport,
+    Protection,
+)
 from tests.support.operator_harness import JOB, POD
 
 BLANK = Report("team", "job", "job-uid", 0)
@@ -154,13 +161,15 @@ def test_time_with_no_pods_is_no_gap_but_pods_that_came_unwatched_are():
 
 
 def test_without_log_text_nothing_of_the_script_is_stored():
-    attempt = replace(FAILED, failure=CAUSE, detail="secret")
+    attempt = replace(FAILED, failure=CAUSE, detail="secret", resume_check="secret")
+    attempt = replace(attempt, incidents=(Incident("save-failed", "secret"),))
     endings = [Ending("id", "b", 1100, "failed", 1, "secret", report=attempt), killed(5000, message="secret")]
     observations = [seen(attempt, endings=endings[:1]), seen(endings=endings[1:])]
     assert "secret" in json.dumps(report_body(fold(*observations)))
     for count in (1, 2):
         assert "secret" not in json.dumps(report_body(report := fold(*observations[:count], log_text=False)))
     assert report.attempts[0].failure.message == "raised OSError"
+    assert [each.kind for each in report.attempts[0].incidents] == ["save-failed"]
 
 
 @pytest.mark.parametrize("letter", ["x", "\N{FIRE}"])
@@ -172,8 +181,11 @@ def test_a_report_stays_small_says_what_it_dropped_and_counts_none_of_that_again
             PREEMPTED, began=n * 100, ended=n * 100 + 50, failure=failure, detail=text, checkpoints=(saved,)
         )
         for n in range(1, 31)
-        for saved in [replace(SAVED, step=n, at=n, path=text)]
+        for saved in [replace(SAVED, step=n, at=n, path=text, loop=f"{n}{text}")]
     ]
+    many = tuple(f"{n}{text}" for n in range(64))
+    said = {"resume_check": text, "fresh_loops": many, "incidents": tuple(map(Incident, many, many))}
+    attempts = [replace(each, **said) for each in attempts]
     endings = [
         Ending(f"{n:012}", f"pod-{n}", n, "interrupted" if n else "failed", detail=text) for n in range(1000)
     ]
@@ -225,3 +237,34 @@ def test_reports_expire_after_their_job_and_a_full_namespace_loses_its_oldest_en
     assert names(4) == ["old"]
     assert names(3) == ["old", "gone"]
     assert names(1) == ["old", "gone", "newer", "finished"]
+
+
+FIRST_LOOP = replace(SAVED, loop="pretrain")
+HAD_SAVED = replace(PREEMPTED, checkpoints=(replace(FIRST_LOOP, step=30, at=1030), FIRST_LOOP))
+FRESH = replace(RUNNING, key="1/2", began=1200, fresh_loops=("pretrain",))
+
+
+def incident_kinds(report):
+    return [[each.kind for each in attempt.incidents] for attempt in report.attempts]
+
+
+@pytest.mark.parametrize("log_text", [True, False])
+def test_a_start_that_finds_nothing_names_the_last_checkpoint_once(log_text):
+    saved_again = replace(FRESH, checkpoints=(replace(FIRST_LOOP, step=5, at=1250),))
+    for order in permutations([HAD_SAVED, saved_again]):
+        report = fold(*map(seen, order * 2), log_text=log_text)
+        assert incident_kinds(report) == [[], ["checkpoint-lost"]]
+        assert "step 40, /fsx/checkpoint-40" in report.attempts[1].incidents[0].text
+    again = replace(FRESH, key="2/2", began=1400)
+    assert incident_kinds(fold(seen(HAD_SAVED, FRESH, again))) == [[], ["checkpoint-lost"], []]
+
+
+def test_a_loop_that_never_saved_before_has_lost_nothing():
+    first_start = replace(HAD_SAVED, fresh_loops=("pretrain",))
+    assert incident_kinds(fold(seen(first_start, replace(FRESH, fresh_loops=("tune",))))) == [[], []]
+
+
+def test_a_loops_last_checkpoint_is_remembered_however_many_the_next_loop_saves():
+    later = [replace(SAVED, step=100 + n, at=1100 + n, loop="tune") for n in range(40)]
+    saving = [seen(replace(RUNNING, checkpoints=(each,))) for each in later]
+    assert incident_kinds(fold(seen(HAD_SAVED), *saving, seen(FRESH))) == [[], ["checkpoint-lost"]]

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from prometheus_client import REGISTRY
 
+from hyperpod_graceful.cluster import background
 from hyperpod_graceful.cluster import lease as lease_module
 from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.controller.reports import reporter, tracker
@@ -19,6 +20,7 @@ from hyperpod_graceful_patch.protocol import (
     AttemptReport,
     Checkpoint,
     Failure,
+    Incident,
     PodReport,
     Protection,
     SaveResult,
@@ -260,7 +262,10 @@ def finished_job(kube, namespace, **metadata):
         "metadata": {**names, **metadata},
         "status": {"conditions": [{"type": "Failed", "status": "True"}]},
     }
-    spec = {"nodeName": "n", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}
+    spec = {
+        "nodeName": "n",
+        "containers": [{"name": "trainer", "resources": {"limits": {"nvidia.com/gpu": 8}}}],
+    }
     pod = {"metadata": {**names, "labels": {"HPJob": "job"}}, "spec": spec}
     kube.put(job_path(namespace, "job"), job)
     kube.put(f"/api/v1/namespaces/{namespace}/pods/a", pod)
@@ -311,5 +316,53 @@ def test_a_job_is_left_alone(job, obstacle):
         assert kube.of_kind("hyperpodpytorchjobs") and not metric(job, "released_jobs_total")
         if obstacle in ("off", "no report"):
             await eventually(lambda: harness.events("ReleaseBlocked"))
+
+    play(scenario)
+
+
+def test_each_incident_gets_one_warning_named_after_its_kind(job):
+    async def scenario(start, sidecars):
+        incidents = (Incident("checkpoint-passed-by", "it differs"), Incident("save-failed", "disk full"))
+        attempt = replace(ATTEMPT, resume_check="checked", incidents=incidents)
+        sidecars.reports = {"a": PodReport("running", (attempt,))}
+        first = start("a", job=job)
+        report = await first.report_when(lambda report: report.attempts)
+        assert (report.attempts[0].resume_check, report.attempts[0].incidents) == ("checked", incidents)
+        await background.settle(60)
+        assert sorted((e["type"], e["reason"], e["message"]) for e in first.kube.of_kind("events")) == [
+            ("Warning", "CheckpointPassedBy", "attempt 1: it differs"),
+            ("Warning", "SaveFailed", "attempt 1: disk full"),
+        ]
+
+        # The Events expire, and the next writer does not make them again.
+        await first.controller.reporter.close(30)
+        first.kube.objects = {
+            path: body for path, body in first.kube.objects.items() if "/events/" not in path
+        }
+        second = start("a", first.kube, job)
+        await second.report_when(lambda later: later.updated > report.updated and later.attempts)
+        preempt(second)
+        await second.report_when(lambda later: later.endings)
+        await background.settle(60)
+        assert not second.events("SaveFailed")
+
+    play(scenario)
+
+
+@pytest.mark.parametrize(("run_id", "warnings"), [("run", 1), ("another", 0)])
+def test_a_later_job_of_the_same_run_is_told_of_the_checkpoint_that_it_did_not_find(job, run_id, warnings):
+    async def scenario(start, sidecars):
+        saved = replace(ATTEMPT, checkpoints=(replace(CHECKPOINT, at=1050, loop="loop"),))
+        fresh = replace(ATTEMPT, began=2000, fresh_loops=("loop",))
+        sidecars.reports = {"a": PodReport("running", (saved,)), "b": PodReport("running", (fresh,))}
+        first = start("", job=job)
+        first.change("a", run_id="run")
+        await first.report_when(lambda report: report.checkpoints)
+        second = start("", first.kube, replace(job, uid="second"))
+        second.change("b", run_id=run_id)
+        await second.report_when(lambda report: report.uid == "second" and report.attempts)
+        await background.settle(60)
+        found = [("step 7, /fsx/7" in e["message"], e["type"]) for e in second.events("CheckpointLost")]
+        assert found == [(True, "Warning")] * warnings
 
     play(scenario)

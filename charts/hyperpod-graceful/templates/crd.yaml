@@ -78,7 +78,9 @@ spec:
                       at: *number
                       reason: *text
                       kept: *number
-                      loop: {type: string}
+                      loop: *text
+                runId: *text
+                loopCheckpoints: {type: array, items: *checkpoint}
                 lastStep: *whole
                 saves:
                   type: array
@@ -103,6 +105,13 @@ spec:
                       resumedStep: *whole
                       checkpoint: *checkpoint
                       counted: *flag
+                      resumeCheck: *text
+                      freshLoops: *texts
+                      incidents:
+                        type: array
+                        items:
+                          type: object
+                          properties: {kind: *text, text: *text}
                 endings:
                   type: array
                   items:

@@ -11,11 +11,13 @@ from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.reports import (
     JOB_NAME_LABEL,
+    RUN_LABEL,
     Report,
     read_report,
     report_body,
     report_name,
     reports_path,
+    run_label,
 )
 
 log = logging.getLogger(__name__)
@@ -62,7 +64,12 @@ class ReportStore:
 
     async def named(self, namespace: str, job: str) -> list[Report]:
         """Those of every job that has had this name."""
-        selector = f"{JOB_NAME_LABEL}={job}"
+        return await self._select(namespace, f"{JOB_NAME_LABEL}={job}")
+
+    async def of_run(self, namespace: str, run_id: str) -> list[Report]:
+        return await self._select(namespace, f"{RUN_LABEL}={run_label(run_id)}")
+
+    async def _select(self, namespace: str, selector: str) -> list[Report]:
         found = await self._try(lambda: self.kube.get(reports_path(namespace), labelSelector=selector))
         return list(filter(None, map(_readable, found["items"]))) if found else []
 

@@ -33,6 +33,7 @@ class Pod:
     container: str = ""  # the id that the ending of its running training container will have
     restarts: int = 0  # of its training container
     pulling: bool = False  # its training container waits for something other than its next restart
+    run_id: str | None = None
 
     @property
     def crash_looping(self) -> bool:
@@ -43,7 +44,7 @@ class Pod:
 def read_pod(pod: Json) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     sidecar = _named(spec.get("initContainers"), SIDECAR)
-    env = {entry["name"]: entry.get("value") for entry in sidecar.get("env") or []}
+    env = _env(sidecar)
     trainer = _named(status.get("containerStatuses"), env.get(protocol.TRAINER))
     waiting = (trainer.get("state") or {}).get("waiting")
     running = "running" in (trainer.get("state") or {})
@@ -71,6 +72,7 @@ def read_pod(pod: Json) -> Pod:
         container=(trainer.get("containerID") or "")[-12:],
         restarts=trainer.get("restartCount") or 0,
         pulling=not trainer or (waiting is not None and waiting.get("reason") != "CrashLoopBackOff"),
+        run_id=_env(_named(spec["containers"], env.get(protocol.TRAINER))).get(protocol.RUN_ID),
     )
 
 
@@ -80,6 +82,10 @@ def timestamp(text: str | None) -> float:
 
 def _named(items: list[Json] | None, name: str | None) -> Json:
     return next((item for item in items or [] if item["name"] == name), {})
+
+
+def _env(container: Json) -> Json:
+    return {entry["name"]: entry.get("value") for entry in container.get("env") or []}
 
 
 def _sidecar_fault(sidecar: Json, spec: Json, status: Json) -> SidecarFault | None:

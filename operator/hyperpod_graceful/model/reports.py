@@ -10,11 +10,12 @@ from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, Verdict
 from hyperpod_graceful.model.names import NAME, PREFIX, Json
 from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import Checkpoint, Failure, Protection, SaveResult
+from hyperpod_graceful_patch.protocol import Checkpoint, Failure, Incident, Protection, SaveResult
 
 API_VERSION = f"{NAME}.io/v1"
 KIND = "JobReport"
 JOB_NAME_LABEL = f"{PREFIX}job"
+RUN_LABEL = f"{PREFIX}run"
 # Annotations that repeat two times of the status, so that expiry needs to list only metadata.
 FINISHED_AT = f"{PREFIX}finished-at"
 GONE_AT = f"{PREFIX}job-gone-at"
@@ -43,6 +44,12 @@ class Attempt:
     resumed_step: int | None = None
     checkpoint: Checkpoint | None = None  # what its drain saved
     counted: bool = False  # whether it is in the report's `preemptions`
+    resume_check: str | None = None  # "checked", or a sentence on what could not be compared
+    fresh_loops: tuple[str, ...] = ()  # the training loops that found no checkpoint of their run
+    incidents: tuple[Incident, ...] = ()  # the first few
+
+    def describe(self, incident: Incident) -> str:
+        return f"attempt {self.number}: {incident.text}"
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,8 @@ class Report:
     attempt_count: int = 0
     attempts: tuple[Attempt, ...] = ()  # the first and the latest, oldest first
     checkpoints: tuple[Checkpoint, ...] = ()  # the latest, oldest first
+    run_id: str | None = None  # jobs with the same one resume each other's checkpoints
+    loop_checkpoints: tuple[Checkpoint, ...] = ()  # the latest of each training loop, oldest first
     saves: tuple[SaveResult, ...] = ()  # the latest answers to requests to save now
     endings: tuple[Ending, ...] = ()  # oldest first
     outcomes: Outcomes = Outcomes()
@@ -141,14 +150,20 @@ def report_name(job: Job | Report) -> str:
     return f"{name[:63].rstrip('.-')}-{hashlib.sha256(job.uid.encode()).hexdigest()[:8]}"
 
 
+def run_label(run_id: str) -> str:
+    """A digest, because a run id can be any text and a label's value cannot."""
+    return hashlib.sha256(run_id.encode()).hexdigest()[:32]
+
+
 def report_body(report: Report) -> Json:
     status = codec.to_json(report)
     spec = {"job": status.pop("job"), "uid": status.pop("uid")}
     times = {FINISHED_AT: report.finished, GONE_AT: report.gone}
+    run = {RUN_LABEL: run_label(report.run_id)} if report.run_id else {}
     metadata = {
         "name": report_name(report),
         "namespace": status.pop("namespace"),
-        "labels": {JOB_NAME_LABEL: report.job[:63].rstrip(".-")},
+        "labels": {JOB_NAME_LABEL: report.job[:63].rstrip(".-"), **run},
         "annotations": {key: f"{at:.3f}" for key, at in times.items() if at is not None},
     }
     if report.checkpoints:

@@ -55,6 +55,8 @@ def _attempt(attempt: Attempt) -> Json:
         "detail": attempt.detail,
         "preempted": attempt.preempted,
         "resumedStep": attempt.resumed_step,
+        "resumeCheck": attempt.resume_check,
+        "incidents": [{"kind": each.kind, "text": each.text} for each in attempt.incidents],
         "checkpoint": checkpoint(attempt.checkpoint),
         "firstFailure": _failure(attempt.failure),
     }

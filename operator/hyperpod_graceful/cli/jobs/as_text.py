@@ -86,6 +86,10 @@ def _headline(records: JobRecords, now: float) -> Iterator[str]:
         yield f"  {printable(failure.message or failure.summary)}"
     if saved := records.last_checkpoint:
         yield f"last checkpoint: step {saved.step}, {saved.path} ({_clock(saved.at, now)})"
+    if report and (resumed := [each for each in report.attempts if each.resumed_step is not None]):
+        last = resumed[-1]
+        check = last.resume_check or "not checked"
+        yield f"last resume: attempt {last.number}, from step {last.resumed_step}: {check}"
     if report and report.protection and not report.protection.protected:
         yield coloured("not protected: a preemption loses the steps since the last save", "yellow")
 

@@ -78,11 +78,13 @@ class JobRecords:
 
     @property
     def warnings(self) -> list[str]:
-        """Those of our Events, and the early warnings, which the report keeps after their Events expire."""
+        """Those of our Events, and the early warnings and incidents, which outlast them in the report."""
         events = (event for event in self.events if event.get("type") != "Normal" and not stored(event))
         messages = [printable(event.get("message", "")) for event in events]
         early = self.report.protection.warnings if self.report and self.report.protection else ()
-        return [*messages, *(text for text in early if not any(text in each for each in messages))]
+        attempts = self.report.attempts if self.report else ()
+        kept = [*early, *(each.describe(incident) for each in attempts for incident in each.incidents)]
+        return [*messages, *(text for text in kept if not any(text in each for each in messages))]
 
     @property
     def not_enabled(self) -> bool:

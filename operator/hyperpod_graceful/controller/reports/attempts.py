@@ -97,6 +97,9 @@ def _merged(attempt: Attempt, heard: AttemptReport, failure: FirstFailure | None
         preempted=preempted,
         resumed_step=heard.resumed_step if attempt.resumed_step is None else attempt.resumed_step,
         checkpoint=attempt.checkpoint or (drained[-1] if drained else None),
+        resume_check=attempt.resume_check or heard.resume_check,
+        fresh_loops=tuple(dict.fromkeys((*attempt.fresh_loops, *heard.fresh_loops))),
+        incidents=tuple(dict.fromkeys((*attempt.incidents, *heard.incidents))),
     )
 
 

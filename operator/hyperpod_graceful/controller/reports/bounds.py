@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.reports import Report, report_body
-from hyperpod_graceful_patch.protocol import AttemptReport, Failure
+from hyperpod_graceful_patch.protocol import CHECKED, AttemptReport, Failure
 
 T = TypeVar("T")
 
@@ -16,6 +16,7 @@ _MOST_ENDINGS = 400
 _MOST_ENTRIES = 20  # of each other list, such as attempts or a failure's lines
 _MOST_IDS = 4000
 _LONGEST_TEXT = 400
+_SEE_THE_LOG = "see the training container's log"
 
 
 def clipped(value: T) -> T:
@@ -34,9 +35,16 @@ def clipped(value: T) -> T:
 
 
 def attempt_without_log_text(attempt: AttemptReport) -> AttemptReport:
-    """Any detail can quote the script, so a failure's summary stands in for it."""
+    """A detail, a check or an incident can quote the script's exceptions, so our own words replace them."""
     failure = _failure_without_log_text(attempt.failure)
-    return replace(attempt, failure=failure, detail=failure.summary if failure else "")
+    check = attempt.resume_check
+    return replace(
+        attempt,
+        failure=failure,
+        detail=failure.summary if failure else "",
+        resume_check=check if check in (None, CHECKED) else f"not all could be compared; {_SEE_THE_LOG}",
+        incidents=tuple(replace(each, text=f"{each.kind}; {_SEE_THE_LOG}") for each in attempt.incidents),
+    )
 
 
 def ending_without_log_text(ending: Ending) -> Ending:
@@ -51,12 +59,16 @@ def within_counts(report: Report, endings: int = _MOST_ENDINGS, entries: int = _
     surplus = sorted(report.endings, key=lambda ending: (ending.alarming, ending.at))[: -endings or None]
     ids = dict.fromkeys(ending.id for ending in surplus)
     dropped_ids = (*report.dropped_ids, *ids)
-    attempts = report.attempts[:1] + report.attempts[1:][1 - entries :]
+    attempts = tuple(
+        replace(each, incidents=each.incidents[:entries], fresh_loops=each.fresh_loops[:entries])
+        for each in report.attempts[:1] + report.attempts[1:][1 - entries :]
+    )
     checkpoints, gaps, before = report.checkpoints[-entries:], report.gaps[-entries:], report.dropped
     return replace(
         report,
         attempts=attempts,
         checkpoints=checkpoints,
+        loop_checkpoints=report.loop_checkpoints[-entries:],
         gaps=gaps,
         saves=report.saves[-entries:],
         endings=tuple(ending for ending in report.endings if ending.id not in ids),

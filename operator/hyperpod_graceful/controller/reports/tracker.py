@@ -12,7 +12,7 @@ from hyperpod_graceful.cluster.events import Events, on_job
 from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.cluster.report_store import ReportStore
-from hyperpod_graceful.controller.reports import save_now, update
+from hyperpod_graceful.controller.reports import incidents, save_now, update
 from hyperpod_graceful.controller.reports.polling import Poller
 from hyperpod_graceful.controller.reports.release import Releaser
 from hyperpod_graceful.controller.reports.writer import ReportWriter
@@ -23,6 +23,7 @@ from hyperpod_graceful.model.jobs import Job, Namespace, read_job
 from hyperpod_graceful.model.names import job_path
 from hyperpod_graceful.model.reports import Report, Setting
 from hyperpod_graceful.model.settings import Settings, explain, resolve
+from hyperpod_graceful_patch.protocol import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class JobTracker:
         self._services = services
         self._endings: dict[Ending, float] = {}  # not stored yet, with when each was seen
         self._folded: set[Ending] = set()  # those of them that are in `report`
+        self._earlier_checkpoints: list[Checkpoint] | None = None  # None until they have been looked up
         self._woken, self._woken_at, self._closing = asyncio.Event(), time.monotonic(), False
         self._poller, self._writer = Poller(services.sidecars), ReportWriter(services.store)
         self._saver = save_now.Saver(services.sidecars, services.events)
@@ -102,15 +104,20 @@ class JobTracker:
         namespace = await cache.namespace(self.job.namespace) or Namespace({}, {})
         if not (report := self.report or await self._load(namespace)):
             return False
+        earlier = await self._checkpoints_of_earlier_jobs()
         heard = [] if closing else await self._poller.poll(cache.injected_pods(self.job))
         endings = [each for each in self._endings if each not in self._folded]
         self._folded.update(endings)
         pods, settings = cache.injected_pods(self.job), self._settings(namespace)
         seen = update.Observation(
-            self.job, time.time(), bool(self.gone), pods, heard, endings, self.nodes, settings
+            self.job, time.time(), bool(self.gone), pods, heard, endings, self.nodes, settings, earlier
         )
-        self.report = report = update.updated(report, seen, config.log_text)
+        before, report = report, update.updated(report, seen, config.log_text)
+        self.report = report
 
+        for attempt, incident in incidents.added(before, report):
+            reason, message = incidents.event_reason(incident), attempt.describe(incident)
+            self._services.events.warn(on_job(self.job), reason, message, once_per=message)
         self._warn_if_unprotected(report)
         if not closing:
             wanted = save_now.requests(report, seen, cache.marked_nodes)
@@ -144,6 +151,16 @@ class JobTracker:
         metrics.open_namespace(job.namespace)
         self._folded = {each for each in self._endings if each.at <= report.counted_until}
         return update.resumed(report, pods, now)
+
+    async def _checkpoints_of_earlier_jobs(self) -> list[Checkpoint]:
+        """A run goes on in another job only if it has a run id other than its job's UID."""
+        job, pods = self.job, self._services.cache.injected_pods(self.job)
+        run_id = next((pod.run_id for pod in pods if pod.run_id != job.uid), None)
+        if run_id and self._earlier_checkpoints is None:
+            reports = await self._services.store.of_run(job.namespace, run_id)
+            earlier = [each for each in reports if each.run_id == run_id and each.uid != job.uid]
+            self._earlier_checkpoints = [saved for each in earlier for saved in each.loop_checkpoints]
+        return self._earlier_checkpoints or []
 
     async def _write(self, report: Report) -> bool:
         if not self._services.lease.held:

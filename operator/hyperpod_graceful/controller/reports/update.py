@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from hyperpod_graceful.controller.reports import attempts, bounds
+from hyperpod_graceful.controller.reports import attempts, bounds, incidents
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, Verdict
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import Gap, GpuSeconds, Outcomes, Report, Setting
-from hyperpod_graceful_patch.protocol import AttemptReport, PodReport
+from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, PodReport
 
 Counts = TypeVar("Counts", GpuSeconds, Outcomes)
 
@@ -27,6 +27,7 @@ class Observation:
     endings: Sequence[Ending] = ()  # some may be in the report already
     nodes: Mapping[str, str] = field(default_factory=dict)  # by pod name, also of pods that are gone
     settings: tuple[Setting, ...] = ()
+    earlier_checkpoints: Sequence[Checkpoint] = ()  # of earlier jobs with the same run id
 
     @property
     def states(self) -> set[str | None]:
@@ -52,6 +53,7 @@ def updated(report: Report, seen: Observation, log_text: bool = True) -> Report:
 
     for attempt in [*said, *(ending.report for ending in endings if ending.report)]:
         report = _with_checkpoints(attempts.merge(report, attempt, seen.nodes), attempt)
+    report = incidents.with_lost_checkpoints(report, seen.earlier_checkpoints)
     of_containers = [attempts.located(ending.failure, seen.nodes) for ending in endings]
     report = attempts.choose_first_failure(report, list(filter(None, of_containers)))
     report = _with_verdict(_with_endings(report, endings), seen)
@@ -64,6 +66,7 @@ def updated(report: Report, seen: Observation, log_text: bool = True) -> Report:
         report,
         protection=bounds.clipped(protection) or report.protection,
         settings=report.settings if started or (report.finished and report.settings) else seen.settings,
+        run_id=report.run_id or next((bounds.clipped(pod.run_id) for pod in seen.pods if pod.run_id), None),
         pods_left=bool(seen.pods),
         updated=seen.now,
     )
