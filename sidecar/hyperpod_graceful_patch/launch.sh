@@ -5,7 +5,7 @@
 #   following  the agent has written `result`: wait for the scripts' traps and `tee`, then exit with its code
 # Files in $HYPERPOD_GRACEFUL_STATE, each with its writer:
 #   agent      the patch     "PID START" of the patched agent
-#   stock      the patch     an agent runs as stock; the sidecar writes it too, when it finds one
+#   stock      the patch     the patch has stepped aside, so the agent runs as stock
 #   result     the patch     "CODE SECONDS", then the pids of the scripts, then those of the output's readers
 #   stop       the launcher  it was asked; an agent that starts later leaves at once
 #   hook       prestop.sh    "PID START" of the hook, which waits for the drain

@@ -27,17 +27,12 @@ def run(folder: str, environ: Mapping[str, str], started: float) -> None:
     port = int(environ.get(protocol.PORT, protocol.DEFAULT_PORT))
     agent_port = int(environ.get(protocol.AGENT_PORT, protocol.DEFAULT_AGENT_PORT))
 
-    async def mark_unpatched() -> None:
-        await unpatched.detect_unpatched_agent(agent, list(dict.fromkeys([host, "127.0.0.1"])), agent_port)
-        if agent.agent == "unpatched":  # so that the launcher never calls this pod idle
-            StateFolder(folder).write(protocol.STOCK, "the sidecar found an agent without the patch")
-
     async def tasks() -> None:
         await asyncio.gather(
             _listen(agent, folder),
             _watch_pod(agent, folder, environ.get(protocol.DRAIN_AFTER, "0"), started),
             _serve(build_app(agent, environ.get(protocol.TOKEN, "")), host, port),
-            mark_unpatched(),
+            unpatched.detect_unpatched_agent(agent, list(dict.fromkeys([host, "127.0.0.1"])), agent_port),
         )
 
     asyncio.run(tasks())

@@ -1,4 +1,4 @@
-from hyperpod_graceful_patch.adapters.torch_elastic import _YieldingParser
+from hyperpod_graceful_patch.hosts.hyperpod.torch_elastic import _YieldingParser
 
 
 def test_the_agents_option_replaces_torchs_with_its_aliases_and_default():

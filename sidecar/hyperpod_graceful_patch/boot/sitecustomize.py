@@ -67,7 +67,7 @@ def _start_patch() -> None:
     _replace("PYTHONPATH", _HERE, [])
     _replace("PATH", os.path.join(_PATCH, "bin"), [])
     try:
-        _load("start").start(before, early)
+        _load("hosts.hyperpod.start").start(before, early)
     except Exception as error:
         sys.stderr.write("[hyperpod-graceful] the patch cannot load (%r); running as stock\n" % (error,))
         for number, handler in before.items():
@@ -83,17 +83,6 @@ def _start_in_rank() -> None:
             _load("rank.boot").start()
     except Exception as error:
         sys.stderr.write("[hyperpod-graceful] the module for ranks cannot load (%r)\n" % (error,))
-
-
-class _StockWatch:
-    """Notes that a program has imported a launcher of workers, so that it is never called idle."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in ("hyperpod_elastic_agent.run", "torch.distributed.run"):
-            try:
-                open(os.path.join(os.environ["HYPERPOD_GRACEFUL_STATE"], "stock"), "w").close()
-            except (OSError, KeyError):
-                return
 
 
 def _run_theirs() -> None:
@@ -114,6 +103,4 @@ if _is_agent():
     _start_patch()
 elif "HYPERPOD_GRACEFUL_RANK_SOCKET" in os.environ:
     _start_in_rank()
-elif "HYPERPOD_GRACEFUL_STATE" in os.environ:
-    sys.meta_path.insert(0, _StockWatch())
 _run_theirs()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .. import waiting
+from ... import waiting
 
 _STARTUP_SECONDS = 2.0
 _CONNECTION_SECONDS = 0.5  # then a client that never finishes its request is dropped

@@ -5,12 +5,12 @@ import signal
 import threading
 from typing import Any
 
-from . import console, protocol, shutdown, waiting
-from .config import PatchConfig
-from .imports import AfterImport
-from .links.sidecar import SidecarConnection
-from .processes.state_folder import StateFolder
-from .supervisor import Supervisor
+from ... import console, protocol, shutdown, waiting
+from ...config import PatchConfig
+from ...imports import AfterImport
+from ...links.sidecar import SidecarConnection
+from ...processes.state_folder import StateFolder
+from ...supervisor import Supervisor
 
 
 def start(stock_handlers: dict[int, Any], early_signals: list[int]) -> None:
@@ -20,7 +20,7 @@ def start(stock_handlers: dict[int, Any], early_signals: list[int]) -> None:
 
     def patch_agent(_package: object) -> None:
         try:
-            from .adapters import agent
+            from . import agent
 
             agent.patch(supervisor)
         except Exception as error:

@@ -6,11 +6,11 @@ import importlib
 import signal
 from typing import Any
 
-from ..core.history import Worker
-from ..processes import logs
-from ..processes.reaper import Poll
-from ..supervisor import Supervisor
-from .hooks import Hooks, Original
+from ...core.history import Worker
+from ...processes import logs
+from ...processes.reaper import Poll
+from ...supervisor import Supervisor
+from ..hooks import Hooks, Original
 
 
 def hook(hooks: Hooks, supervisor: Supervisor) -> None:

@@ -5,15 +5,15 @@ import importlib.util
 import os
 from typing import Any
 
-from .. import codec, waiting
-from ..core import failures
-from ..core.history import POST_TRAIN, PRE_TRAIN, TRAIN
-from ..core.outcome import describe
-from ..processes import logs
-from ..supervisor import AgentInfo, Supervisor
+from ... import codec, waiting
+from ...core import failures
+from ...core.history import POST_TRAIN, PRE_TRAIN, TRAIN
+from ...core.outcome import describe
+from ...processes import logs
+from ...supervisor import AgentInfo, Supervisor
+from ..hooks import Hooks, Original
 from . import torch_elastic
 from .api_guard import ApiGuard
-from .hooks import Hooks, Original
 from .uvicorn_server import ApiServer
 
 _PACKAGE = "hyperpod_elastic_agent"

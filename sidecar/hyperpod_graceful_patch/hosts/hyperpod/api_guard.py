@@ -5,10 +5,10 @@ import contextlib
 import json
 from collections.abc import Awaitable, Callable
 
-from .. import protocol
-from ..core.history import Start
-from ..links.job_hub import Event, LinkEndpoint, Receive, Send
-from ..supervisor import Supervisor
+from ... import protocol
+from ...core.history import Start
+from ...links.job_hub import Event, LinkEndpoint, Receive, Send
+from ...supervisor import Supervisor
 
 
 class ApiGuard:
