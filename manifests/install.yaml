@@ -78,7 +78,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: What became of one HyperPodPyTorchJob. Times are seconds since the epoch.
+          description: What became of one training job. Times are seconds since the epoch.
           type: object
           properties:
             spec:
@@ -87,6 +87,7 @@ spec:
               properties:
                 job: &text {type: string}
                 uid: *text
+                kind: *text
             status:
               type: object
               properties:

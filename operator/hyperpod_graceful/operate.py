@@ -18,6 +18,7 @@ from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.controller.controller import Controller
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
 from hyperpod_graceful.injection.pod import SKIPS
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.config import METRICS_PORT, WEBHOOK_PORT, Config, read_config
 from hyperpod_graceful.webhook.admission import Admission
 from hyperpod_graceful.webhook.server import probe_app, webhook_app
@@ -64,7 +65,10 @@ async def _operate(config: Config, kube: Kube) -> None:
     for runner, port, context in ((webhook, WEBHOOK_PORT, tls.context), (probes, METRICS_PORT, None)):
         await runner.setup()
         await web.TCPSite(runner, port=port, ssl_context=context, backlog=1024).start()
-    Watches(cache, controller, config.node_health).start()
+    watches = [Watches(cache, controller, kind) for kind in KINDS.values()]
+    watches[0].add_shared(config.node_health)
+    for each in watches:
+        each.start()
 
     # A loop that ends has crashed, and takes the process with it so that it is restarted.
     loops = (tls.keep(), lease.keep(), controller.run_rounds(), controller.reporter.run(), stopping.wait())

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hyperpod_graceful.model.names import JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tools import images
 from tools.sandbox import cluster
 
@@ -18,7 +18,7 @@ def accept(namespace, *options):
     command = [sys.executable, "-m", "tools.acceptance", f"--namespace={namespace.name}", *options]
     done = subprocess.run(command, text=True, stdout=subprocess.PIPE)
     print(done.stdout)
-    assert namespace.get(JOB_PLURAL)["items"] == []
+    assert namespace.get(HYPERPOD.plural)["items"] == []
     return done.returncode, dict(re.findall(r"^\| ([a-z-]+) \| (\w+) ", done.stdout, re.M)), done.stdout
 
 

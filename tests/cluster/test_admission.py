@@ -3,7 +3,7 @@
 import json
 
 from hyperpod_graceful.injection.pod import is_injected
-from hyperpod_graceful.model.names import JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
 from tools import images
 from tools.sandbox import cluster
@@ -62,7 +62,7 @@ def test_kubectl_apply_warns_of_mistakes_and_still_accepts_the_job(namespace):
     codes = [finding["code"] for finding in json.loads(checked.stdout)["findings"]]
     assert len(codes) == warnings.count("Warning: hyperpod-graceful: ") >= 2
     assert all(code in warnings for code in codes)
-    relabelled = cluster.run("kubectl", "-n", namespace.name, "label", JOB_PLURAL, "job", "a=b")
+    relabelled = cluster.run("kubectl", "-n", namespace.name, "label", HYPERPOD.plural, "job", "a=b")
     assert relabelled.stderr == ""
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from hyperpod_graceful.model.names import JOB_GROUP, JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tests.support.jobs import bare_pod, ours
 from tools.sandbox import cluster
 
@@ -66,7 +66,9 @@ def test_a_namespace_that_demands_a_queue_is_no_broken_installation(namespace):
 
 def test_a_user_who_may_create_only_jobs_still_learns_the_settings(namespaces, tmp_path, monkeypatch):
     namespace = namespaces(annotations=ours(enabled="true"))
-    namespace.kubectl("create", "role", "jobs", "--verb=create", f"--resource={JOB_PLURAL}.{JOB_GROUP}")
+    namespace.kubectl(
+        "create", "role", "jobs", "--verb=create", f"--resource={HYPERPOD.plural}.{HYPERPOD.api_group}"
+    )
     namespace.kubectl(
         "create", "rolebinding", "jobs", "--role=jobs", f"--serviceaccount={namespace.name}:default"
     )

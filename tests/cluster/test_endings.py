@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from hyperpod_graceful.injection.pod import is_injected
-from hyperpod_graceful.model.names import JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tests.support.jobs import LONG_GRACE, TOGETHER, WORKER, agent, job, template
 from tests.support.marks import long_except
 from tools import images
@@ -41,7 +41,7 @@ def test_the_reported_job_ends_with_zero_and_no_traceback(namespace):
         "leaving",
     ]
     assert pod.status("hyperpod-graceful")["state"]["terminated"]["exitCode"] == 0
-    assert namespace.get(JOB_PLURAL)["items"] == []
+    assert namespace.get(HYPERPOD.plural)["items"] == []
 
 
 def test_without_the_annotation_it_ends_as_today_and_its_pod_is_untouched(namespace):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.endings import stored
-from hyperpod_graceful.model.names import JOB_PLURAL
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 from tests.support.reports import final_report, metric, report_when, reports, status_of_deleted_job
 from tools.sandbox import cluster
@@ -56,7 +56,7 @@ def test_viewers_may_read_reports_and_the_operator_may_not_delete_jobs(namespace
     namespace.kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
     namespace.wait(lambda: can_i("list", "jobreports", "viewer", namespace), "the right to read", period=0.5)
     assert not can_i("update", "jobreports", "viewer", namespace)
-    assert not can_i("delete", JOB_PLURAL, f"system:serviceaccount:{SYSTEM}:{RELEASE}", namespace)
+    assert not can_i("delete", HYPERPOD.plural, f"system:serviceaccount:{SYSTEM}:{RELEASE}", namespace)
 
 
 @pytest.mark.long
@@ -136,7 +136,7 @@ def test_idle_gpus_are_given_back_and_a_training_job_is_left_alone(namespaces, r
         (looping, "deleted", "crash-loops"),
     ):
         report = final_report(namespace)
-        assert (report.verdict, namespace.get(JOB_PLURAL)["items"]) == (verdict, [])
+        assert (report.verdict, namespace.get(HYPERPOD.plural)["items"]) == (verdict, [])
         assert why in report.released and why in namespace.event("JobReleased")["message"]
         assert namespace.events("ReleaseScheduled") and metric(namespace, "released_jobs_total") == 1
         assert "torhc" not in json.dumps(namespace.get("jobreports"))

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hyperpod_graceful.model.names import JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 from tools.sandbox import cluster
 
@@ -32,7 +32,7 @@ def reported(namespace, condition, what):
 
 def morning_after(namespace, verdict):
     """Deletes all but the report, and returns what `status` then knows."""
-    namespace.kubectl("delete", JOB_PLURAL, "job", "--ignore-not-found")
+    namespace.kubectl("delete", HYPERPOD.plural, "job", "--ignore-not-found")
     namespace.wait(lambda: all(pod.gone for pod in namespace.seen), "the pods to go")
     ran = {pod.name for pod in namespace.seen if pod.log}
     reported(

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from hyperpod_graceful.injection.pod import is_injected
-from hyperpod_graceful.model.names import JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
 from tests.support.stream import every_pod_injected
 from tools import images
@@ -24,7 +24,9 @@ def assert_watching(namespace):
     namespace.create(unattended_job(cleanPodPolicy="None"))
     namespace.create(bare_pod(spec={"nodeName": "elsewhere"}, resources={"limits": {"nvidia.com/gpu": 4}}))
     failed = json.dumps({"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
-    namespace.kubectl("patch", JOB_PLURAL, "job", "--subresource=status", "--type=merge", "--patch", failed)
+    namespace.kubectl(
+        "patch", HYPERPOD.plural, "job", "--subresource=status", "--type=merge", "--patch", failed
+    )
     assert "4 GPUs" in namespace.event("FinishedJobHoldsGPUs")["message"]
 
 
@@ -125,14 +127,17 @@ def test_uninstalling_leaves_nothing_in_the_way_and_a_crd_may_come_after_us(name
     running = namespace.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")
     cluster.run("helm", "uninstall", "-n", SYSTEM, RELEASE, "--wait")
     assert cluster.get("mutatingwebhookconfigurations")["items"] == []
-    assert "finalizers" not in {**running.body["metadata"], **namespace.get(JOB_PLURAL, "job")["metadata"]}
+    assert "finalizers" not in {
+        **running.body["metadata"],
+        **namespace.get(HYPERPOD.plural, "job")["metadata"],
+    }
     namespace.delete_job()
     running.ends("interrupted", 143)
     namespace.submit(job(template(agent(WORKER, "--finish")), name="later")).pods(2)[1].prints(": training")
     assert "install the Helm chart" in cluster.run("hyperpod-graceful", "doctor", check=False).stdout
     cluster.kubectl("apply", "--dry-run=server", "-f", images.ROOT / "manifests/install.yaml")
 
-    namespace.kubectl("delete", JOB_PLURAL, "--all")
+    namespace.kubectl("delete", HYPERPOD.plural, "--all")
     cluster.kubectl("delete", "-f", cluster.CRD)
     try:
         reinstall()

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from hyperpod_graceful.injection.pod import is_injected
-from hyperpod_graceful.model.names import GPU, SIDECAR
+from hyperpod_graceful.model.gpus import GPU
+from hyperpod_graceful.model.names import SIDECAR
 from tests.support.jobs import TOGETHER, WORKER, agent, bare_pod, job, ours, template
 from tests.support.other_webhook import forget_new_fields, other_webhook
 from tools import images

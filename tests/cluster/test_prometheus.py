@@ -12,7 +12,7 @@ import psutil
 import pytest
 import yaml
 
-from hyperpod_graceful.model.names import GPU
+from hyperpod_graceful.model.gpus import GPU
 from tests.support.jobs import agent, bare_pod, job, template
 from tests.support.prometheus import chart_object, dashboard, dashboard_queries, program
 from tools.sandbox import cluster

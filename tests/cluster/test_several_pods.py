@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from hyperpod_graceful.kinds import job_of
 from hyperpod_graceful.model.pods import read_pod
 from tests.support.jobs import TOGETHER, WORKER, agent, job, ours, template
 
@@ -83,7 +84,7 @@ def test_with_gang_a_suspension_saves_even_if_stop_comes_first(namespace):
 
 
 def post_notice(pod, **notice):
-    address = read_pod(pod.body).address
+    address = read_pod(pod.body, job_of(pod.body)).address
     call = "import sys, urllib.request as r; u, t, b = sys.argv[1:]\n"
     call += "print(r.urlopen(r.Request(u, b.encode(), {'Authorization': 'Bearer ' + t})).read().decode())"
     body = json.dumps({"v": 1, "why": "a test", **notice})

@@ -2,7 +2,8 @@
 
 import copy
 
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, PREFIX
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from tools import images
 
@@ -38,8 +39,8 @@ def job(pod_template, name="job", replicas=1, spares=0, ranks=1, annotations=Non
     pod_template = pod_template if annotations else _with_the_sidecars_share(pod_template)
     group = {"name": "pods", "replicas": replicas, "spares": spares, "template": pod_template}
     return {
-        "apiVersion": JOB_API_VERSION,
-        "kind": JOB_KIND,
+        "apiVersion": HYPERPOD.api_version,
+        "kind": HYPERPOD.name,
         "metadata": {"name": name, "annotations": annotations, "labels": labels or {}},
         "spec": {"nprocPerNode": str(ranks), "replicaSpecs": [group], "runPolicy": policy},
     }
@@ -66,6 +67,10 @@ def bare_pod(name="pod", of="job", annotations=None, spec=None, **container):
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {JOB_LABEL: of} if of else {}, "annotations": annotations or {}},
+        "metadata": {
+            "name": name,
+            "labels": {HYPERPOD.pod_label: of} if of else {},
+            "annotations": annotations or {},
+        },
         "spec": {"containers": [trainer], "schedulerName": "nobody", **(spec or {})},
     }

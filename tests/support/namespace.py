@@ -5,7 +5,7 @@ import json
 import secrets
 from pathlib import Path
 
-from hyperpod_graceful.model.names import JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tests.support.agent import PROGRAMS
 from tests.support.closing import assert_clean_end
 from tools.pod_watch import PodWatch, WatchedPod
@@ -119,10 +119,10 @@ class JobNamespace:
 
     def change_job(self, path, value):
         patch = [{"op": "add", "path": path, "value": value}]
-        self.kubectl("patch", JOB_PLURAL, "job", "--type=json", "--patch", json.dumps(patch))
+        self.kubectl("patch", HYPERPOD.plural, "job", "--type=json", "--patch", json.dumps(patch))
 
     def delete_job(self):
-        self.kubectl("delete", JOB_PLURAL, "job")
+        self.kubectl("delete", HYPERPOD.plural, "job")
 
     def wait(self, condition, what, seconds=240, period=0.05):
         def report():
@@ -151,7 +151,7 @@ class JobNamespace:
         return found()
 
     def reaches(self, condition):
-        self.kubectl("wait", f"--for=condition={condition}", f"{JOB_PLURAL}/job", "--timeout=120s")
+        self.kubectl("wait", f"--for=condition={condition}", f"{HYPERPOD.plural}/job", "--timeout=120s")
         return self
 
     def events(self, reason):
@@ -164,7 +164,7 @@ class JobNamespace:
 
     def close(self):
         self._watch.close()
-        for kinds in (JOB_PLURAL, "deployments,replicasets,statefulsets"):
+        for kinds in (HYPERPOD.plural, "deployments,replicasets,statefulsets"):
             cluster.run("kubectl", "-n", self.name, "delete", kinds, "--all", "--wait=false", check=False)
         cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{self.name}/pods?gracePeriodSeconds=1")
         cluster.kubectl("delete", "namespace", self.name, "--wait=false")

@@ -15,6 +15,7 @@ from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.controller.controller import Controller
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.model.jobs import Job, Namespace
 from hyperpod_graceful.model.pods import Address, Pod
@@ -22,8 +23,8 @@ from hyperpod_graceful.model.reports import read_report
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful_patch import codec
 
-JOB = Job("team", "job", "job-uid")
-POD = Pod("team", "a", "uid-a", "job", True, None, True, 0, None, None, ())
+JOB = Job(HYPERPOD.name, "team", "job", "job-uid")
+POD = Pod("team", "a", "uid-a", JOB.key, True, None, True, 0, None, None, ())
 
 
 class MemoryKube(Kube):
@@ -144,7 +145,7 @@ class OperatorHarness:
             "address": Address(self._url, name),
             "node": f"node-{name}",
         }
-        pod = self.pods.get(name) or replace(POD, namespace=self.job.namespace, **new)
+        pod = self.pods.get(name) or replace(POD, namespace=self.job.namespace, job=self.job.key, **new)
         self.pods[name] = replace(pod, **fields)
         self.controller.pod_changed(self.pods[name], {}, deleted)
 

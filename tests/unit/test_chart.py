@@ -152,4 +152,4 @@ def test_the_crd_has_every_field_of_a_report():
 
     (version,) = rendered("CustomResourceDefinition")["spec"]["versions"]
     status = version["schema"]["openAPIV3Schema"]["properties"]["status"]
-    assert list(missing(Report, status, "")) == ["namespace", "job", "uid"]  # in the metadata and the spec
+    assert list(missing(Report, status, "")) == ["namespace", "job", "uid", "kind"]  # stored elsewhere

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hyperpod_graceful import lint
 from hyperpod_graceful.cli.main import main
+from tools.toolchain import ROOT
 
 FIXTURES = Path(__file__).parent / "fixtures/manifests"
 
@@ -68,7 +68,7 @@ def test_a_file_with_no_job_exits_2_unless_another_file_has_one(tmp_path, capsys
 
 
 def test_the_manual_lists_exactly_the_codes_that_exist():
-    source = "".join(file.read_text() for file in Path(lint.__file__).parent.glob("*.py"))
+    source = "".join(file.read_text() for file in (ROOT / "operator").rglob("*.py"))
     codes = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source)) | {"unknown-annotation", "bad-annotation"}
-    manual = (Path(__file__).parents[2] / "docs/reference/findings.md").read_text()
+    manual = (ROOT / "docs/reference/findings.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \| (?:error|warning)", manual, re.MULTILINE)) == codes

@@ -112,14 +112,14 @@ def test_a_second_replica_stores_an_ending_no_second_time():
 
 @pytest.mark.parametrize(("ip", "url"), [("10.0.0.1", "10.0.0.1:17070"), ("fd00::1", "[fd00::1]:17070")])
 def test_a_sidecars_address_is_a_url(ip, url):
-    assert read_pod(pod_body(podIP=ip)).address.url == f"http://{url}"
+    assert read_pod(pod_body(podIP=ip), JOB.key).address.url == f"http://{url}"
 
 
 def test_a_pod_terminates_from_its_deletion_or_from_the_kubelets_word():
     at = "2025-01-01T00:00:30Z"
     deleted = pod_body({"deletionTimestamp": at, "deletionGracePeriodSeconds": 30})
     evicted = pod_body(conditions=[{"reason": "TerminationByKubelet", "lastTransitionTime": at}])
-    found = [read_pod(body).terminating_since for body in (deleted, evicted, pod_body())]
+    found = [read_pod(body, JOB.key).terminating_since for body in (deleted, evicted, pod_body())]
     assert found == [timestamp(at) - 30, timestamp(at), None]
 
 
@@ -173,11 +173,15 @@ def waiting(reason, message="", /, restarts=0, **last):
 def test_a_sidecar_that_keeps_the_pod_from_starting_is_named_with_its_cause(status, words):
     statuses = [{"name": "hyperpod-graceful", **status}]
     messages = [
-        effect.message for effect in decided(None, read_pod(pod_body(initContainerStatuses=statuses)))
+        effect.message
+        for effect in decided(None, read_pod(pod_body(initContainerStatuses=statuses), JOB.key))
     ]
     assert [words in message for message in messages] == [True] * bool(words), json.dumps(messages)
     trainer = [{"name": "trainer", "state": {"running": {}}}]
-    assert read_pod(pod_body(initContainerStatuses=statuses, containerStatuses=trainer)).sidecar_fault is None
+    assert (
+        read_pod(pod_body(initContainerStatuses=statuses, containerStatuses=trainer), JOB.key).sidecar_fault
+        is None
+    )
 
 
 @pytest.mark.parametrize(("then", "remembered"), [({"deleted": True}, True), ({"running": True}, False)])

@@ -4,12 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from hyperpod_graceful.cli.doctor import installation, real_pod
-from hyperpod_graceful.cli.doctor.dry_run import QUEUE_LABEL, DryRun, judge_sidecar
 from hyperpod_graceful.cluster.kube import ApiError
+from hyperpod_graceful.doctor import installation, real_pod
+from hyperpod_graceful.doctor.dry_run import QUEUE_LABEL, DryRun, judge_sidecar
 from hyperpod_graceful.injection.pod import inject
 from hyperpod_graceful.injection.trial import trial_pod
-from hyperpod_graceful.model.names import GPU, JOB_LABEL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.model.gpus import GPU
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 
@@ -52,15 +53,15 @@ def test_a_user_who_may_create_nothing_is_told_that_nothing_was_tried():
     [({"restartPolicy": None}, "never start"), ({"resources": {"limits": {GPU: "8"}}}, f"given {GPU}")],
 )
 def test_a_sidecar_that_nothing_repaired_is_a_failure(change, words):
-    pod = injected(trial_pod())
+    pod = injected(trial_pod(HYPERPOD))
     pod["spec"]["initContainers"][0].update(change)
     result = judge_sidecar(pod)
     assert (result.status, words in result.detail) == ("fail", True)
 
 
 def test_the_real_pod_belongs_to_no_job_and_pulls_as_a_jobs_pod_would():
-    pod = real_pod.build_pod(trial_pod(), injected(trial_pod()), "arm64", 10)
-    assert JOB_LABEL not in pod["metadata"]["labels"]
+    pod = real_pod.build_pod(trial_pod(HYPERPOD), injected(trial_pod(HYPERPOD)), "arm64", 10)
+    assert HYPERPOD.pod_label not in pod["metadata"]["labels"]
     assert pod["spec"]["nodeSelector"] == {"kubernetes.io/arch": "arm64"}
     assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
 

@@ -7,10 +7,8 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from hyperpod_graceful.cli import wait
-from hyperpod_graceful.cli.jobs import polling
-from hyperpod_graceful.cli.jobs.as_text import duration
-from hyperpod_graceful.cli.jobs.pod_rows import MOST_LOGS, Row, ended_row, merge
+from hyperpod_graceful.cli import connection, wait
+from hyperpod_graceful.cli.job_text import duration
 from hyperpod_graceful.cli.main import main
 from hyperpod_graceful.model.endings import ANNOTATION, Ending, store
 from hyperpod_graceful.model.reports import (
@@ -22,6 +20,7 @@ from hyperpod_graceful.model.reports import (
     report_body,
     report_name,
 )
+from hyperpod_graceful.status.pod_rows import MOST_LOGS, Row, ended_row, merge
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import TRAINER, Checkpoint, Incident, Protection, SaveResult
 from tests.support.fake_api import FakeApi
@@ -85,7 +84,7 @@ def ended(*endings, **more):
 
 @pytest.fixture
 def api(tmp_path, monkeypatch):
-    monkeypatch.setattr(polling, "PERIOD", 0.01)
+    monkeypatch.setattr(connection, "PERIOD", 0.01)
     monkeypatch.setenv("TZ", "UTC")
     time.tzset()
     with FakeApi(tmp_path / "kubeconfig") as server:
@@ -310,7 +309,7 @@ def test_watch_prints_each_change_once(api, cli, monkeypatch):
             raise KeyboardInterrupt
         step()
 
-    monkeypatch.setattr(polling.Poller, "pause", pause)
+    monkeypatch.setattr(connection.Poller, "pause", pause)
     hold(api, RUNNING, jobs=[job("Running")])
     documents = yaml.safe_load_all(cli("status llama -w -o yaml", code=130).out)
     assert [each["verdict"] for each in documents] == ["running", "failed"]

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from hyperpod_graceful.cli.manifests.manifest import read_manifest
-from hyperpod_graceful.cli.manifests.scalars import unquoted_value
-from hyperpod_graceful.cli.manifests.source import MAX_BYTES, decode
+from hyperpod_graceful.manifests.manifest import read_manifest
+from hyperpod_graceful.manifests.scalars import unquoted_value
+from hyperpod_graceful.manifests.source import MAX_BYTES, decode
 from hyperpod_graceful.model.errors import InputError
 
 FIXTURES = Path(__file__).parent / "fixtures/manifests"

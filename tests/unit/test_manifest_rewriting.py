@@ -3,17 +3,18 @@ import yaml
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest
-from hyperpod_graceful.cli.manifests.rewrite import rewrite
-from hyperpod_graceful.cli.manifests.source import Source
-from hyperpod_graceful.cli.manifests.tree import parse
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.manifests.manifest import JobEntry, Manifest
+from hyperpod_graceful.manifests.rewrite import rewrite
+from hyperpod_graceful.manifests.source import Source
+from hyperpod_graceful.manifests.tree import parse
 from hyperpod_graceful.model.errors import InputError
 
 
 def rewritten(text, value):
     source = Source("f", text)
     (document,) = parse(source, 0, len(text))
-    job = JobEntry(document.value, document, ())
+    job = JobEntry(HYPERPOD, document.value, document, ())
     return rewrite(Manifest(source, [document], [job], is_json=False), [(job, (), value)])
 
 

@@ -13,9 +13,8 @@ from hyperpod_graceful.cluster import lease as lease_module
 from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.controller.reports import reporter, tracker
 from hyperpod_graceful.controller.reports.release import idleness, is_due
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.endings import Ending, stored
-from hyperpod_graceful.model.jobs import read_job
-from hyperpod_graceful.model.names import job_path
 from hyperpod_graceful_patch.protocol import (
     AttemptReport,
     Checkpoint,
@@ -115,6 +114,7 @@ def test_a_pod_whose_job_is_gone_finds_its_report_and_the_sweep_closes_one_with_
         second = start("", first.kube, replace(job, name="another", uid="other", annotations={}))
         await second.controller.reporter.sweep()
         await second.report_when(lambda report: report.verdict == "deleted" and report.gone)
+        second.job = job  # the pod is the first job's, which this replica has never seen
         preempt(second)
         await second.report_when(lambda report: report.outcomes.interrupted == 1)
         (event,) = await eventually(lambda: second.events("PodInterrupted"))
@@ -267,10 +267,10 @@ def finished_job(kube, namespace, **metadata):
         "containers": [{"name": "trainer", "resources": {"limits": {"nvidia.com/gpu": 8}}}],
     }
     pod = {"metadata": {**names, "labels": {"HPJob": "job"}}, "spec": spec}
-    kube.put(job_path(namespace, "job"), job)
+    kube.put(HYPERPOD.path(namespace, "job"), job)
     kube.put(f"/api/v1/namespaces/{namespace}/pods/a", pod)
     kube.put(f"/api/v1/namespaces/{namespace}", {"metadata": {}})
-    return read_job(job)
+    return HYPERPOD.read_job(job)
 
 
 def test_a_deletion_comes_after_the_warning_the_whole_wait_and_the_report(job):
@@ -301,7 +301,7 @@ def test_a_job_is_left_alone(job, obstacle):
 
         def send_and_change(method, path, *arguments, **query):
             answer = send(method, path, *arguments, **query)
-            if obstacle == "changed" and (method, path) == ("GET", job_path(job.namespace, "job")):
+            if obstacle == "changed" and (method, path) == ("GET", HYPERPOD.path(job.namespace, "job")):
                 kube.put(path, answer)  # between the operator's last look and its deletion
             return answer
 

@@ -6,8 +6,9 @@ import pytest
 
 from hyperpod_graceful.controller.ending_events import ending_event, event_key, plan
 from hyperpod_graceful.controller.watches import RelistTracker
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.endings import ANNOTATION, Ending, read_ending, stored
-from hyperpod_graceful.model.jobs import Job, read_job
+from hyperpod_graceful.model.jobs import Job
 
 ENDING = Ending(
     "id", "pod-0", 5.0, "interrupted", 143, "8 of 8 workers exited after SIGTERM", 4.2, "SIGTERM", 0, 1
@@ -45,7 +46,7 @@ def test_events_written_as_version_one_stay_readable_whatever_is_added():
 
 
 def test_five_thousand_pods_take_a_few_events_and_none_is_left_out():
-    job, groups = Job("team", "job", "uid", size=5000), {}
+    job, groups = Job(HYPERPOD.name, "team", "job", "uid", size=5000), {}
     for rank in range(5000):
         ending = replace(
             ENDING, id=f"{rank:012}", pod=f"a-long-job-name-workers-5df4585b48-{rank}", rank=rank
@@ -57,7 +58,7 @@ def test_five_thousand_pods_take_a_few_events_and_none_is_left_out():
 
 
 def test_an_event_never_outgrows_its_annotation_and_no_ending_is_dropped_for_that():
-    job, events = Job("team", "job", "uid", size=200), {}
+    job, events = Job(HYPERPOD.name, "team", "job", "uid", size=200), {}
     endings = [replace(ENDING, id=str(number), detail="é" * 400) for number in range(600)]
     for batch in (endings[:250], endings[200:]):
         for event, _ in plan(job, list(events.values()), batch):
@@ -76,7 +77,7 @@ def test_a_command_that_ended_before_the_agent_is_named_with_its_last_lines():
     ending = read_ending("pod", {**end, "message": f"Collecting x\n\x1b[31mERROR: no x\n{closing}\n"}, 0)
     assert ending.detail == "the command ended before the agent started (exit 1)"
     assert (ending.failure.kind, ending.failure.lines) == ("command", ("Collecting x", " [31mERROR: no x"))
-    assert "ERROR" not in json.dumps(ending_event(Job("team", "job"), "name", [ending]))
+    assert "ERROR" not in json.dumps(ending_event(Job(HYPERPOD.name, "team", "job"), "name", [ending]))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_a_command_that_ended_before_the_agent_is_named_with_its_last_lines():
 def test_a_job_is_finished_whatever_else_is_true(policy, condition, keeps):
     conditions = [{"type": each, "status": "True"} for each in ("Running", condition)]
     body = {"spec": {"runPolicy": {"cleanPodPolicy": policy}}, "status": {"conditions": conditions}}
-    job = read_job({"metadata": {"name": "j", "namespace": "n", "uid": "u"}, **body})
+    job = HYPERPOD.read_job({"metadata": {"name": "j", "namespace": "n", "uid": "u"}, **body})
     assert (job.finished, job.keeps_pods) == (True, keeps)
 
 

@@ -96,10 +96,12 @@ def test_an_api_server_that_hangs_costs_only_the_layers_that_it_holds():
     assert "could not read the job's annotations" in warnings[0]
 
 
-@pytest.mark.parametrize(
-    "broken", [{}, {"metadata": {"labels": {"HPJob": "job"}}, "spec": {"containers": []}}]
-)
-def test_an_error_of_ours_admits_the_pod_unchanged_with_a_warning(broken):
+def test_a_pod_of_no_kind_of_job_is_admitted_unchanged():
+    assert review({}) == ({}, [])
+
+
+def test_an_error_of_ours_admits_the_pod_unchanged_with_a_warning():
+    broken = {"metadata": {"labels": {"HPJob": "job"}}, "spec": {"containers": []}}
     pod, (warning,) = review(broken)
     assert pod == broken
     assert warning.startswith("hyperpod-graceful: the pod is not injected, because of an error of ours")

@@ -7,7 +7,8 @@ import sys
 import time
 from importlib.metadata import version
 
-from hyperpod_graceful.model.names import JOB_PLURAL, NAME
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.model.names import NAME
 from tools.acceptance.checks import CHECKS, Skipped
 from tools.acceptance.jobs import CheckFailed, Target
 from tools.acceptance.report import Result, render
@@ -55,7 +56,7 @@ def main() -> int:
     target, names = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running job is deleted
     try:
-        target.kubectl("get", JOB_PLURAL)
+        target.kubectl("get", HYPERPOD.plural)
         kubernetes = json.loads(target.kubectl("get", "--raw", "/version"))["gitVersion"]
     except CheckFailed as failure:
         print(

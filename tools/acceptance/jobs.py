@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, JOB_PLURAL, PREFIX, Json
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.model.names import PREFIX, Json
 from tools.pod_watch import TRAINER, PodWatch, WatchedPod
 from tools.waiting import until
 
@@ -75,8 +76,8 @@ def build(target: Target, name: str, words: list[str], replicas: int, settings: 
     }
     queue = {"kueue.x-k8s.io/queue-name": target.queue} if target.queue else {}
     return {
-        "apiVersion": JOB_API_VERSION,
-        "kind": JOB_KIND,
+        "apiVersion": HYPERPOD.api_version,
+        "kind": HYPERPOD.name,
         "metadata": {
             "name": name,
             "labels": {LABEL: "true", **queue},
@@ -113,7 +114,7 @@ class Job:
         name = f"acceptance-{secrets.token_hex(3)}"
         with tempfile.TemporaryDirectory() as folder:
             watch = PodWatch(
-                target.namespace, lambda body: WatchedPod(body, Path(folder)), f"{JOB_LABEL}={name}"
+                target.namespace, lambda body: WatchedPod(body, Path(folder)), f"{HYPERPOD.pod_label}={name}"
             )
             job = cls(target, name, watch)
             try:
@@ -154,7 +155,7 @@ class Job:
     def conditions(self) -> str:
         path = "{range .status.conditions[*]}{.type}={.status} {.message}; {end}"
         with contextlib.suppress(CheckFailed):
-            return f"job: {self._target.kubectl('get', JOB_PLURAL, self.name, '-o', f'jsonpath={path}')}"
+            return f"job: {self._target.kubectl('get', HYPERPOD.plural, self.name, '-o', f'jsonpath={path}')}"
         return "job: not found"
 
     def evict(self, pod: WatchedPod) -> None:
@@ -163,7 +164,7 @@ class Job:
 
     def suspend(self) -> None:
         patch = json.dumps({"spec": {"runPolicy": {"suspend": True}}})
-        self._target.kubectl("patch", JOB_PLURAL, self.name, "--type=merge", "--patch", patch)
+        self._target.kubectl("patch", HYPERPOD.plural, self.name, "--type=merge", "--patch", patch)
 
     def delete(self) -> None:
-        self._target.kubectl("delete", JOB_PLURAL, self.name, "--ignore-not-found", "--wait=false")
+        self._target.kubectl("delete", HYPERPOD.plural, self.name, "--ignore-not-found", "--wait=false")

@@ -13,8 +13,8 @@ from statistics import median
 from typing import TypeVar
 
 from hyperpod_graceful.cluster.kube import Kube
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.endings import Ending
-from hyperpod_graceful.model.names import job_path
 from hyperpod_graceful.model.reports import Report, read_report, report_body, reports_path
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import AttemptReport, Failure, OutcomeRecord
@@ -79,7 +79,7 @@ def _end_job(kube: Kube, count: int) -> None:
     with_pods = median(time_status() for _ in range(3))
     writes, cpu, began = _report_writes(), _cpu_seconds(), time.time()
     failed = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
-    kube.patch(f"{job_path(namespace, 'job')}/status", failed)
+    kube.patch(f"{HYPERPOD.path(namespace, 'job')}/status", failed)
     _each(partial(_end_pod, kube, namespace, began), range(count))
     cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{namespace}/pods")
     until(ended, "the report's end", 300, 1)
@@ -102,7 +102,7 @@ def large_report() -> None:
 def _add_jobs(kube: Kube, namespace: str, number: int) -> None:
     """One job of ten pods, and the reports of three that are gone."""
     now, name = time.time(), f"job-{number}"
-    kube.send("POST", job_path(namespace, "").rstrip("/"), unattended_job(name=name, replicas=10))
+    kube.send("POST", HYPERPOD.path(namespace), unattended_job(name=name, replicas=10))
     for rank in range(10):
         kube.send("POST", f"/api/v1/namespaces/{namespace}/pods", bare_pod(f"{name}-{rank}", name, env=ENV))
     endings = tuple(

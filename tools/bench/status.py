@@ -8,7 +8,8 @@ from datetime import datetime, timezone
 from functools import partial
 
 from hyperpod_graceful.cluster.kube import Kube
-from hyperpod_graceful.model.names import JOB_PLURAL, Json
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.model.names import Json
 from tests.support.jobs import bare_pod, unattended_job
 from tools.bench.figures import alternate
 from tools.bench.on_cluster import ENV, operators_at_rest
@@ -52,7 +53,7 @@ def _measure(namespace: str, count: int) -> None:
         time_it("live")
         list(threads.map(end, range(count)))
     cluster.kubectl("delete", "--raw", pods)
-    cluster.kubectl("-n", namespace, "delete", JOB_PLURAL, "job")
+    cluster.kubectl("-n", namespace, "delete", HYPERPOD.plural, "job")
     time_it("gone")
 
 

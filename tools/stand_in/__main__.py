@@ -19,13 +19,15 @@ import urllib3
 from kubernetes import client, config, watch
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_PLURAL
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tools.stand_in.controller import PERIOD, Controller, terminating
 from tools.stand_in.workloads import GROUP_LABEL
 
 
 def follow_jobs(kube: Kube, controllers: dict[str, Controller]) -> None:
-    listed = kube.get(f"/apis/{JOB_API_VERSION}/{JOB_PLURAL}", labelSelector="!stand-in/ignore")["items"]
+    listed = kube.get(f"/apis/{HYPERPOD.api_version}/{HYPERPOD.plural}", labelSelector="!stand-in/ignore")[
+        "items"
+    ]
     jobs = {job["metadata"]["uid"]: job for job in listed}
     for uid in [uid for uid in controllers if uid not in jobs]:
         controllers.pop(uid).deleted = True

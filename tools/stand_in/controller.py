@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
-from hyperpod_graceful.model.names import JOB_LABEL, Json, job_path
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.model.names import Json
 from tools.stand_in import workloads
 
 PERIOD = 0.2
@@ -66,7 +67,7 @@ class Controller:
         if self.finished_at is not None:
             self.clean_up(self.finished_at)
             return
-        selector = f"{JOB_LABEL}={self.name}"
+        selector = f"{HYPERPOD.pod_label}={self.name}"
         pods = self.kube.get(f"/api/v1/namespaces/{self.namespace}/pods", labelSelector=selector)["items"]
         if self.policy.get("suspend"):
             self.suspend()
@@ -172,14 +173,14 @@ class Controller:
             workloads.delete(self.kube, self.job)
             self.applied = None
         if time.monotonic() - finished_at >= self.policy.get("ttlSecondsAfterFinished", float("inf")):
-            self.kube.send("DELETE", job_path(self.namespace, self.name), None)
+            self.kube.send("DELETE", HYPERPOD.path(self.namespace, self.name), None)
 
     def publish(self) -> None:
         conditions = dict(self.conditions)
         if conditions != self.published:
             now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
             listed = [{"type": k, "status": str(v), "lastTransitionTime": now} for k, v in conditions.items()]
-            path = job_path(self.namespace, self.name)
+            path = HYPERPOD.path(self.namespace, self.name)
             self.kube.send("PUT", f"{path}/status", {**self.kube.get(path), "status": {"conditions": listed}})
             self.published = conditions
 

@@ -4,7 +4,8 @@ import copy
 from collections.abc import Iterator
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
-from hyperpod_graceful.model.names import JOB_LABEL, Json
+from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.model.names import Json
 
 GROUP_LABEL = "stand-in/group"
 
@@ -22,7 +23,7 @@ def seniority(pod: Json) -> tuple[int, str]:
 def build(job: Json, group: Json) -> Json:
     name = job["metadata"]["name"]
     kind = (job["spec"].get("runPolicy") or {}).get("workloadMode", "StatefulSet")
-    selector = {JOB_LABEL: name, GROUP_LABEL: group["name"]}
+    selector = {HYPERPOD.pod_label: name, GROUP_LABEL: group["name"]}
     template = copy.deepcopy(group["template"])
     metadata = template.setdefault("metadata", {})
     metadata["labels"] = {**metadata.get("labels", {}), **selector}

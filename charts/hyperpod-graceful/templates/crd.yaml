@@ -26,7 +26,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: What became of one HyperPodPyTorchJob. Times are seconds since the epoch.
+          description: What became of one training job. Times are seconds since the epoch.
           type: object
           properties:
             spec:
@@ -35,6 +35,7 @@ spec:
               properties:
                 job: &text {type: string}
                 uid: *text
+                kind: *text
             status:
               type: object
               properties:

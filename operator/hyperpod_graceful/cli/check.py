@@ -3,14 +3,14 @@
 import argparse
 from collections.abc import Iterator
 
-from hyperpod_graceful.cli.manifests.manifest import Manifest, read_manifest
-from hyperpod_graceful.cli.manifests.source import read_source
 from hyperpod_graceful.cli.output import coloured, counted, print_data, print_note
 from hyperpod_graceful.lint import check_job
-from hyperpod_graceful.lint.finding import path_text
+from hyperpod_graceful.manifests.manifest import Manifest, read_manifest
+from hyperpod_graceful.manifests.source import read_source
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import field
-from hyperpod_graceful.model.names import JOB_KIND, Json
+from hyperpod_graceful.model.findings import path_text
+from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.settings import Settings
 
 # A file does not show whether its namespace or the chart turns the drain on, so take it that they do.
@@ -27,7 +27,7 @@ def main(args: argparse.Namespace) -> int:
             unreadable = True
     for manifest in manifests:
         if not manifest.jobs:
-            print_note(f"{manifest.source.name}: there is no {JOB_KIND} in it")
+            print_note(manifest.no_jobs_message)
     jobs = sum(len(manifest.jobs) for manifest in manifests)
     if not jobs:
         return 2

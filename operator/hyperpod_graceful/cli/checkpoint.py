@@ -4,17 +4,18 @@ import argparse
 import contextlib
 import secrets
 
-from hyperpod_graceful.cli.jobs import as_data
-from hyperpod_graceful.cli.jobs.lookup import NOT_ENABLED, Lookup, api_errors, job_name
-from hyperpod_graceful.cli.jobs.polling import Poller
-from hyperpod_graceful.cli.jobs.records import JobRecords
+from hyperpod_graceful.cli import job_data
+from hyperpod_graceful.cli.connection import Poller, api_errors
 from hyperpod_graceful.cli.output import print_data
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.errors import CommandError
 from hyperpod_graceful.model.fields import field
-from hyperpod_graceful.model.jobs import Job, read_job
-from hyperpod_graceful.model.names import JOB_PLURAL, NAME, PREFIX, job_path
+from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.names import NAME, PREFIX
 from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST
+from hyperpod_graceful.status.lookup import NOT_ENABLED, JobName, Lookup, job_name
+from hyperpod_graceful.status.records import JobRecords
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import SaveResult
 
@@ -26,11 +27,12 @@ class _AnswerHidden(CommandError):
 
 
 def main(args: argparse.Namespace) -> int:
-    name, request = job_name(args.job), secrets.token_hex(8)
+    wanted, request = job_name(args.job), secrets.token_hex(8)
+    name = wanted.name
     late = f"timed out: {name} has not answered, though it may still save; see `{NAME} status {name}`"
     poller = Poller(args, args.timeout, late)
     with api_errors():
-        job = _ask(poller.kube, name, request)
+        job = _ask(poller.kube, wanted, request)
     while not (result := poller.read(lambda lookup: _look(lookup, job, request))):
         poller.pause()
     if not (saved := result.checkpoint):
@@ -38,32 +40,33 @@ def main(args: argparse.Namespace) -> int:
     if args.output == "text":
         print(f"{name} saved step {saved.step} to {saved.path} in {saved.seconds:.1f}s")
     else:
-        data = {"job": name, "namespace": job.namespace, "checkpoint": as_data.checkpoint(saved)}
+        data = {"job": name, "namespace": job.namespace, "checkpoint": job_data.checkpoint(saved)}
         print_data(data, args.output)
     return 0
 
 
-def _ask(kube: Kube, name: str, request: str) -> Job:
+def _ask(kube: Kube, wanted: JobName, request: str) -> Job:
     """Annotates the job, unless what the user may read shows that it cannot save."""
     lookup = Lookup(kube)
-    records = lookup.job(name)
+    records = lookup.job(wanted)
+    kind, name = KINDS[records.kind], wanted.name
     if not records.job_hidden:
-        _require_running(records if records.job else lookup.known_job(name))
+        _require_running(records if records.job else lookup.known_job(wanted))
     if records.not_enabled:
         raise CommandError(NOT_ENABLED)
     changes = {"metadata": {"annotations": {CHECKPOINT_REQUEST: request}}}
     try:
-        return read_job(kube.patch(job_path(kube.namespace, name), changes))
+        return kind.read_job(kube.patch(kind.path(kube.namespace, name), changes))
     except ApiError as error:
         if error.status != 403:
             raise
-        ask = f"ask your platform team for patch on {JOB_PLURAL} in namespace {kube.namespace}"
+        ask = f"ask your platform team for patch on {kind.plural} in namespace {kube.namespace}"
         raise CommandError(f"you may not annotate {name} ({error}); {ask}") from None
 
 
 def _look(lookup: Lookup, job: Job, request: str) -> SaveResult | None:
     """The operator answers in the report, and in an Event for clusters that have no reports."""
-    records = lookup.job(job.name, job.uid, with_pods=False)
+    records = lookup.job(JobName(job.name, job.kind), job.uid, with_pods=False)
     results = list(records.report.saves if records.report else ())
     for event in records.events:
         with contextlib.suppress(ValueError):

@@ -5,15 +5,15 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest, read_manifest
-from hyperpod_graceful.cli.manifests.rewrite import Replacement, rewrite
-from hyperpod_graceful.cli.manifests.source import read_source
 from hyperpod_graceful.cli.output import print_note
 from hyperpod_graceful.injection import pod as injection
 from hyperpod_graceful.lint.annotations import check_annotations, readable
+from hyperpod_graceful.manifests.manifest import JobEntry, Manifest, read_manifest
+from hyperpod_graceful.manifests.rewrite import Replacement, rewrite
+from hyperpod_graceful.manifests.source import read_source
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import Path, field, mapping
-from hyperpod_graceful.model.names import JOB_KIND, NAME, PREFIX
+from hyperpod_graceful.model.names import NAME, PREFIX
 from hyperpod_graceful.model.settings import Settings, problems, resolve
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.model.values import quoted
@@ -27,7 +27,7 @@ def main(args: argparse.Namespace) -> int:
     sidecar = SidecarSpec(args.image or f"{NAME}:{version(NAME)}")
     manifest = read_manifest(read_source(args.file))
     if not manifest.jobs:
-        raise InputError(f"{manifest.source.name}: there is no {JOB_KIND} in it")
+        raise InputError(manifest.no_jobs_message)
 
     replacements = [
         each for job in manifest.jobs for each in _inject_job(manifest, job, sidecar, args.namespace)
@@ -49,14 +49,14 @@ def _inject_job(
     run_id = _default_run_id(job, namespace)
     for finding in check_annotations(job.value, ()):
         warn(finding.path, finding.cause)
-    for index, group in enumerate(job.value["spec"]["replicaSpecs"]):
-        template, path = group["template"], ("spec", "replicaSpecs", index, "template")
+    for each in job.kind.templates(job.value):
+        template, path = each.body, each.path
         for finding in check_annotations(template, path):
             warn(finding.path, finding.cause)
         layers = [readable(field(owner, "metadata", "annotations")) for owner in (template, job.value)]
         settings, warnings = resolve(layers, Settings(enabled=True))
         try:
-            result = injection.inject(template, settings, sidecar, run_id=run_id)
+            result = injection.inject(template, settings, sidecar, kind=job.kind, run_id=run_id)
         except TypeError:  # the injection extends a few strings, which nothing has checked
             cause = "PYTHONPATH and the annotations of this template must be strings; put them in quotes"
             raise manifest.source.error(manifest.line(job, path), cause) from None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from hyperpod_graceful.cli.manifests import render
+from hyperpod_graceful.manifests import render
 from hyperpod_graceful.model.names import NAME
 
 

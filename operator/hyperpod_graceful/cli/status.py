@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hyperpod_graceful.cli.jobs import as_data, as_text
-from hyperpod_graceful.cli.jobs.lookup import Lookup, api_errors, connect, job_name
-from hyperpod_graceful.cli.jobs.pod_rows import read_rows
-from hyperpod_graceful.cli.jobs.polling import Poller
+from hyperpod_graceful.cli import job_data, job_text
+from hyperpod_graceful.cli.connection import Poller, api_errors, connect
 from hyperpod_graceful.cli.output import print_data, print_note
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.status.lookup import JobName, Lookup, job_name
+from hyperpod_graceful.status.pod_rows import read_rows
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,17 @@ def _show(view: _View, output: str, told: tuple[str, ...] = ()) -> None:
             print_note(note)
 
 
-def _job_view(lookup: Lookup, name: str, all_pods: bool) -> _View:
+def _job_view(lookup: Lookup, name: JobName, all_pods: bool) -> _View:
     records = lookup.known_job(name)
     rows = read_rows(lookup.kube, records, all_logs=all_pods)
-    text = as_text.details(records, rows, time.time(), all_rows=all_pods)
-    return _View(as_data.details(records, rows), text, records.notes)
+    text = job_text.details(records, rows, time.time(), all_rows=all_pods)
+    return _View(job_data.details(records, rows), text, records.notes)
 
 
 def _list_view(lookup: Lookup, everywhere: bool) -> _View:
     jobs = sorted(lookup.jobs(everywhere), key=lambda each: (each.namespace, each.created or 0, each.name))
-    data = {"jobs": [as_data.overview(each) for each in jobs]}
+    data = {"jobs": [job_data.overview(each) for each in jobs]}
     if not jobs:
         where = "any namespace" if everywhere else f"namespace {lookup.kube.namespace}; -A looks in all"
         return _View(data, "", (f"no jobs in {where}", *lookup.notes))
-    return _View(data, as_text.job_list(jobs, everywhere, time.time()), lookup.notes)
+    return _View(data, job_text.job_list(jobs, everywhere, time.time()), lookup.notes)

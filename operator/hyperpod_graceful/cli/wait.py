@@ -5,13 +5,13 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from hyperpod_graceful.cli.jobs import as_data, as_text
-from hyperpod_graceful.cli.jobs.lookup import Lookup, job_name
-from hyperpod_graceful.cli.jobs.polling import Poller
-from hyperpod_graceful.cli.jobs.records import FINAL_VERDICTS, JobRecords
+from hyperpod_graceful.cli import job_data, job_text
+from hyperpod_graceful.cli.connection import Poller
 from hyperpod_graceful.cli.output import print_data, print_note
 from hyperpod_graceful.model.errors import CommandError, InputError, TimedOut
-from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job
+from hyperpod_graceful.status.lookup import JobName, Lookup, job_name
+from hyperpod_graceful.status.records import JobRecords
 
 # How long a look that is not conclusive is repeated. The operator writes a report within seconds, and an
 # API server that has just started can refuse for a moment what it will allow.
@@ -20,7 +20,7 @@ SETTLE_SECONDS = 15.0
 
 def main(args: argparse.Namespace) -> int:
     name = job_name(args.job)
-    poller = Poller(args, args.timeout, f"timed out: {name} has not been seen to end")
+    poller = Poller(args, args.timeout, f"timed out: {name.name} has not been seen to end")
     try:
         records = _wait(poller, name)
     except TimedOut:
@@ -28,13 +28,13 @@ def main(args: argparse.Namespace) -> int:
     except CommandError as error:  # exit 1 would say that the job failed
         raise InputError(str(error)) from None
     if args.output == "text":
-        print(as_text.headline(records, time.time()))
+        print(job_text.headline(records, time.time()))
     else:
-        print_data(as_data.overview(records), args.output)
+        print_data(job_data.overview(records), args.output)
     return 0 if records.verdict == "completed" else 1
 
 
-def _wait(poller: Poller, name: str) -> JobRecords:
+def _wait(poller: Poller, name: JobName) -> JobRecords:
     records = poller.read(lambda lookup: lookup.known_job(name))
     for note in records.notes:
         print_note(note)
@@ -44,15 +44,15 @@ def _wait(poller: Poller, name: str) -> JobRecords:
     job, uid = records.job, records.uid
     while job and job.verdict not in FINAL_VERDICTS:
         poller.pause()
-        job = poller.read(lambda lookup: lookup.live_job(records.name, uid))
-    return _settled(poller, records.name, uid, job)
+        job = poller.read(partial(Lookup.live_job, key=job.key, uid=uid))
+    return _settled(poller, JobName(records.name, records.kind), uid, job)
 
 
-def _settled(poller: Poller, name: str, uid: str | None, ended: Job | None) -> JobRecords:
+def _settled(poller: Poller, name: JobName, uid: str | None, ended: Job | None) -> JobRecords:
     """The records of a job that has ended or cannot be seen, once its report or Events have caught up."""
     since = time.monotonic()
     while True:
-        records = poller.read(partial(Lookup.job, name=name, uid=uid, with_pods=not ended))
+        records = poller.read(partial(Lookup.job, wanted=name, uid=uid, with_pods=not ended))
         if _conclusive(records):
             return records
         if records.job and records.verdict in FINAL_VERDICTS:

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
-from hyperpod_graceful.model.jobs import Job, Namespace, read_job, read_namespace
-from hyperpod_graceful.model.names import Json, job_path
+from hyperpod_graceful.kinds import KINDS, path_of
+from hyperpod_graceful.model.jobs import Job, JobKey, Namespace, read_namespace
+from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.pods import Pod
 
-JobKey = tuple[str, str]  # namespace and name
 T = TypeVar("T")
 
 
@@ -29,50 +29,46 @@ class ClusterCache:
 
     def set_job(self, job: Job) -> Job | None:
         """Returns the job that had this name before."""
-        key = (job.namespace, job.name)
-        before, self.jobs[key] = self.jobs.get(key), job
+        before, self.jobs[job.key] = self.jobs.get(job.key), job
         if before is None or before.uid != job.uid:
             self.adopt(job)
         return before
 
     def adopt(self, job: Job) -> None:
         """Gives the job those of its pods that we saw before we knew it."""
-        for pod in self.pods.get((job.namespace, job.name), {}).values():
+        for pod in self.pods.get(job.key, {}).values():
             if not self.owners[pod.uid].uid and pod.created >= job.created:
                 self.owners[pod.uid] = job
                 self._note_sidecar_fault(pod)
 
     def owner(self, pod: Pod) -> Job:
         """The pod's job as it is now, or as it was if it is gone. It has no uid if we never saw it."""
-        first, latest = self.owners[pod.uid], self.jobs.get((pod.namespace, pod.job))
+        first, latest = self.owners[pod.uid], self.jobs.get(pod.job)
         return latest if latest and latest.uid == first.uid else first
 
     def remove_job(self, job: Job) -> None:
-        key = (job.namespace, job.name)
         self._sidecar_faults.pop(job.uid, None)
-        if key in self.jobs and self.jobs[key].uid == job.uid:  # a newer job of the same name stays
-            del self.jobs[key]
+        if job.key in self.jobs and self.jobs[job.key].uid == job.uid:  # a newer job of the same name stays
+            del self.jobs[job.key]
 
     def set_pod(self, pod: Pod) -> Pod | None:
         """Returns the pod as it was before."""
-        key = (pod.namespace, pod.job)
-        pods = self.pods.setdefault(key, {})
+        pods = self.pods.setdefault(pod.job, {})
         before, pods[pod.uid] = pods.get(pod.uid), pod
-        job = self.jobs.get(key)
+        job = self.jobs.get(pod.job)
         # A pod that is older than the job belongs to an earlier job of the same name.
-        self.owners.setdefault(pod.uid, job if job and job.created <= pod.created else Job(*key))
+        self.owners.setdefault(pod.uid, job if job and job.created <= pod.created else Job(*pod.job))
         self._note_sidecar_fault(pod)
         return before
 
     def remove_pod(self, pod: Pod) -> None:
-        key = (pod.namespace, pod.job)
         if self.owners.pop(pod.uid, None):
-            del self.pods[key][pod.uid]
-            if not self.pods[key]:
-                del self.pods[key]
+            del self.pods[pod.job][pod.uid]
+            if not self.pods[pod.job]:
+                del self.pods[pod.job]
 
     def injected_pods(self, job: Job) -> list[Pod]:
-        pods = self.pods.get((job.namespace, job.name), {}).values()
+        pods = self.pods.get(job.key, {}).values()
         return [pod for pod in pods if pod.injected and self.owners[pod.uid].uid == job.uid]
 
     def sidecar_cannot_start(self, job_uid: str) -> str | None:
@@ -81,7 +77,7 @@ class ClusterCache:
 
     def _note_sidecar_fault(self, pod: Pod) -> None:
         """A fault outlives its pod, so that the replacement starts. It ends if that same pod starts."""
-        job = self.jobs.get((pod.namespace, pod.job))
+        job = self.jobs.get(pod.job)
         if not job or job.uid != self.owners[pod.uid].uid:
             return
         if pod.sidecar_fault and not pod.terminating_since:
@@ -94,9 +90,9 @@ class ClusterCache:
         if kept := {key: value for key, value in ranges.items() if value}:
             self.limit_ranges[namespace] = kept
 
-    async def job(self, namespace: str, name: str) -> Job | None:
+    async def job(self, key: JobKey) -> Job | None:
         """A pod can arrive before its job's event, so a miss is followed by one short read."""
-        return self.jobs.get((namespace, name)) or await self._read(job_path(namespace, name), read_job)
+        return self.jobs.get(key) or await self._read(path_of(key), KINDS[key.kind].read_job)
 
     async def namespace(self, name: str) -> Namespace | None:
         return self.namespaces.get(name) or await self._read(f"/api/v1/namespaces/{name}", read_namespace)

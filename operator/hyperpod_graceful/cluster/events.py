@@ -8,8 +8,9 @@ from datetime import datetime, timezone
 
 from hyperpod_graceful.cluster import background
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, NAME, Json
+from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.model.pods import Pod
 
 log = logging.getLogger(__name__)
@@ -19,11 +20,16 @@ _MOST_REMEMBERED = 20_000
 
 
 def on_job(job: Job) -> Json:
-    return _reference(JOB_API_VERSION, JOB_KIND, job)
+    return _reference(KINDS[job.kind].api_version, job.kind, job)
 
 
 def on_pod(pod: Pod) -> Json:
     return _reference("v1", "Pod", pod)
+
+
+def our_events(kind: str, job: str | None = None) -> str:
+    """The field selector for our Events on one job, or on all jobs of a kind."""
+    return f"involvedObject.kind={kind},source={NAME}" + (f",involvedObject.name={job}" if job else "")
 
 
 def _reference(version: str, kind: str, of: Job | Pod) -> Json:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.names import Json, label_value
 from hyperpod_graceful.model.reports import (
     JOB_NAME_LABEL,
     RUN_LABEL,
@@ -64,7 +64,7 @@ class ReportStore:
 
     async def named(self, namespace: str, job: str) -> list[Report]:
         """Those of every job that has had this name."""
-        return await self._select(namespace, f"{JOB_NAME_LABEL}={job}")
+        return await self._select(namespace, f"{JOB_NAME_LABEL}={label_value(job)}")
 
     async def of_run(self, namespace: str, run_id: str) -> list[Report]:
         return await self._select(namespace, f"{RUN_LABEL}={run_label(run_id)}")

@@ -19,7 +19,7 @@ def stated_address(container: Json) -> tuple[str | None, int | None]:
     text = command_text(container)
     if not re.search("--server-[hp]", text):
         return None, None  # most pods end here, so the webhook seldom has to read a script
-    launch = find_launch(container, (), container_variables(container, None))
+    launch = find_launch(container, (), container_variables(container))
     if launch and launch.launcher == AGENT and launch.options.complete:
         stated = {option: word.text for option, word in launch.options.values.items()}
     else:  # probably a script that passes its arguments on

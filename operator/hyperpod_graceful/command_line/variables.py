@@ -37,14 +37,10 @@ class Variables:
         return _REFERENCE.sub(lambda match: self.value(match[1]) if match[1] else "$", text)
 
 
-def container_variables(container: object, nproc_per_node: int | None) -> Variables:
+def container_variables(container: object) -> Variables:
     variables = Variables()
     for entry in items(container, "env"):
         name, value = field(entry, "name"), field(entry, "value")
         if isinstance(name, str):
             variables.assign(name, variables.expand(value) if isinstance(value, str) else UNKNOWN)
-    # The training operator sets these two. Whether it overrides the manifest's own is not known.
-    from_job = UNKNOWN if nproc_per_node is None or "NPROC_PER_NODE" in variables else str(nproc_per_node)
-    variables.assign("NPROC_PER_NODE", from_job)
-    variables.assign("NNODES", UNKNOWN)
     return variables

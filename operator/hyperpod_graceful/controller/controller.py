@@ -46,7 +46,7 @@ class Controller:
     def pod_changed(self, pod: Pod, annotations: Json, deleted: bool) -> None:
         before = self._cache.set_pod(pod)
         if pod.injected:
-            job, has_peers = self._cache.owner(pod), len(self._cache.pods[pod.namespace, pod.job]) > 1
+            job, has_peers = self._cache.owner(pod), len(self._cache.pods[pod.job]) > 1
             effects = list(decisions.pod_changed(job, before, pod, deleted, has_peers, time.time()))
             self._carry_out(job, effects)
             endings = [effect for effect in effects if isinstance(effect, Ending)]

@@ -10,11 +10,11 @@ from functools import partial
 from itertools import count
 
 from hyperpod_graceful.cluster import background, metrics
-from hyperpod_graceful.cluster.events import Events, build_event, event_name, events_path, on_job
+from hyperpod_graceful.cluster.events import Events, build_event, event_name, events_path, on_job, our_events
 from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.model.endings import ANNOTATION, UNKNOWN, Ending, store, stored
-from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import JOB_KIND, NAME, Json
+from hyperpod_graceful.model.jobs import Job, JobKey
+from hyperpod_graceful.model.names import Json
 
 log = logging.getLogger(__name__)
 
@@ -73,15 +73,15 @@ class EndingEvents:
 
     def __init__(self, events: Events, lease: Lease) -> None:
         self._events, self._lease = events, lease
-        self._pending: dict[tuple[str, str, str], dict[Ending, float]] = {}  # with when each was seen
+        self._pending: dict[tuple[JobKey, str], dict[Ending, float]] = {}  # with when each was seen
 
     def record(self, job: Job, ending: Ending) -> None:
-        key = (job.namespace, job.name, job.uid)
+        key = (job.key, job.uid)
         if key not in self._pending:
             background.spawn(self._flush(job, key))
         self._pending.setdefault(key, {})[ending] = time.monotonic()
 
-    async def _flush(self, job: Job, key: tuple[str, str, str]) -> None:
+    async def _flush(self, job: Job, key: tuple[JobKey, str]) -> None:
         try:
             while pending := self._pending[key]:
                 if job.size > LARGE_JOB or not self._lease.held:
@@ -100,7 +100,7 @@ class EndingEvents:
     def _write(self, job: Job, endings: list[Ending]) -> None:
         """Takes each ending off the list once it is stored, so that a retry starts from there."""
         kube, path = self._events.kube, events_path(on_job(job))
-        about = f"involvedObject.kind={JOB_KIND},involvedObject.name={job.name},source={NAME}"
+        about = our_events(job.kind, job.name)
         writes = list(plan(job, kube.get(path, 30, fieldSelector=about)["items"], endings))
         endings[:] = [ending for _, new in writes for ending in new]
         for event, new in writes:

@@ -57,7 +57,7 @@ class Notices:
             if await self._sidecars.notify(pod, notice):
                 return True
             await asyncio.sleep(pause)
-            latest = self._cache.pods.get((pod.namespace, pod.job), {}).get(pod.uid)
+            latest = self._cache.pods.get(pod.job, {}).get(pod.uid)
             if not (latest and latest.running) or time.time() - notice.at > NOTICE_SECONDS:
                 break
         return False

@@ -21,14 +21,14 @@ class StockPods:
     async def warn_if_missed(self, pod: Pod, annotations: Json) -> None:
         if not self._config.injecting:
             return
-        settings, _, job = await self._admission.settings(pod.namespace, pod.job, annotations)
+        settings, _, job = await self._admission.settings(pod.job, annotations)
         if job and self._cache.sidecar_cannot_start(job.uid):
             return  # admission left it alone on purpose
         namespace = await self._cache.namespace(pod.namespace) if settings.enabled else None
         if namespace and self._config.selects(namespace.labels):
             message = (
-                f"{NAME} is enabled for job {pod.job}, but this pod was not injected and will end as stock. "
-                f"Run `{NAME} doctor`; a pod that replaces this one gets another chance"
+                f"{NAME} is enabled for job {pod.job.name}, but this pod was not injected and will end as "
+                f"stock. Run `{NAME} doctor`; a pod that replaces this one gets another chance"
             )
             self._events.warn(on_pod(pod), "InjectionMissed", message, then=metrics.missed.inc)
 
@@ -41,7 +41,7 @@ class StockPods:
     async def _ask_until_known(self, pod: Pod) -> None:
         pause = 0
         while job := self._cache.owners.get(pod.uid):
-            state = await self._sidecars.survey(self._cache.pods[pod.namespace, pod.job][pod.uid])
+            state = await self._sidecars.survey(self._cache.pods[pod.job][pod.uid])
             if state and state.agent == "unpatched":
                 message = (
                     f"the agent in pod {pod.name} runs without the patch and will end as stock. "

@@ -12,8 +12,10 @@ import kopf
 
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.controller.controller import Controller
-from hyperpod_graceful.model.jobs import our_annotations, read_job, read_namespace
-from hyperpod_graceful.model.names import JOB_GROUP, JOB_LABEL, JOB_PLURAL, JOB_VERSION, NAME, Json
+from hyperpod_graceful.kinds import job_of
+from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.model.jobs import our_annotations, read_namespace
+from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.model.pods import read_pod
 
 log = logging.getLogger(__name__)
@@ -42,16 +44,17 @@ class _NoDiffs(kopf.DiffBaseStorage):
         return None
 
 
-def kopf_settings() -> kopf.OperatorSettings:
+def kopf_settings(kind: Kind) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     # kopf removes its default finalizer wherever it sees it, even another operator's. We add none.
     settings.persistence.finalizer = f"{NAME}/unused"
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.posting.enabled = False
     # Filtered by the API server, so unrelated pods and CRDs cost us nothing.
-    settings.watching.label_selectors["", "v1", "pods"] = JOB_LABEL
+    settings.watching.label_selectors["", "v1", "pods"] = kind.pod_selector()
     settings.watching.label_selectors["", "v1", "nodes"] = f"{NODE_HEALTH_LABEL} in ({_NODE_MARKS})"
-    settings.watching.field_selectors["customresourcedefinitions"] = f"metadata.name={JOB_PLURAL}.{JOB_GROUP}"
+    crd = f"{kind.plural}.{kind.api_group}"
+    settings.watching.field_selectors["customresourcedefinitions"] = f"metadata.name={crd}"
     # The server ends each watch in time, so one that outlasts that has gone silent.
     settings.watching.server_timeout = 15
     settings.watching.client_timeout = 20
@@ -66,17 +69,22 @@ def kopf_settings() -> kopf.OperatorSettings:
 
 
 class Watches:
-    def __init__(self, cache: ClusterCache, controller: Controller, nodes: bool) -> None:
-        self._cache, self._controller = cache, controller
+    """One kind's jobs and pods. kopf takes one selector for pods, so each kind runs a kopf of its own."""
+
+    def __init__(self, cache: ClusterCache, controller: Controller, kind: Kind) -> None:
+        self._cache, self._controller, self._kind = cache, controller, kind
         self._loop = asyncio.get_running_loop()
         self._registry = kopf.OperatorRegistry()
         kopf.on.login(registry=self._registry)(kopf.login_via_client)
-        self._watch(self._pod, "", "v1", "pods")
-        self._watch(self._job, JOB_GROUP, JOB_VERSION, JOB_PLURAL)
-        self._watch(self._namespace, "", "v1", "namespaces")
-        self._watch(self._limit_range, "", "v1", "limitranges")
+        self._watch(self._pod, "v1", "pods")
+        self._watch(self._job, kind.api_version, kind.plural)
+
+    def add_shared(self, nodes: bool) -> None:
+        """Adds the watches that all kinds share."""
+        self._watch(self._namespace, "v1", "namespaces")
+        self._watch(self._limit_range, "v1", "limitranges")
         if nodes:
-            self._watch(self._node, "", "v1", "nodes")
+            self._watch(self._node, "v1", "nodes")
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="kopf", daemon=True).start()
@@ -86,12 +94,13 @@ class Watches:
             try:
                 # Standalone: replicas are equal, and kopf's peering would pause them.
                 options: Json = {"standalone": True, "clusterwide": True, "identity": NAME}
-                asyncio.run(kopf.operator(registry=self._registry, settings=kopf_settings(), **options))
+                settings = kopf_settings(self._kind)
+                asyncio.run(kopf.operator(registry=self._registry, settings=settings, **options))
             except Exception as error:
                 log.warning("the watches stopped and will start again: %r", error)
             time.sleep(_RESTART_SECONDS)
 
-    def _watch(self, read: Reader, group: str, version: str, plural: str) -> None:
+    def _watch(self, read: Reader, api_version: str, plural: str) -> None:
         tracker = RelistTracker()
 
         # on.event adds no finalizer, and a handler that returns nothing writes no status.
@@ -101,10 +110,14 @@ class Watches:
             uid = body["metadata"]["uid"]
             self._loop.call_soon_threadsafe(tracker.take, uid, event["type"], apply, forget)
 
+        group, _, version = api_version.rpartition("/")
         kopf.on.event(group, version, plural, id=plural, registry=self._registry)(handle)
 
     def _pod(self, body: Json, deleted: bool) -> tuple[Update, Update]:
-        pod = read_pod(body)
+        job = job_of(body)
+        if not job or job.kind != self._kind.name:  # the selectors of two kinds can match one pod
+            return _ignore, _ignore
+        pod = read_pod(body, job)
         apply = partial(self._controller.pod_changed, pod, our_annotations(body), deleted)
         return apply, partial(self._controller.pod_changed, pod, {}, True)
 
@@ -114,7 +127,7 @@ class Watches:
         return partial(changed, None if deleted else mark), partial(changed, None)
 
     def _job(self, body: Json, deleted: bool) -> tuple[Update, Update]:
-        changed = partial(self._controller.job_changed, read_job(body))
+        changed = partial(self._controller.job_changed, self._kind.read_job(body))
         return partial(changed, deleted), partial(changed, True)
 
     def _namespace(self, body: Json, deleted: bool) -> tuple[Update, Update]:
@@ -127,6 +140,10 @@ class Watches:
         forget = partial(self._cache.set_limit_range, namespace, uid, None)
         limits = body["spec"].get("limits")
         return forget if deleted else partial(self._cache.set_limit_range, namespace, uid, limits), forget
+
+
+def _ignore() -> None:
+    pass
 
 
 class RelistTracker:

@@ -4,9 +4,11 @@ import copy
 import re
 from dataclasses import dataclass
 
-from hyperpod_graceful.command_line.address import command_text, stated_address
+from hyperpod_graceful.command_line.address import stated_address
 from hyperpod_graceful.injection import containers
 from hyperpod_graceful.injection.containers import pod_field, variable
+from hyperpod_graceful.kinds import DEFAULT_KIND
+from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX, SIDECAR, Json
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
@@ -31,7 +33,6 @@ _HTTP_HOOK_SECONDS = 5.0
 # The kubelet expands $(NAME) in a value, and reads $$ as $. It leaves $NAME and ${NAME} alone, and so do
 # we: in the output of `inject` they may be meant for envsubst.
 _EXPANDED_DOLLAR = re.compile(r"\$(?![A-Za-z_{])")
-_AGENT = re.compile("hyperpodrun|hyperpod_elastic_agent")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ def inject(
     sidecar: SidecarSpec,
     token: str | None = None,
     *,
+    kind: Kind = DEFAULT_KIND,
     run_id: str | None = None,
     log_text: bool = True,
 ) -> Injection:
@@ -65,7 +67,7 @@ def inject(
     # Copy only what changes: a deep copy of the pod would take longer than the rest of the injection.
     spec = {**pod["spec"], "containers": list(pod["spec"]["containers"])}
     pod = {**pod, "spec": spec}
-    index = spec["containers"].index(training_container(spec, settings.container))
+    index = spec["containers"].index(training_container(kind, spec, settings.container))
     trainer = spec["containers"][index] = copy.deepcopy(spec["containers"][index])
     warnings = []
     if settings.container not in (None, trainer["name"]):
@@ -103,12 +105,11 @@ def is_injected(pod: Json) -> bool:
     return any(item.get("name") == SIDECAR for item in pod["spec"].get("initContainers") or [])
 
 
-def training_container(spec: Json, name: str | None = None) -> Json:
-    """The container with that name, else the one that mentions the agent, else the first."""
+def training_container(kind: Kind, spec: Json, name: str | None = None) -> Json:
+    """The container with that name, else the one that the kind takes for its trainer, else the first."""
     candidates: list[Json] = spec["containers"]
     named = [item for item in candidates if name and item.get("name") == name]
-    launching = [item for item in candidates if _AGENT.search(command_text(item))]
-    return (named or launching or candidates)[0]
+    return (named or list(filter(kind.is_trainer, candidates)) or candidates)[0]
 
 
 def withhold_aws_role(metadata: Json, names: list[str]) -> None:

@@ -1,11 +1,12 @@
-"""The pod and the job with which `doctor` and `helm test` try the webhook."""
+"""The pod with which `doctor` and `helm test` try the webhook."""
 
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_LABEL, NAME, PREFIX, Json
+from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.model.names import NAME, PREFIX, Json
 
 TRIAL = f"{NAME}-doctor"
 
 
-def trial_pod() -> Json:
+def trial_pod(kind: Kind) -> Json:
     """A pod that meets the restricted Pod Security Standard, and has the resources that a quota demands."""
     security = {
         "allowPrivilegeEscalation": False,
@@ -13,27 +14,21 @@ def trial_pod() -> Json:
         "runAsNonRoot": True,
         "seccompProfile": {"type": "RuntimeDefault"},
     }
-    resources = {kind: {"cpu": "100m", "memory": "128Mi"} for kind in ("requests", "limits")}
-    trainer = {"name": "trainer", "image": "never-pulled", "command": ["hyperpodrun"]}
+    resources = {key: {"cpu": "100m", "memory": "128Mi"} for key in ("requests", "limits")}
+    trainer = {"name": "trainer", "image": "never-pulled", "command": [kind.launcher]}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
             "generateName": f"{TRIAL}-",
-            "labels": {JOB_LABEL: TRIAL},
+            "labels": {kind.pod_label: TRIAL},
             "annotations": {f"{PREFIX}enabled": "true"},
         },
         "spec": {"containers": [{**trainer, "securityContext": security, "resources": resources}]},
     }
 
 
-def trial_job(pod: Json) -> Json:
-    """A job of one such pod, with its labels and annotations."""
-    labels = {key: value for key, value in pod["metadata"]["labels"].items() if key != JOB_LABEL}
-    group = {"name": "pods", "replicas": 1, "template": {"spec": pod["spec"]}}
-    return {
-        "apiVersion": JOB_API_VERSION,
-        "kind": JOB_KIND,
-        "metadata": {**pod["metadata"], "labels": labels},
-        "spec": {"nprocPerNode": "1", "replicaSpecs": [group], "runPolicy": {"cleanPodPolicy": "All"}},
-    }
+def without_job_label(kind: Kind, pod: Json) -> Json:
+    """The trial pod's metadata, for an object that is not one of a job's pods."""
+    labels = {key: value for key, value in pod["metadata"]["labels"].items() if key != kind.pod_label}
+    return {**pod["metadata"], "labels": labels}

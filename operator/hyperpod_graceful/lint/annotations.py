@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from hyperpod_graceful.lint.finding import Finding
 from hyperpod_graceful.model import settings
 from hyperpod_graceful.model.fields import Path, mapping
+from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.values import quoted
 

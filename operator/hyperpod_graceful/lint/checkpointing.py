@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from hyperpod_graceful.command_line.agent_options import INPROCESS, Word, script_option
 from hyperpod_graceful.command_line.variables import UNKNOWN
-from hyperpod_graceful.lint.finding import Finding
-from hyperpod_graceful.lint.groups import Group
+from hyperpod_graceful.kinds.kind import Group
 from hyperpod_graceful.model.fields import field, items, mapping
+from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.values import quoted, switch
 
@@ -65,7 +65,7 @@ def _check_storage(group: Group, output: Word | None) -> Iterator[Finding]:
 
 def _mounts(group: Group) -> dict[str, bool]:
     """For each folder that the trainer mounts, whether a replacement pod may find what was written there."""
-    lasting = [field(each, "name") for each in items(group.template, "spec", "volumes") if _lasts(each)]
+    lasting = [field(each, "name") for each in items(group.body, "spec", "volumes") if _lasts(each)]
     return {
         _folder(field(mount, "mountPath")): field(mount, "name") in lasting and not field(mount, "readOnly")
         for mount in items(group.container, "volumeMounts")

@@ -7,6 +7,7 @@ from typing import Any
 from hyperpod_graceful.model.names import Json
 
 Path = tuple[str | int, ...]  # the keys and indexes that lead to a field
+SCALAR = (str, int, float)
 
 
 def field(value: object, *keys: str) -> Any:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from hyperpod_graceful.model.endings import UNKNOWN, Ending, read_ending
-from hyperpod_graceful.model.names import GPU, JOB_LABEL, SIDECAR, Json
+from hyperpod_graceful.model.gpus import gpus_of
+from hyperpod_graceful.model.jobs import JobKey
+from hyperpod_graceful.model.names import SIDECAR, Json
 from hyperpod_graceful.model.sidecar_faults import SidecarFault, read_fault
 from hyperpod_graceful_patch import protocol
 
@@ -20,7 +22,7 @@ class Pod:
     namespace: str
     name: str
     uid: str
-    job: str
+    job: JobKey
     injected: bool
     address: Address | None  # of its sidecar
     running: bool  # whether its training container runs
@@ -41,7 +43,7 @@ class Pod:
         return self.restarts >= 2 and bool(self.endings) and self.endings[-1].outcome == UNKNOWN
 
 
-def read_pod(pod: Json) -> Pod:
+def read_pod(pod: Json, job: JobKey) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     sidecar = _named(spec.get("initContainers"), SIDECAR)
     env = _env(sidecar)
@@ -54,11 +56,11 @@ def read_pod(pod: Json) -> Pod:
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
-        job=metadata["labels"][JOB_LABEL],
+        job=job,
         injected=bool(sidecar),
         address=_address(pod, env) if sidecar.get("restartPolicy") else None,  # or else it has ended
         running=running,
-        holds_gpus=sum(map(_gpus, spec["containers"])) if placed else 0,
+        holds_gpus=sum(gpus_of(each).number for each in spec["containers"]) if placed else 0,
         terminating_since=_terminating_since(metadata, status),
         sidecar_fault=None if running or any(ends) else _sidecar_fault(sidecar, spec, status),
         # A container that never ran has no id.
@@ -101,11 +103,6 @@ def _address(pod: Json, env: Json) -> Address | None:
         return None
     host = f"[{host}]" if ":" in host else host
     return Address(f"http://{host}:{port}", env.get(protocol.TOKEN) or pod["metadata"]["uid"])
-
-
-def _gpus(container: Json) -> int:
-    count = str(((container.get("resources") or {}).get("limits") or {}).get(GPU))
-    return int(count) if count.isdecimal() else 0
 
 
 def _terminating_since(metadata: Json, status: Json) -> float | None:

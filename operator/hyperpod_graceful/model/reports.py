@@ -7,8 +7,8 @@ import hashlib
 from dataclasses import dataclass, field, replace
 
 from hyperpod_graceful.model.endings import Ending
-from hyperpod_graceful.model.jobs import Job, Verdict
-from hyperpod_graceful.model.names import NAME, PREFIX, Json
+from hyperpod_graceful.model.jobs import Job, JobKey, Verdict
+from hyperpod_graceful.model.names import NAME, PREFIX, Json, label_value
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import Checkpoint, Failure, Incident, Protection, SaveResult
 
@@ -138,6 +138,11 @@ class Report:
     dropped_ids: tuple[str, ...] = field(default=(), repr=False)  # of the latest endings that were dropped
     counted_until: float = 0  # an ending up to this time may have been counted and its id forgotten
     writer: str = ""
+    kind: str = "HyperPodPyTorchJob"  # the only kind of job when reports did not name theirs
+
+    @property
+    def job_key(self) -> JobKey:
+        return JobKey(self.kind, self.namespace, self.job)
 
 
 def reports_path(namespace: str | None = None) -> str:
@@ -147,7 +152,7 @@ def reports_path(namespace: str | None = None) -> str:
 def report_name(job: Job | Report) -> str:
     """A job name that is used again gets a new report."""
     name = job.name if isinstance(job, Job) else job.job
-    return f"{name[:63].rstrip('.-')}-{hashlib.sha256(job.uid.encode()).hexdigest()[:8]}"
+    return f"{label_value(name)}-{hashlib.sha256(job.uid.encode()).hexdigest()[:8]}"
 
 
 def run_label(run_id: str) -> str:
@@ -157,13 +162,13 @@ def run_label(run_id: str) -> str:
 
 def report_body(report: Report) -> Json:
     status = codec.to_json(report)
-    spec = {"job": status.pop("job"), "uid": status.pop("uid")}
+    spec = {key: status.pop(key) for key in ("job", "uid", "kind")}
     times = {FINISHED_AT: report.finished, GONE_AT: report.gone}
     run = {RUN_LABEL: run_label(report.run_id)} if report.run_id else {}
     metadata = {
         "name": report_name(report),
         "namespace": status.pop("namespace"),
-        "labels": {JOB_NAME_LABEL: report.job[:63].rstrip(".-"), **run},
+        "labels": {JOB_NAME_LABEL: label_value(report.job), **run},
         "annotations": {key: f"{at:.3f}" for key, at in times.items() if at is not None},
     }
     if report.checkpoints:

@@ -14,10 +14,11 @@ from hyperpod_graceful.cluster.events import Events, on_job
 from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.injection.pod import SKIPS, Injection, inject
 from hyperpod_graceful.injection.repair import repair
+from hyperpod_graceful.kinds import KINDS, job_of
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.model.config import Config
-from hyperpod_graceful.model.jobs import Job, our_annotations
-from hyperpod_graceful.model.names import JOB_LABEL, NAME, Json
+from hyperpod_graceful.model.jobs import Job, JobKey, our_annotations
+from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.model.settings import EXPLANATION, Settings, explain, problems, resolve
 
 log = logging.getLogger(__name__)
@@ -43,8 +44,10 @@ class Admission:
         try:
             pod, namespace = request["object"], request["namespace"]
             result = repair(pod, self._limit_ranges(namespace))
-            if result.warnings and (name := pod["metadata"]["labels"].get(JOB_LABEL)):
-                self._warn_on_job(request, self._cache.jobs.get((namespace, name)), result.warnings)
+            if result.warnings and (key := job_of(pod)):
+                self._warn_on_job(
+                    request, self._cache.jobs.get(key._replace(namespace=namespace)), result.warnings
+                )
             return _allow(request, list(result.warnings), changes(pod, result.pod))
         except Exception as error:
             log.exception("admitted a pod unrepaired after an error")
@@ -65,10 +68,10 @@ class Admission:
             log.exception("could not check a job")
             return _allow(request, [f"the job was not checked, because of an error of ours: {error!r}"])
 
-    async def settings(self, namespace: str, name: str, own: Json) -> tuple[Settings, list[str], Job | None]:
+    async def settings(self, key: JobKey, own: Json) -> tuple[Settings, list[str], Job | None]:
         """The settings of a job's pod that has `own` annotations. A layer that cannot be read is left out."""
         answers = await asyncio.gather(
-            self._cache.job(namespace, name), self._cache.namespace(namespace), return_exceptions=True
+            self._cache.job(key), self._cache.namespace(key.namespace), return_exceptions=True
         )
         layers, unread = [own], []
         for what, answer in zip(("job", "namespace"), answers, strict=True):
@@ -83,9 +86,10 @@ class Admission:
 
     async def _inject(self, request: Json) -> Json:
         pod, namespace = request["object"], request["namespace"]
-        name = pod["metadata"]["labels"][JOB_LABEL]
-        settings, warnings, job = await self.settings(namespace, name, our_annotations(pod))
-        result = self._injection(pod, settings, job)
+        if not (key := job_of(pod)):
+            return _allow(request, [])
+        settings, warnings, job = await self.settings(key._replace(namespace=namespace), our_annotations(pod))
+        result = self._injection(key.kind, pod, settings, job)
         # `repair_pod` does this too, but a failed call to it is ignored.
         repaired = repair(result.pod, self._limit_ranges(namespace))
         warnings += [*result.warnings, *repaired.warnings]
@@ -94,13 +98,14 @@ class Admission:
         self._warn_on_job(request, job, warnings)
         return _allow(request, warnings, changes(pod, repaired.pod) + await self._explanation(request))
 
-    def _injection(self, pod: Json, settings: Settings, job: Job | None) -> Injection:
+    def _injection(self, kind: str, pod: Json, settings: Settings, job: Job | None) -> Injection:
         config, uid = self._config, job.uid if job else None
         result = inject(
             pod,
             settings,
             config.sidecar,
             secrets.token_hex(16),
+            kind=KINDS[kind],
             run_id=uid,
             log_text=config.log_text,
         )

@@ -9,6 +9,7 @@ import ssl
 
 from hyperpod_graceful.cluster.kube import Kube
 from hyperpod_graceful.injection.trial import trial_pod
+from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.model.config import WEBHOOK_PORT, read_config
 from hyperpod_graceful.model.names import SIDECAR
 
@@ -19,7 +20,12 @@ def main() -> None:
     if not bundle:
         raise SystemExit("the webhook configuration has no caBundle; see the operator's log")
     context = ssl.create_default_context(cadata=base64.b64decode(bundle).decode())
-    request = {"uid": "test", "namespace": config.namespace, "dryRun": True, "object": trial_pod()}
+    request = {
+        "uid": "test",
+        "namespace": config.namespace,
+        "dryRun": True,
+        "object": trial_pod(DEFAULT_KIND),
+    }
     replicas = socket.getaddrinfo(f"{config.name}-metrics.{config.namespace}", None, type=socket.SOCK_STREAM)
     for address in sorted({str(replica[4][0]) for replica in replicas}):
         connection = http.client.HTTPConnection(config.hostname)

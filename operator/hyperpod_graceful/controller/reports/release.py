@@ -8,9 +8,10 @@ from hyperpod_graceful.cluster import metrics
 from hyperpod_graceful.cluster.events import Events, on_job
 from hyperpod_graceful.cluster.report_store import ReportStore
 from hyperpod_graceful.controller.reports.update import Observation
+from hyperpod_graceful.kinds import KINDS, path_of
 from hyperpod_graceful.model.config import Config
-from hyperpod_graceful.model.jobs import Job, Namespace, read_job, read_namespace
-from hyperpod_graceful.model.names import JOB_LABEL, PREFIX, job_path
+from hyperpod_graceful.model.jobs import Job, Namespace, read_namespace
+from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.pods import Pod, read_pod
 from hyperpod_graceful.model.settings import resolve
 from hyperpod_graceful.model.values import seconds_text
@@ -88,7 +89,7 @@ class Releaser:
                 self._events.warn(on_job(job), "ReleaseBlocked", message, "report")
                 return
             # With its version as well as its uid, a job that has changed since it was read is left alone.
-            kube, path = self._store.kube, job_path(job.namespace, job.name)
+            kube, path = self._store.kube, path_of(job.key)
             await self._store.call(lambda: kube.delete(path, uid=job.uid, resourceVersion=version))
             deleted, self._warned = True, None
         finally:
@@ -100,12 +101,13 @@ class Releaser:
     def _confirm(self, job: Job, idle: Idle, seconds: float) -> str | None:
         """The job's version, if the decision also holds for what the API server has now: watches can lag."""
         kube, base = self._store.kube, f"/api/v1/namespaces/{job.namespace}"
-        body = kube.find(job_path(job.namespace, job.name))
+        body = kube.find(path_of(job.key))
         if not body or body["metadata"]["uid"] != job.uid or body["metadata"].get("deletionTimestamp"):
             return None
-        listed = kube.get(f"{base}/pods", 60, labelSelector=f"{JOB_LABEL}={job.name}")["items"]
-        fresh = idleness(read_job(body), list(map(read_pod, listed)), busy=False)
-        after = self._release_after(read_job(body), read_namespace(kube.get(base)))
+        kind = KINDS[job.kind]
+        listed = kube.get(f"{base}/pods", 60, labelSelector=kind.pod_selector(job.name))["items"]
+        fresh = idleness(kind.read_job(body), [read_pod(pod, job.key) for pod in listed], busy=False)
+        after = self._release_after(kind.read_job(body), read_namespace(kube.get(base)))
         version: str = body["metadata"]["resourceVersion"]
         return version if fresh and fresh.why == idle.why and is_due(fresh, seconds, after) else None
 

@@ -9,8 +9,9 @@ from hyperpod_graceful.cluster import background, metrics
 from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.controller.reports import expiry
 from hyperpod_graceful.controller.reports.tracker import JobTracker, Services
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.endings import Ending
-from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.jobs import Job, JobKey
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import GONE_AT, JOB_NAME_LABEL, Report, report_name
 
@@ -25,7 +26,7 @@ class Reporter:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._trackers: dict[str, JobTracker] = {}
-        self._lookups: dict[tuple[str, str], asyncio.Future[list[Report]]] = {}
+        self._lookups: dict[JobKey, asyncio.Future[list[Report]]] = {}
 
     def job_changed(self, job: Job, deleted: bool) -> None:
         tracker = self._track(job)
@@ -46,13 +47,13 @@ class Reporter:
     async def find_owner(self, pod: Pod) -> Job:
         """For a pod whose job this replica has not seen: the watch is behind, or the job is gone and
         only its report knows its uid."""
-        key, cache = (pod.namespace, pod.job), self._services.cache
+        key, cache = pod.job, self._services.cache
         if key not in self._lookups:
             self._lookups[key] = asyncio.ensure_future(self._look_up(key))
         reports = await self._lookups[key]
         if pod.uid in cache.owners and cache.owner(pod).uid:
             return cache.owner(pod)
-        jobs = [Job(each.namespace, each.job, each.uid, created=each.created) for each in reports]
+        jobs = [Job(*key, each.uid, created=each.created) for each in reports if each.job_key == key]
         earlier = [job for job in (cache.jobs.get(key), *jobs) if job and job.created <= pod.created]
         job = max(earlier, key=lambda job: job.created, default=Job(*key))
         cache.adopt(job)
@@ -78,8 +79,8 @@ class Reporter:
             namespace, name = metadata["namespace"], (metadata.get("labels") or {}).get(JOB_NAME_LABEL)
             if name and not expiry.time_of(metadata, GONE_AT) and (namespace, metadata["name"]) not in known:
                 for report in await store.named(namespace, name):
-                    if not report.gone:
-                        self._track(Job(namespace, name, report.uid, created=report.created))
+                    if not report.gone and report.kind in KINDS:
+                        self._track(Job(*report.job_key, report.uid, created=report.created))
         for metadata in expiry.expired(
             listed, time.time(), config.report_retention, config.reports_per_namespace
         ):
@@ -87,7 +88,7 @@ class Reporter:
 
     def _track(self, job: Job) -> JobTracker:
         if job.uid not in self._trackers:
-            current = self._services.cache.jobs.get((job.namespace, job.name))
+            current = self._services.cache.jobs.get(job.key)
             tracker = self._trackers[job.uid] = JobTracker(self._services, job)
             if current and current.uid == job.uid:
                 tracker.job, tracker.gone = current, False
@@ -103,10 +104,12 @@ class Reporter:
         finally:
             del self._trackers[tracker.job.uid]
 
-    async def _look_up(self, key: tuple[str, str]) -> list[Report]:
+    async def _look_up(self, key: JobKey) -> list[Report]:
         try:
             await asyncio.sleep(LISTING_SECONDS)
-            return [] if key in self._services.cache.jobs else await self._services.store.named(*key)
+            if key in self._services.cache.jobs:
+                return []
+            return await self._services.store.named(key.namespace, key.name)
         except ApiError:
             return []
         finally:

@@ -17,10 +17,10 @@ from hyperpod_graceful.controller.reports.polling import Poller
 from hyperpod_graceful.controller.reports.release import Releaser
 from hyperpod_graceful.controller.reports.writer import ReportWriter
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
+from hyperpod_graceful.kinds import KINDS, path_of
 from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.model.endings import Ending
-from hyperpod_graceful.model.jobs import Job, Namespace, read_job
-from hyperpod_graceful.model.names import job_path
+from hyperpod_graceful.model.jobs import Job, Namespace
 from hyperpod_graceful.model.reports import Report, Setting
 from hyperpod_graceful.model.settings import Settings, explain, resolve
 from hyperpod_graceful_patch.protocol import Checkpoint
@@ -137,17 +137,17 @@ class JobTracker:
             selected and resolve(job.layers(namespace).values(), config.defaults)[0].enabled
         )
         if self.gone is None:
-            body = await store.call(lambda: store.kube.find(job_path(job.namespace, job.name)))
+            body = await store.call(lambda: store.kube.find(path_of(job.key)))
             if self.gone is None:
                 self.gone = not body or body["metadata"]["uid"] != job.uid
-                self.job = read_job(body) if body and not self.gone else job
+                self.job = KINDS[job.kind].read_job(body) if body and not self.gone else job
         elif not (enabled or pods or self._endings or self.nodes):
             return None
         now, report = time.time(), await self._writer.load(job)
         if report is None:
             if not (pods or self._endings or (enabled and now - (job.finished_at or now) < _RECENT_SECONDS)):
                 return None
-            report = Report(job.namespace, job.name, job.uid, job.created)
+            report = Report(job.namespace, job.name, job.uid, job.created, kind=job.kind)
         metrics.open_namespace(job.namespace)
         self._folded = {each for each in self._endings if each.at <= report.counted_until}
         return update.resumed(report, pods, now)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from hyperpod_graceful.controller.reports import attempts, bounds, incidents
 from hyperpod_graceful.model.endings import Ending
-from hyperpod_graceful.model.jobs import Job, Verdict
+from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job, Verdict
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import Gap, GpuSeconds, Outcomes, Report, Setting
 from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, PodReport
@@ -14,7 +14,6 @@ from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, PodRepor
 Counts = TypeVar("Counts", GpuSeconds, Outcomes)
 
 _HANDOVER_SECONDS = 10.0  # a new writer bridges this much, as after a rollout; more is a gap
-_ENDED = ("completed", "failed", "deleted")
 
 
 @dataclass(frozen=True)
@@ -116,14 +115,14 @@ def _with_verdict(report: Report, seen: Observation) -> Report:
     job = seen.job
     verdict: Verdict = job.verdict
     if seen.gone and not job.finished:
-        verdict = report.verdict if report.verdict in _ENDED else "deleted"
+        verdict = report.verdict if report.verdict in FINAL_VERDICTS else "deleted"
     elif verdict == "pending" and "running" in seen.states:
         verdict = "running"
-    stopped = verdict in (*_ENDED, "suspended") and not any(pod.running for pod in seen.pods)
+    stopped = verdict in (*FINAL_VERDICTS, "suspended") and not any(pod.running for pod in seen.pods)
     return replace(
         report,
         verdict=verdict,
-        finished=(report.finished or job.finished_at or seen.now) if verdict in _ENDED else None,
+        finished=(report.finished or job.finished_at or seen.now) if verdict in FINAL_VERDICTS else None,
         gone=(report.gone or seen.now) if seen.gone else None,
         attempts=tuple(attempts.closed(each, seen.now) if stopped else each for each in report.attempts),
     )

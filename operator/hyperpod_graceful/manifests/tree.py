@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from ruamel.yaml import events
 
-from hyperpod_graceful.cli.manifests.scalars import unquoted_value
-from hyperpod_graceful.cli.manifests.source import MAX_BYTES, Source
-from hyperpod_graceful.cli.manifests.syntax import explain, yaml_events
+from hyperpod_graceful.manifests.scalars import unquoted_value
+from hyperpod_graceful.manifests.source import MAX_BYTES, Source
+from hyperpod_graceful.manifests.syntax import explain, yaml_events
 from hyperpod_graceful.model.fields import Path
 from hyperpod_graceful.model.values import quoted
 

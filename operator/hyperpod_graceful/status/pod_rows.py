@@ -4,11 +4,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from hyperpod_graceful.cli.jobs.records import JobRecords
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.names import SIDECAR
 from hyperpod_graceful.model.pods import Pod
+from hyperpod_graceful.status.records import JobRecords
 from hyperpod_graceful_sidecar import timeline
 
 MOST_LOGS = 8  # each is a round trip through the API server to a kubelet

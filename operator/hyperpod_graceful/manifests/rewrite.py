@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from hyperpod_graceful.cli.manifests import render
-from hyperpod_graceful.cli.manifests.edits import Edit, edits
-from hyperpod_graceful.cli.manifests.manifest import JobEntry, Manifest
-from hyperpod_graceful.cli.manifests.tree import Node, parse
+from hyperpod_graceful.manifests import render
+from hyperpod_graceful.manifests.edits import Edit, edits
+from hyperpod_graceful.manifests.manifest import JobEntry, Manifest
+from hyperpod_graceful.manifests.tree import Node, parse
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import Path
 

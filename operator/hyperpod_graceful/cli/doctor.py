@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 
-from hyperpod_graceful.cli.doctor import installation, real_pod
-from hyperpod_graceful.cli.doctor.dry_run import DryRun
-from hyperpod_graceful.cli.doctor.results import CheckFailed, Result
 from hyperpod_graceful.cli.output import coloured, print_data
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.doctor import installation, real_pod
+from hyperpod_graceful.doctor.dry_run import DryRun
+from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.kinds import DEFAULT_KIND
 
 Check = Callable[[], Result | None]  # None: an earlier check has left it nothing to look at
 
@@ -19,7 +20,7 @@ def main(args: argparse.Namespace) -> int:
     dry_run = DryRun(kube)
     checks: dict[str, Check] = {
         "Kubernetes": partial(installation.version, kube),
-        "CRD": partial(installation.job_crd, kube),
+        "CRD": partial(installation.job_crd, kube, DEFAULT_KIND),
         "reports": partial(installation.report_crd, kube),
         "webhook": partial(installation.replicas, kube),
         "certificate": partial(installation.certificate, kube),

@@ -4,11 +4,14 @@ import copy
 import time
 from contextlib import ExitStack, suppress
 
-from hyperpod_graceful.cli.doctor.dry_run import DryRun
-from hyperpod_graceful.cli.doctor.results import CheckFailed, Result
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.doctor.dry_run import DryRun
+from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.injection.trial import without_job_label
+from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.model.fields import count, field
-from hyperpod_graceful.model.names import GPU, JOB_LABEL, NAME, SIDECAR, Json
+from hyperpod_graceful.model.gpus import GPU, NEURON
+from hyperpod_graceful.model.names import NAME, SIDECAR, Json
 from hyperpod_graceful.model.values import seconds_text
 from hyperpod_graceful_patch import protocol
 
@@ -46,10 +49,10 @@ def build_pod(trial: Json, admitted: Json, architecture: str | None, timeout: fl
         restartPolicy="Never",
         activeDeadlineSeconds=int(timeout) + 60,  # in case this command is killed
         terminationGracePeriodSeconds=5,
-        tolerations=[{"key": GPU, "operator": "Exists"}],
+        tolerations=[{"key": key, "operator": "Exists"} for key in (GPU, NEURON)],
         nodeSelector={_ARCHITECTURE: architecture} if architecture else {},
     )
-    labels = {key: value for key, value in trial["metadata"]["labels"].items() if key != JOB_LABEL}
+    labels = without_job_label(DEFAULT_KIND, trial)["labels"]
     metadata = {"generateName": trial["metadata"]["generateName"], "labels": labels}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 

@@ -10,8 +10,8 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
-from hyperpod_graceful.cli.manifests.placeholders import UNRENDERED
-from hyperpod_graceful.cli.manifests.source import Source
+from hyperpod_graceful.manifests.placeholders import UNRENDERED
+from hyperpod_graceful.manifests.source import Source
 from hyperpod_graceful.model.errors import InputError
 
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*["/]|\s*//')

@@ -2,13 +2,14 @@
 
 import json
 
-from hyperpod_graceful.cli.doctor.results import CheckFailed, Result
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.doctor.results import CheckFailed, Result
 from hyperpod_graceful.injection import limits
 from hyperpod_graceful.injection.containers import DELIVERY
 from hyperpod_graceful.injection.pod import is_injected
-from hyperpod_graceful.injection.trial import trial_job, trial_pod
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_PLURAL, PREFIX, SIDECAR, Json
+from hyperpod_graceful.injection.trial import trial_pod, without_job_label
+from hyperpod_graceful.kinds import DEFAULT_KIND
+from hyperpod_graceful.model.names import PREFIX, SIDECAR, Json
 from hyperpod_graceful.model.settings import EXPLANATION, SettingInForce
 from hyperpod_graceful.model.values import quoted
 
@@ -26,7 +27,7 @@ class DryRun:
     """`injection` makes the dry run, and the other checks read its result."""
 
     def __init__(self, kube: Kube) -> None:
-        self.trial = trial_pod()  # as it is submitted
+        self.trial = trial_pod(DEFAULT_KIND)  # as it is submitted
         self.admitted: Json | None = None  # the injected pod, as the API server would store it
         self._kube = kube
         self._explanation: Json | None = None
@@ -118,9 +119,9 @@ class DryRun:
     def _try_a_job(self, refusal: ApiError) -> Result:
         """Many users may create jobs but not pods. A job goes to the same server, by the same selector."""
         namespace = self._kube.namespace
-        path = f"/apis/{JOB_API_VERSION}/namespaces/{namespace}/{JOB_PLURAL}"
+        trial = DEFAULT_KIND.build_job(without_job_label(DEFAULT_KIND, self.trial), self.trial["spec"])
         try:
-            job = self._submit(path, trial_job(self.trial))
+            job = self._submit(DEFAULT_KIND.path(namespace), trial)
         except ApiError as error:
             return Result("skip", f"you can create neither a trial pod ({refusal}) nor a trial job ({error})")
         self._explanation = _read_explanation(job)

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from hyperpod_graceful.cli.jobs.pod_rows import Row
-from hyperpod_graceful.cli.jobs.records import JobRecords
 from hyperpod_graceful.cli.output import coloured, counted, table
 from hyperpod_graceful.model.reports import Attempt, FirstFailure, Report, report_name
+from hyperpod_graceful.status.pod_rows import Row
+from hyperpod_graceful.status.records import JobRecords
 from hyperpod_graceful_patch.codec import printable
 
 _MOST_ROWS = 20
@@ -21,13 +21,13 @@ _COLOURS = {
 
 def job_list(jobs: list[JobRecords], with_namespace: bool, now: float) -> str:
     """`jobs` are oldest first. One whose name a later job has taken goes by its report's name."""
-    latest = {(each.namespace, each.name): each for each in jobs}
+    latest = {(each.kind, each.namespace, each.name): each for each in jobs}
     rows: list[list[object]] = [
         ["NAMESPACE", "NAME", "VERDICT", "PROTECTED", "ATTEMPTS", "LAST CHECKPOINT", "AGE"]
     ]
     for each in jobs:
         report, saved = each.report, each.last_checkpoint
-        replaced = latest[each.namespace, each.name] is not each
+        replaced = latest[each.kind, each.namespace, each.name] is not each
         name = report_name(report) if report and replaced else each.name
         protected = report and report.protection and ("yes" if report.protection.protected else "no")
         attempts, step = report and report.attempt_count, saved and f"step {saved.step}"

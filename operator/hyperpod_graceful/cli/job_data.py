@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from datetime import datetime, timezone
 
-from hyperpod_graceful.cli.jobs.pod_rows import Row
-from hyperpod_graceful.cli.jobs.records import JobRecords
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.reports import Attempt, FirstFailure, report_name
+from hyperpod_graceful.status.pod_rows import Row
+from hyperpod_graceful.status.records import JobRecords
 from hyperpod_graceful_patch.protocol import Checkpoint
 
 

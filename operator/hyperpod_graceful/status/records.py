@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hyperpod_graceful.model.endings import Ending, stored
-from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.pods import Pod, timestamp
 from hyperpod_graceful.model.reports import FirstFailure, Report
 from hyperpod_graceful_patch.codec import printable
 from hyperpod_graceful_patch.protocol import Checkpoint
 
-FINAL_VERDICTS = ("completed", "failed", "deleted")
-
 
 @dataclass(frozen=True)
 class JobRecords:
+    kind: str
     namespace: str
     name: str
     job: Job | None = None

@@ -7,8 +7,8 @@ way to write `command`, and it carries a change under an anchor to every alias.
 import re
 from typing import Any, NamedTuple
 
-from hyperpod_graceful.cli.manifests import render
-from hyperpod_graceful.cli.manifests.tree import MERGE, Node
+from hyperpod_graceful.manifests import render
+from hyperpod_graceful.manifests.tree import MERGE, Node
 
 _BEFORE_DASH = re.compile(r"(?:\s|[&!]\S*|#.*)*")  # a list may start with an anchor, a tag and comments
 _GONE = object()

@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from hyperpod_graceful.cli.manifests.scalars import unquoted_value
+from hyperpod_graceful.manifests.scalars import unquoted_value
 
 _DATE_OR_TIME = re.compile(r"[-+]?[0-9][-:._0-9]*")  # strings to Kubernetes, but not to every YAML 1.1 tool
 

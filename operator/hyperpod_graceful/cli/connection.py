@@ -1,21 +1,44 @@
-"""Looks at the cluster again and again, through restarts of the API server and expired tokens."""
+"""Connects a command to the cluster, and keeps it there through API server restarts and expired tokens."""
 
 import argparse
 import contextlib
 import math
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from hyperpod_graceful.cli.jobs.lookup import Lookup, connect, explained
 from hyperpod_graceful.cli.output import print_note
-from hyperpod_graceful.cluster.kube import ApiError
+from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.model.errors import CommandError, InputError, TimedOut
+from hyperpod_graceful.model.values import quoted
+from hyperpod_graceful.status.lookup import Lookup
 
 T = TypeVar("T")
 
 PERIOD = 2.0
 _SHORTEST_REQUEST, _LONGEST_REQUEST = 2.0, 60.0
+
+
+def connect(args: argparse.Namespace) -> Kube:
+    kube = Kube.from_kubeconfig(args.context, args.namespace, args.kubeconfig)
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", kube.namespace):
+        raise InputError(f"{quoted(kube.namespace)} is not the name of a namespace")
+    return kube
+
+
+def explained(error: ApiError) -> str:
+    if error.status == 401:
+        return f"the API server refuses your credentials ({error}); log in again"
+    return f"{error}; check that `kubectl get pods` works in this context"
+
+
+@contextlib.contextmanager
+def api_errors() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise CommandError(explained(error)) from None
 
 
 class Poller:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hyperpod_graceful.cli.manifests.placeholders import placeholders
-from hyperpod_graceful.cli.manifests.shape import shape_problems
-from hyperpod_graceful.cli.manifests.source import Source
-from hyperpod_graceful.cli.manifests.syntax import explain, json_spans
-from hyperpod_graceful.cli.manifests.tree import Node, parse
+from hyperpod_graceful.kinds import KINDS, kind_of
+from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.manifests.placeholders import placeholders
+from hyperpod_graceful.manifests.shape import shape_problems
+from hyperpod_graceful.manifests.source import Source
+from hyperpod_graceful.manifests.syntax import explain, json_spans
+from hyperpod_graceful.manifests.tree import Node, parse
 from hyperpod_graceful.model.fields import Path, field, items
-from hyperpod_graceful.model.names import JOB_KIND, Json
+from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.values import quoted
 
 
@@ -17,6 +19,7 @@ from hyperpod_graceful.model.values import quoted
 class JobEntry:
     """A job, and its place in a file."""
 
+    kind: Kind
     value: Json
     document: Node
     path: Path  # within the document, which may be a List
@@ -28,6 +31,10 @@ class Manifest:
     documents: list[Node]
     jobs: list[JobEntry]
     is_json: bool
+
+    @property
+    def no_jobs_message(self) -> str:
+        return f"{self.source.name}: there is no {' or '.join(KINDS)} in it"
 
     def line(self, job: JobEntry, path: Path) -> int:
         return self.source.line_at(job.document.offset_of((*job.path, *path)))
@@ -43,27 +50,23 @@ def read_manifest(source: Source) -> Manifest:
     jobs = [job for document in documents for job in _jobs(document.value, document, ())]
     manifest = Manifest(source, documents, jobs, is_json=bool(spans))
     for job in jobs:
-        if problem := next(_problems(job.value), None):
+        if problem := next(_problems(job.kind, job.value), None):
             raise source.error(manifest.line(job, problem[0]), problem[1])
     return manifest
 
 
 def _jobs(value: object, document: Node, path: Path) -> Iterator[JobEntry]:
-    kind = str(field(value, "kind"))
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _jobs(item, document, (*path, index))
-    elif kind.endswith("List"):
+    elif str(field(value, "kind")).endswith("List"):
         yield from _jobs(items(value, "items"), document, (*path, "items"))
-    elif isinstance(value, dict):
-        # A job whose kind is misspelt or missing counts too, so that it gets an error and is not skipped.
-        no_kind = "kind" not in value and field(value, "spec", "replicaSpecs") is not None
-        if no_kind or kind.strip().lower() == JOB_KIND.lower():
-            yield JobEntry(value, document, path)
+    elif isinstance(value, dict) and (kind := kind_of(value)):
+        yield JobEntry(kind, value, document, path)
 
 
-def _problems(job: Json) -> Iterator[tuple[Path, str]]:
-    if job.get("kind") != JOB_KIND:
-        yield ("kind",), f"kind must be exactly {JOB_KIND}, not {quoted(job.get('kind', ''))}"
+def _problems(kind: Kind, job: Json) -> Iterator[tuple[Path, str]]:
+    if job.get("kind") != kind.name:
+        yield ("kind",), f"kind must be exactly {kind.name}, not {quoted(job.get('kind', ''))}"
     yield from placeholders(job)
-    yield from shape_problems(job)
+    yield from shape_problems(kind, job)

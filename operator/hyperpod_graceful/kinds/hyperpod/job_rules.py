@@ -5,11 +5,11 @@ All are warnings: that operator is closed source, so none of its rules is certai
 
 from collections.abc import Iterator
 
-from hyperpod_graceful.lint.finding import Finding
-from hyperpod_graceful.lint.groups import Group
+from hyperpod_graceful.kinds.kind import Group
 from hyperpod_graceful.model.fields import count, field, items, mapping
-from hyperpod_graceful.model.names import JOB_LABEL, Json
-from hyperpod_graceful.model.values import quoted
+from hyperpod_graceful.model.findings import Finding
+from hyperpod_graceful.model.names import PREFIX, Json
+from hyperpod_graceful.model.values import quoted, seconds_text
 
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _GOVERNED = "hyperpod-ns-"
@@ -18,7 +18,7 @@ _GENERATED_SUFFIX = 5  # characters that Kubernetes adds to a generateName
 _CLEAN_POD_POLICIES = ("All", "OnlyComplete", "None")
 
 
-def check_job_rules(job: Json) -> Iterator[Finding]:
+def check_job(job: Json) -> Iterator[Finding]:
     yield from _check_name(job)
     yield from _check_queue(job)
     yield from _check_clean_up(job)
@@ -32,25 +32,48 @@ def check_job_rules(job: Json) -> Iterator[Finding]:
         yield Finding("bad-nproc-per-node", "warning", ("spec", "nprocPerNode"), cause, fix)
 
 
-def check_pod_rules(job: Json, group: Group) -> Iterator[Finding]:
-    for at, container in enumerate(items(group.template, "spec", "containers")):
+def check_pod(job: Json, group: Group, pod_label: str) -> Iterator[Finding]:
+    for at, container in enumerate(items(group.body, "spec", "containers")):
         for index, entry in enumerate(items(container, "env")):
             if field(entry, "name") == "JOB_NAME":
                 path = (*group.path, "spec", "containers", at, "env", index)
                 cause = "the training operator's webhook has been seen to refuse a job that sets JOB_NAME"
                 yield Finding("reserved-variable", "warning", path, cause, "give the variable another name")
 
-    label = field(group.template, "metadata", "labels", JOB_LABEL)
+    label = field(group.body, "metadata", "labels", pod_label)
     if isinstance(label, str) and label != field(job, "metadata", "name"):
-        path = (*group.path, "metadata", "labels", JOB_LABEL)
-        cause = f"the label {JOB_LABEL} says which job a pod belongs to, and {quoted(label)} is not this one"
+        path = (*group.path, "metadata", "labels", pod_label)
+        cause = f"the label {pod_label} says which job a pod belongs to, and {quoted(label)} is not this one"
         yield Finding("reserved-label", "warning", path, cause, "remove it; the training operator sets it")
 
-    if field(group.template, "spec", "restartPolicy") in ("Never", "OnFailure"):
+    if field(group.body, "spec", "restartPolicy") in ("Never", "OnFailure"):
         path = (*group.path, "spec", "restartPolicy")
         cause = "a job's pods always have restartPolicy Always, so a container that exits starts again"
         fix = "remove it, and limit retries with runPolicy.jobMaxRetryCount"
         yield Finding("restart-policy", "warning", path, cause, fix)
+
+
+def check_deadlines(job: Json, group: Group) -> Iterator[Finding]:
+    if not group.settings.enabled:
+        return
+    timeout, drain = group.drain_seconds, f"{seconds_text(group.drain_seconds)}s"
+    path = ("spec", "runPolicy", "faultDeadlineSeconds")
+    if (deadline := count(field(job, *path))) and deadline <= timeout:
+        cause = f"a drain can take {drain}, so the job can pass its fault deadline of {deadline}s and fail"
+        fix = "raise faultDeadlineSeconds above the drain plus a restart, or lower drain-timeout"
+        yield Finding("fault-deadline-too-short", "warning", path, cause, fix)
+
+    path = ("spec", "elasticPolicy", "gracefulShutdownTimeoutInSeconds")
+    if (needed := count(field(job, *path))) and needed > timeout:
+        cause = f"a resize allows {needed}s to checkpoint, but a terminated pod's drain only {drain}"
+        fix = f'annotate the job with {PREFIX}drain-timeout: "{needed}"'
+        yield Finding("drain-shorter-than-resize", "warning", path, cause, fix)
+
+    path = ("spec", "elasticPolicy", "faultyScaleDownTimeoutInSeconds")
+    if (patience := count(field(job, *path))) is not None and patience < timeout:
+        cause = f"a drain can take {drain}, but the job shrinks {patience}s after a fault, maybe in mid-save"
+        fix = "raise faultyScaleDownTimeoutInSeconds above the drain, or lower drain-timeout"
+        yield Finding("drain-outlasts-scale-down", "warning", path, cause, fix)
 
 
 def _check_name(job: Json) -> Iterator[Finding]:

@@ -4,9 +4,10 @@ import base64
 import re
 import time
 
-from hyperpod_graceful.cli.doctor.results import CheckFailed, Result
 from hyperpod_graceful.cluster.kube import Kube
-from hyperpod_graceful.model.names import JOB_API_VERSION, JOB_KIND, JOB_PLURAL, NAME, Json
+from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.webhook import certificates
 
 _OLDEST = (1, 29)  # the first with native sidecars on by default
@@ -20,10 +21,10 @@ def version(kube: Kube) -> Result:
     return Result("ok", text)
 
 
-def job_crd(kube: Kube) -> Result:
-    if not _is_served(kube, JOB_API_VERSION, JOB_PLURAL):
-        raise CheckFailed(f"{JOB_KIND} is not installed", "install AWS's HyperPod training operator add-on")
-    return Result("ok", f"{JOB_KIND} is installed")
+def job_crd(kube: Kube, kind: Kind) -> Result:
+    if not _is_served(kube, kind.api_version, kind.plural):
+        raise CheckFailed(f"{kind.name} is not installed", f"install {kind.installed_by}")
+    return Result("ok", f"{kind.name} is installed")
 
 
 def report_crd(kube: Kube) -> Result:

@@ -1,0 +1,201 @@
+"""Reads jobs, reports, pods and Events. A missing right or CRD costs only what it hides."""
+
+import contextlib
+import difflib
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+from hyperpod_graceful.cluster.events import our_events
+from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.kinds import KINDS, job_of, path_of
+from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.model.errors import CommandError, InputError
+from hyperpod_graceful.model.jobs import Job, JobKey
+from hyperpod_graceful.model.names import (
+    NAME,
+    PREFIX,
+    Json,
+    label_value,
+)
+from hyperpod_graceful.model.pods import Pod, read_pod
+from hyperpod_graceful.model.reports import JOB_NAME_LABEL, Report, read_report, report_name, reports_path
+from hyperpod_graceful.model.settings import Settings, resolve
+from hyperpod_graceful.model.values import quoted
+from hyperpod_graceful.status.records import JobRecords, event_uid, latest_uid
+
+_HOW_TO_ENABLE = (
+    f'annotate it with {PREFIX}enabled: "true" and submit it again. If it is annotated, run `{NAME} doctor`'
+)
+NOT_ENABLED = f"this job is not enabled: {_HOW_TO_ENABLE}"
+_NO_RECORD = f"there is no record of this job's pods. If it is not enabled, {_HOW_TO_ENABLE}"
+_NO_CRD = f"this cluster has no JobReport CRD, so past jobs show only while Events last; see `{NAME} doctor`"
+_REPORTS = "jobreports"
+
+
+class JobName(NamedTuple):
+    name: str
+    kind: str | None = None  # None if the user named no kind
+
+
+def job_name(text: str) -> JobName:
+    """Also takes KIND/NAME, as `kubectl get -o name` prints it."""
+    prefix, _, rest = text.partition("/")
+    word = prefix.partition(".")[0].lower()
+    kind = next(
+        (each.name for each in KINDS.values() if rest and word in (each.name.lower(), each.plural)), None
+    )
+    name = rest if kind else text
+    if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
+        raise InputError(f"{quoted(text)} is not the name of a job; `{NAME} status` lists the jobs")
+    return JobName(name, kind)
+
+
+class Lookup:
+    """One look at the cluster. It raises ApiError, except that it notes a 403 or a 404 and goes on."""
+
+    def __init__(self, kube: Kube, timeout: float = 60) -> None:
+        self.kube, self._timeout = kube, timeout
+        self._namespace: str | None = kube.namespace
+        self.forbidden: set[str] = set()  # resources, by their plural names
+        self.missing: set[str] = set()
+
+    def job(self, wanted: JobName, uid: str | None = None, with_pods: bool = True) -> JobRecords:
+        """The latest job of that name, or the one with that UID. Raises InputError if two kinds have one."""
+        kinds = [kind for kind in KINDS.values() if wanted.kind in (None, kind.name)]
+        looks = [self._job(kind, wanted.name, uid, with_pods) for kind in kinds]
+        found = [each for each in looks if each.job] or [each for each in looks if each.uid or each.pods]
+        if len(found) > 1:
+            names = " or ".join(f"{each.kind.lower()}/{each.name}" for each in found)
+            raise InputError(f"jobs of several kinds are named {wanted.name}; ask for {names}")
+        return (found or looks)[0]
+
+    def _job(self, kind: Kind, name: str, uid: str | None, with_pods: bool) -> JobRecords:
+        key, named = JobKey(kind.name, self.kube.namespace, name), f"{JOB_NAME_LABEL}={label_value(name)}"
+        with ThreadPoolExecutor() as threads:
+            asked_job = threads.submit(self.live_job, key)
+            asked_reports = threads.submit(self._reports, labelSelector=named)
+            asked_events = threads.submit(self._events, our_events(kind.name, name))
+            pods = self._pods(key) if with_pods else []
+        job, events = asked_job.result(), asked_events.result()
+        reports = [report for report in asked_reports.result() if report.kind == kind.name]
+        uid = uid or latest_uid(job, reports, events)
+        if job and job.uid != uid:  # the name, and with it the pods, now belong to a later job
+            job, pods = None, []
+        records = JobRecords(
+            *key,
+            job,
+            report=next((report for report in reports if report.uid == uid), None),
+            pods=pods,
+            events=[event for event in events if event_uid(event) in (uid, None)],
+            job_hidden=kind.plural in self.forbidden,
+            notes=self.notes,
+        )
+        return replace(records, notes=(*records.notes, *_enabling_hint(records)))
+
+    def live_job(self, key: JobKey, uid: str | None = None) -> Job | None:
+        kind = KINDS[key.kind]
+        body = self._get(kind.plural, path_of(key))
+        return kind.read_job(body) if body and uid in (None, body["metadata"]["uid"]) else None
+
+    def known_job(self, wanted: JobName) -> JobRecords:
+        """Like `job`, but it also takes a report's name, and raises CommandError if nothing is found."""
+        records, name = self.job(wanted), wanted.name
+        if records.job or records.report or (not records.job_hidden and (records.pods or records.events)):
+            return records
+        if records.job_hidden:
+            raise CommandError(self._no_right(KINDS[records.kind].plural))
+        others = self.jobs()
+        for other in others:
+            if other.report and report_name(other.report) == name:
+                return self.job(JobName(other.name, other.kind), other.uid, with_pods=other.exists)
+        close = difflib.get_close_matches(name, {other.name for other in others}, n=1)
+        hint = (
+            f"did you mean {close[0]}?" if close else f"`{NAME} status -A` lists the jobs of all namespaces"
+        )
+        unknown = f"no job {name} in namespace {self._namespace}, and no record of one; {hint}"
+        raise InputError(f"\n{NAME}: ".join([unknown, *self.notes]))
+
+    def jobs(self, all_namespaces: bool = False) -> list[JobRecords]:
+        """Every job, live or past, without its pods."""
+        if all_namespaces:
+            self._namespace = None
+        jobs = {
+            body["metadata"]["uid"]: kind.read_job(body)
+            for kind in KINDS.values()
+            for body in self._list(kind.plural, kind.path(self._namespace))
+        }
+        reports = {report.uid: report for report in self._reports()}
+        keys = {uid: job.key for uid, job in jobs.items()} | {
+            uid: each.job_key for uid, each in reports.items()
+        }
+        events: dict[str, list[Json]] = {}
+        for kind in () if self.has_reports else KINDS:
+            for event in self._events(our_events(kind)):
+                if uid := event_uid(event):
+                    events.setdefault(uid, []).append(event)
+                    keys[uid] = JobKey(kind, event["metadata"]["namespace"], event["involvedObject"]["name"])
+        hidden = {kind.name: kind.plural for kind in KINDS.values() if kind.plural in self.forbidden}
+        if len(hidden) == len(KINDS) and not self.has_reports:
+            raise CommandError(self._no_right(" or ".join(hidden.values())))
+        return [
+            JobRecords(*key, jobs.get(uid), reports.get(uid), [], events.get(uid, []), key.kind in hidden)
+            for uid, key in keys.items()
+            if key.kind in KINDS  # a newer operator may report on kinds that these commands do not know
+        ]
+
+    @property
+    def has_reports(self) -> bool:
+        return _REPORTS not in self.forbidden | self.missing
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        no_crd = [_NO_CRD] if _REPORTS in self.missing else []
+        return (*map(self._no_right, sorted(self.forbidden)), *no_crd)
+
+    def _no_right(self, plural: str) -> str:
+        if self._namespace is None:
+            return f"you may not list {plural} in all namespaces; name one with -n"
+        ask = "ask your platform team for get and list on them, or name another namespace with -n"
+        return f"you may not read {plural} in namespace {self._namespace}; {ask}"
+
+    def _reports(self, **query: str) -> list[Report]:
+        reports = []
+        for body in self._list(_REPORTS, reports_path(self._namespace), **query):
+            with contextlib.suppress(ValueError):  # one that the operator did not write
+                reports.append(read_report(body))
+        return reports
+
+    def _pods(self, job: JobKey) -> list[Pod]:
+        found = self._list("pods", self._path("pods"), labelSelector=KINDS[job.kind].pod_selector(job.name))
+        return [read_pod(pod, job) for pod in found if job_of(pod) == job]
+
+    def _events(self, selector: str) -> list[Json]:
+        return self._list("events", self._path("events"), fieldSelector=selector)
+
+    def _path(self, plural: str) -> str:
+        return f"/api/v1/namespaces/{self._namespace}/{plural}" if self._namespace else f"/api/v1/{plural}"
+
+    def _list(self, plural: str, path: str, **query: str) -> list[Json]:
+        found: list[Json] = (self._get(plural, path, **query) or {}).get("items") or []
+        return found
+
+    def _get(self, plural: str, path: str, **query: str) -> Json | None:
+        try:
+            return self.kube.get(path, self._timeout, **query)
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            (self.forbidden if error.status == 403 else self.missing).add(plural)
+            return None
+
+
+def _enabling_hint(records: JobRecords) -> list[str]:
+    if records.not_enabled:
+        return [NOT_ENABLED]
+    if not records.job or records.report or records.events or records.pods:
+        return []
+    # With no pods to look at, it is unknown whether the template, the namespace or the chart turns it on.
+    settings, _ = resolve([records.job.annotations or {}], Settings())
+    return [] if settings.enabled else [_NO_RECORD]
