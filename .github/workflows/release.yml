@@ -1,4 +1,4 @@
-# Publishes a tag such as v0.2.0 under this repository's own name. docs/design/releasing.md says which steps are untried.
+# Publishes a tag such as v0.2.0 under this repository's own name. docs/design/releasing.md has the steps.
 name: release
 on:
   push:

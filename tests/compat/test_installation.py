@@ -85,4 +85,4 @@ def test_every_event_reason_is_still_in_the_code_and_the_manual(reason):
     code = "".join(path.read_text() for path in (ROOT / "operator").rglob("*.py"))
     endings = ["Pod" + outcome.title().replace("-", "") for outcome in (*OUTCOMES, UNKNOWN)]
     assert f'"{reason}"' in code or reason in endings
-    assert f"`{reason}`" in (ROOT / "docs/guides/monitoring.md").read_text()
+    assert f"`{reason}`" in (ROOT / "docs/reference/events.md").read_text()

@@ -1,0 +1,65 @@
+"""Runs the commands of the manual's quick start, as they stand on the page."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from tools import images
+from tools.sandbox import cluster
+from tools.toolchain import ROOT
+
+pytestmark = [pytest.mark.long, pytest.mark.alone, pytest.mark.timeout(600)]
+
+
+def numbered_steps():
+    """The sandbox has no docker or registry, so the test supplies what "Before you start" prepares."""
+    page = (ROOT / "docs/start/quick-start.md").read_text()
+    return "".join(re.findall(r"^```sh\n(.*?)^```", page[page.index("\n## 1. ") :], re.M | re.S))
+
+
+@pytest.fixture
+def shared_claim(namespace):
+    both = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    folder = {"path": f"/run/tests/{namespace.name}", "type": "DirectoryOrCreate"}
+    specs = {
+        "PersistentVolume": {"capacity": {"storage": "1Gi"}, "hostPath": folder},
+        "PersistentVolumeClaim": {
+            "volumeName": namespace.name,
+            "resources": {"requests": {"storage": "1Gi"}},
+        },
+    }
+    for kind, spec in specs.items():
+        metadata = {"name": namespace.name}
+        namespace.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": both | spec})
+    yield namespace.name
+    cluster.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
+
+
+def test_the_quick_start_installs_and_its_job_loses_no_step_to_an_eviction(
+    namespace, shared_claim, reinstall
+):
+    cluster.run("helm", "uninstall", cluster.RELEASE, "-n", cluster.SYSTEM, "--wait")
+    image, tag = images.OURS.split(":")
+    variables = {
+        "IMAGE": image,
+        "TAG": tag,
+        "NAMESPACE": namespace.name,
+        "TRAINING_IMAGE": os.environ["FRAMEWORKS_IMAGE"],
+        "CLAIM": shared_claim,
+    }
+
+    shell = ["timeout", "400", "bash", "-euc", numbered_steps()]
+    done = subprocess.run(shell, cwd=ROOT, env=os.environ | variables, text=True, stdout=subprocess.PIPE)
+    print(done.stdout)
+
+    assert done.returncode == 0
+    saved = int(re.search(r"resuming from step (\d+)", done.stdout)[1])
+    assert f"last checkpoint: step {saved}, /data/quick-start/checkpoint-{saved}" in done.stdout
+    assert "interrupted" in done.stdout
+    for pod in namespace.pods(3):
+        pod.terminated()
+    steps = sorted(int(step) for pod in namespace.seen for step in re.findall(r"^step (\d+)$", pod.log, re.M))
+    assert len(steps) >= saved >= 10
+    assert steps == list(range(1, len(steps) + 1))
