@@ -155,7 +155,9 @@ def test_the_finding_codes_are_those_in_the_source():
 
 
 def test_the_event_reasons_are_those_in_the_source():
-    arguments = [node for words in arguments_of(r"(?i)warn|post|event") for word in words for node in ast.walk(word)]
+    arguments = [
+        node for words in arguments_of(r"(?i)warn|post|event") for word in words for node in ast.walk(word)
+    ]
     reasons = texts([*arguments, *assigned_to(r"(?i)\b_?(\w+_)?reasons?\b")], r"([A-Z]+[a-z]+){2,}")
     # An ending's reason is made from the name of its outcome.
     outcomes = {row[1].strip("`") for row in rows("outcomes.md", "Its latest attempt")} | {"unknown"}
@@ -178,7 +180,9 @@ def test_the_metrics_and_their_types_are_those_that_the_operator_serves():
     script = "import hyperpod_graceful.operate, prometheus_client as p; print(p.generate_latest().decode())"
     page = subprocess.run([sys.executable, "-c", script], text=True, capture_output=True, check=True).stdout
     served = re.findall(r"(?m)^# TYPE hyperpod_graceful_(\w+)(?<!_created) (\w+)", page)
-    documented = [(re.search(r"\w+", row[0])[0], row[1]) for row in rows("metrics.md", "`hyperpod_graceful_`")]
+    documented = [
+        (re.search(r"\w+", row[0])[0], row[1]) for row in rows("metrics.md", "`hyperpod_graceful_`")
+    ]
     assert sorted(documented) == sorted(served)
 
 
