@@ -91,6 +91,15 @@ def assigned_to(variable):
     return [node for value in found for node in ast.walk(value)]
 
 
+def incident_kinds():
+    """The constants that an Incident is made with, or that a comment calls a kind of Incident."""
+    paths = [*(ROOT / "operator").rglob("*.py"), *(ROOT / "sidecar").rglob("*.py")]
+    source = "".join(path.read_text() for path in paths)
+    used = re.findall(r"\bIncident\(\s*(?:\w+\.)?([A-Z_]+)", source)
+    constants = re.findall(r'(?m)^([A-Z_]+) = "([a-z-]+)"(.*)', source)
+    return {kind for name, kind, comment in constants if name in used or "kind of Incident" in comment}
+
+
 def leaves(values, stop_at, prefix=""):
     for key, value in values.items():
         if isinstance(value, dict) and value and prefix + key not in stop_at:
@@ -159,11 +168,12 @@ def test_the_event_reasons_are_those_in_the_source():
         node for words in arguments_of(r"(?i)warn|post|event") for word in words for node in ast.walk(word)
     ]
     reasons = texts([*arguments, *assigned_to(r"(?i)\b_?(\w+_)?reasons?\b")], r"([A-Z]+[a-z]+){2,}")
-    # An ending's reason is made from the name of its outcome.
+    # The other reasons are made from the name of an outcome, or from the kind of an incident.
     outcomes = {row[1].strip("`") for row in rows("outcomes.md", "Its latest attempt")} | {"unknown"}
     assert outcomes <= texts(operator_nodes(), r"[a-z-]+")
     endings = {"Pod" + outcome.title().replace("-", "") for outcome in outcomes}
-    assert listed("events.md", "Reason") == reasons | endings
+    incidents = {kind.title().replace("-", "") for kind in incident_kinds()}
+    assert listed("events.md", "Reason") == reasons | endings | incidents
 
 
 def test_the_chart_values_and_their_defaults_are_those_of_the_chart():
