@@ -7,7 +7,10 @@ DRAIN_SIGNAL = "HYPERPOD_GRACEFUL_DRAIN_SIGNAL"
 GANG = "HYPERPOD_GRACEFUL_GANG"
 CHECKPOINT = "HYPERPOD_GRACEFUL_CHECKPOINT"  # "auto", or else it is off
 RUN_ID = "HYPERPOD_GRACEFUL_RUN_ID"  # without it, the agent makes one up for its ranks
+JOB = "HYPERPOD_GRACEFUL_JOB"  # the job's UID; several jobs can share a run id
 POD_NAME = "HYPERPOD_GRACEFUL_POD"  # without it, the host name serves
+TRACE = "HYPERPOD_GRACEFUL_TRACE"  # from `rehearse`: the folder in which the ranks record their steps
+TRACE_STEPS = "HYPERPOD_GRACEFUL_TRACE_STEPS"  # "N,K": save at step N (0 is never) and record K steps
 RECORD = "HYPERPOD_GRACEFUL_RECORD"
 LAUNCHER = "HYPERPOD_GRACEFUL_LAUNCHER"  # "PID START", set by a launcher that stays
 
