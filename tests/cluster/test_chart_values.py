@@ -15,6 +15,7 @@ from tools.waiting import until
 EXPIRY = "certificate_expiry_timestamp_seconds"
 
 
+@pytest.mark.long
 def test_an_image_of_ours_that_cannot_be_pulled_gets_an_event_on_the_job(namespace):
     plain = json.dumps(job(template(agent(WORKER)), replicas=2))
     injected = cluster.run("hyperpod-graceful", "inject", "-", "--image", "localhost:1/absent:1", stdin=plain)
@@ -24,6 +25,7 @@ def test_an_image_of_ours_that_cannot_be_pulled_gets_an_event_on_the_job(namespa
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_defaults_selection_pull_secrets_and_the_off_switch(namespaces, reinstall):
     chosen, other = namespaces(labels={"team": "a"}), namespaces()
     values = (
@@ -88,6 +90,7 @@ def cert_manager_kinds():
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_with_cert_manager_the_operator_serves_whatever_is_in_the_secret(
     namespace, cert_manager_kinds, reinstall
 ):

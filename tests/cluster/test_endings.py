@@ -80,6 +80,7 @@ def test_a_stock_spare_ignores_sigterm_and_is_killed(namespace):
     assert "SignalException" in trainer.log
 
 
+@pytest.mark.long
 def test_a_worker_that_exits_three_gives_three_after_stop(namespace):
     pod = namespace.submit(
         job(template(agent(WORKER, "--fail=3", ranks=2)), ranks=2, cleanPodPolicy="None")
@@ -109,6 +110,7 @@ def test_a_job_deleted_mid_training_is_interrupted_and_its_grace_period_fits_the
     assert "saved after 1 signal" in pod.log
 
 
+@pytest.mark.long
 def test_the_quickstart_example_completes(namespace):
     example = (ROOT / "manifests/quickstart.yaml").read_text().replace("your-training-image", images.TRAINING)
     namespace.create(yaml.safe_load(example))

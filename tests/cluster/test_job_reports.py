@@ -77,6 +77,7 @@ def test_a_preemption_is_counted_once_and_the_resumed_attempt_is_another(namespa
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_a_roll_and_a_kill_of_the_writer_count_nothing_twice_and_state_the_gap(namespace):
     pods = template(agent(WORKER, "--save=0", "--save-until=go"), ours(drain_timeout="120"))
     namespace.submit(job(pods, replicas=2)).printing(": training", 2)

@@ -38,7 +38,7 @@ def preempt(namespace, pod_template):
 IN_A_POD = ("module", "tee", "nested", "login", "venv", "publish", "sleep", "trap")
 
 
-@pytest.mark.parametrize("name", long_except(IN_A_POD, "tee", "login", "trap"))
+@pytest.mark.parametrize("name", long_except(IN_A_POD, "tee"))
 def test_a_script(namespace, name):
     pod = preempt(namespace, template(script(SHAPES[name])))
     assert ("trap ran" in pod.log) == (name == "trap")
@@ -58,6 +58,7 @@ def test_a_pod(namespace, name):
     preempt(namespace, TEMPLATES[name])
 
 
+@pytest.mark.long
 def test_a_trainer_that_is_not_the_first_container(namespace):
     pod = template(SAVING)
     idle = ["sh", "-c", "trap exit TERM; sleep 600 & wait"]
@@ -157,7 +158,7 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("with_command", [True, False], ids=["command", "no-command"])
-@pytest.mark.parametrize("source", long_except(SOURCES, "image", "envFrom"))
+@pytest.mark.parametrize("source", long_except(SOURCES, "envFrom"))
 def test_pythonpath_and_arguments_arrive_as_they_would_without_us(namespace, source, with_command):
     given, expected = SOURCES[source]
     data = {

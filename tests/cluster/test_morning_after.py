@@ -80,6 +80,7 @@ def test_a_success(namespace):
     assert cli(namespace, "status").stdout.splitlines()[1].split()[:2] == ["job", "completed"]
 
 
+@pytest.mark.long
 def test_a_crash_loop_before_the_agent(namespace):
     script = "echo 'ERROR: No matching distribution found for torhc' && false && hyperpodrun train.py"
     namespace.submit(job(template(["sh", "-c", script])))

@@ -34,6 +34,7 @@ def assert_never_restarted():
     assert [status["restartCount"] for status in cluster.operator_containers()] == [0, 0]
 
 
+@pytest.mark.long
 def test_killing_each_replica_and_upgrading_misses_no_injection(namespace, reinstall):
     with every_pod_injected(namespace):
         for pod, options in zip(cluster.operator_pods(), ([], ["--force", "--grace-period=0"]), strict=True):
@@ -43,6 +44,7 @@ def test_killing_each_replica_and_upgrading_misses_no_injection(namespace, reins
     assert cluster.get("-n", SYSTEM, "poddisruptionbudget", RELEASE)["status"]["disruptionsAllowed"] == 1
 
 
+@pytest.mark.long
 def test_a_hanging_operator_lets_pods_through_goes_unready_and_reports_them_once_afterwards(namespace):
     running = namespace.submit(job(template(agent(WORKER, "--save=1")))).pod().prints(": training")
     statuses = cluster.operator_containers()

@@ -88,6 +88,7 @@ def test_our_containers_get_none_of_a_limit_ranges_devices(namespace):
         assert [{name: amounts[name] for name in most} for amounts in asked] == [dict.fromkeys(most, "0")] * 4
 
 
+@pytest.mark.long
 def test_the_sidecar_runs_with_no_gpu_under_defaults_and_ratios(namespace):
     ratios = {"maxLimitRequestRatio": {"ephemeral-storage": 2, "cpu": 2}}
     defaults = {
@@ -152,6 +153,7 @@ def test_a_job_whose_sidecar_cannot_start_gets_its_next_pod_without_us(namespace
     assert namespace.events("InjectionMissed") == []
 
 
+@pytest.mark.long
 def test_doctor_run_fails_where_our_image_cannot_be_pulled(namespace):
     def use_a_wrong_mirror(pod):
         if is_injected(pod):

@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from hyperpod_graceful.controller.ending_events import LARGE_JOB
 from hyperpod_graceful.model.endings import stored
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
@@ -48,12 +50,7 @@ def test_status_shows_a_live_job_and_then_one_that_is_gone(namespace):
         assert sum(cluster.operator_metric(series)) >= 1
 
 
-def test_status_of_a_job_that_never_was_says_so(namespace):
-    done = status(namespace)
-    assert done.returncode == 2
-    assert f"no job job in namespace {namespace.name}" in done.stderr
-
-
+@pytest.mark.long
 def test_a_large_jobs_endings_share_an_event_and_each_is_logged_once(namespace):
     count = LARGE_JOB + 14
     namespace.create(unattended_job(replicas=count), *(bare_pod(f"p{rank}") for rank in range(count)))

@@ -93,6 +93,7 @@ def post_notice(pod, **notice):
     ]
 
 
+@pytest.mark.long
 def test_a_deleted_spare_and_stale_notices_disturb_nobody(namespace):
     before = time.time()
     pod = template(agent(WORKER, "--save=0", "--finish-on=go"))
@@ -109,6 +110,7 @@ def test_a_deleted_spare_and_stale_notices_disturb_nobody(namespace):
         assert "notified" not in pod.timeline
 
 
+@pytest.mark.long
 def test_an_elastic_scale_down_disturbs_nobody(namespace):
     pod = template(agent(WORKER, "--save=0.5", "--finish-on=go"))
     elastic = job(pod, replicas=2, annotations=GANG, workloadMode="Deployment")

@@ -1,5 +1,7 @@
 """Whatever happens to the sidecar, training starts, runs and drains."""
 
+import pytest
+
 from hyperpod_graceful.model.names import SIDECAR
 from tests.support.jobs import LONG_GRACE, WORKER, agent, job, template
 from tools import images
@@ -26,6 +28,7 @@ def test_a_killed_sidecar_comes_back_and_finds_the_agent_again(namespace):
     assert_drains(namespace, pod)
 
 
+@pytest.mark.long
 def test_a_sidecar_whose_port_is_taken_says_so(namespace):
     listen = "import socket, signal, sys; signal.signal(15, lambda *_: sys.exit())\n"
     listen += "server = socket.create_server(('', 17070)); open('/tmp/up', 'w'); signal.pause()"
@@ -39,6 +42,7 @@ def test_a_sidecar_whose_port_is_taken_says_so(namespace):
     assert_drains(namespace, pod)
 
 
+@pytest.mark.long
 def test_a_hanging_sidecar_holds_up_neither_training_nor_the_drain(namespace):
     gated = ["bash", "-c", 'until [ -e go ]; do sleep 0.1; done; "$@" | cat', *SAVING[3:]]
     pod = namespace.submit(job(template(gated, spec=LONG_GRACE))).pod().notes("started")

@@ -42,6 +42,7 @@ class MemoryKube(Kube):
     def put(self, path, body):
         self.writes.append(path)
         body = json.loads(json.dumps(body))
+        body["metadata"].setdefault("uid", path)
         self.objects[path] = {
             **body,
             "metadata": {**body["metadata"], "resourceVersion": str(len(self.writes))},

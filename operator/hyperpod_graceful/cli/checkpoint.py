@@ -12,14 +12,12 @@ from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.errors import CommandError
 from hyperpod_graceful.model.fields import field
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import NAME, PREFIX
-from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST
+from hyperpod_graceful.model.names import NAME
+from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST, SAVE_RESULT
 from hyperpod_graceful.status.lookup import NOT_ENABLED, JobName, Lookup, job_name
 from hyperpod_graceful.status.records import JobRecords
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import SaveResult
-
-_SAVE_RESULT = f"{PREFIX}save-result"
 
 
 class _AnswerHidden(CommandError):
@@ -71,7 +69,7 @@ def _look(lookup: Lookup, job: Job, request: str) -> SaveResult | None:
     for event in records.events:
         with contextlib.suppress(ValueError):
             results.append(
-                codec.decode(SaveResult, field(event, "metadata", "annotations", _SAVE_RESULT) or "")
+                codec.decode(SaveResult, field(event, "metadata", "annotations", SAVE_RESULT) or "")
             )
     if result := next((each for each in results if each.id == request), None):
         return result

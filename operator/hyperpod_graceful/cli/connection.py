@@ -66,14 +66,14 @@ class Poller:
                 if not told:
                     print_note(f"{explained(error)}. Trying again")
                     told = True
-                self.pause()
+                self.pause(error.retry_after)
                 if error.status == 401:  # a new login may have put another token in the kubeconfig
                     with contextlib.suppress(InputError):
                         self.kube = connect(self._args)
 
-    def pause(self) -> None:
+    def pause(self, at_least: float = 0) -> None:
         """Raises TimedOut."""
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise TimedOut(self._timed_out)
-        time.sleep(min(PERIOD, left))
+        time.sleep(min(max(PERIOD, at_least), left))

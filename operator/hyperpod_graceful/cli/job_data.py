@@ -77,7 +77,7 @@ def _failure(failure: FirstFailure | None) -> Json | None:
 
 
 def _time(at: float | None) -> str | None:
-    """A pod's clock is the pod's own word, so a time may be beyond any calendar."""
+    """A pod can report any number as a time, even one that `datetime` cannot represent."""
     if not at or not 0 < at < 1e11:
         return None
     return datetime.fromtimestamp(at, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")

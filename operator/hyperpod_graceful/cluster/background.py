@@ -1,4 +1,4 @@
-"""Tasks that run beside their caller."""
+"""Runs tasks in the background, and logs those that fail."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ def spawn(work: Coroutine[object, object, object], awaited: bool = True) -> None
 
 
 async def settle(seconds: float) -> None:
-    """Gives the awaited tasks a moment to finish."""
+    """Waits up to `seconds` for the tasks that were spawned with `awaited`."""
     if tasks := [task for task, awaited in _running.items() if awaited]:
         await asyncio.wait(tasks, timeout=seconds)
 

@@ -1,4 +1,4 @@
-"""What the watches have seen. It belongs to the main event loop."""
+"""The objects that the watches have seen. Only the main event loop may use this cache."""
 
 import asyncio
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class ClusterCache:
         return before
 
     def adopt(self, job: Job) -> None:
-        """Gives the job those of its pods that we saw before we knew it."""
+        """Makes the job the owner of those of its pods that arrived before it did."""
         for pod in self.pods.get(job.key, {}).values():
             if not self.owners[pod.uid].uid and pod.created >= job.created:
                 self.owners[pod.uid] = job
@@ -76,7 +76,7 @@ class ClusterCache:
         return next(iter(self._sidecar_faults.get(job_uid, {}).values()), None)
 
     def _note_sidecar_fault(self, pod: Pod) -> None:
-        """A fault outlives its pod, so that the replacement starts. It ends if that same pod starts."""
+        """A fault is kept after its pod has gone, so that the replacement runs as stock and can start."""
         job = self.jobs.get(pod.job)
         if not job or job.uid != self.owners[pod.uid].uid:
             return

@@ -1,4 +1,4 @@
-"""Writes Events. Each has a name that follows from its subject, so replicas and restarts add it once."""
+"""Writes Events. An Event's name is derived from its subject, so replicas and restarts add it only once."""
 
 import asyncio
 import hashlib
@@ -74,7 +74,7 @@ class Events:
         once_per: str = "",
         then: Callable[[], None] | None = None,
     ) -> None:
-        """`then` is called in the one replica whose Event was created."""
+        """Posts a Warning in the background. Only the replica that creates the Event calls `then`."""
         name = event_name(subject, f"{reason} {once_per}")
         if name in self._sent:
             return
@@ -128,5 +128,5 @@ class Events:
                 if pause is None or not error.transient:
                     log.warning("cannot write an Event: %s", error)
                     break
-                await asyncio.sleep(pause)
+                await asyncio.sleep(max(pause, error.retry_after))
         return False

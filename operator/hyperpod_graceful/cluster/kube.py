@@ -2,19 +2,26 @@
 
 import json
 import os
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import urllib3
 from kubernetes import client, config
 
 from hyperpod_graceful.model.errors import InputError
+from hyperpod_graceful.model.fields import count
 from hyperpod_graceful.model.names import Json
+
+_PAGE = 250
+_LONGEST_RETRY_AFTER = 60
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.status = status  # 0 if the API server did not answer
+        self.retry_after = retry_after  # the seconds that the API server asks us to wait
 
     @property
     def transient(self) -> bool:
@@ -22,12 +29,12 @@ class ApiError(Exception):
 
 
 class Kube:
-    """Plain dicts in and out: the client's models would drop fields that they do not know."""
+    """Takes and returns plain dicts, because the client's models drop fields that they do not know."""
 
     def __init__(self, configuration: Any, namespace: str = "default") -> None:
         self.namespace = namespace
         configuration.connection_pool_maxsize = 16
-        configuration.retries = False  # callers decide what to repeat
+        configuration.retries = False
         self._client = client.ApiClient(configuration)
 
     @classmethod
@@ -61,6 +68,25 @@ class Kube:
                 return None
             raise
 
+    def list(self, path: str, timeout: float = 10, **query: object) -> Iterator[Json]:
+        """Lists in pages. If a page's token has expired, the list starts again, without repeating an item."""
+        yielded: set[str] = set()
+        paging: Json = {"limit": _PAGE}
+        while True:
+            try:
+                page = self.get(path, timeout, **query, **paging)
+            except ApiError as error:
+                if error.status != 410 or "continue" not in paging:
+                    raise
+                paging = {}  # a list in one piece has no token that could expire again
+                continue
+            items = {item["metadata"]["uid"]: item for item in page["items"] or ()}
+            yield from (item for uid, item in items.items() if uid not in yielded)
+            yielded.update(items)
+            if not (token := page["metadata"].get("continue")):
+                return
+            paging["continue"] = token
+
     def patch(self, path: str, changes: Json) -> Json:
         return self.send("PATCH", path, changes)
 
@@ -73,6 +99,18 @@ class Kube:
         return answer
 
     def text(self, method: str, path: str, body: Json | None, timeout: float = 10, **query: object) -> str:
+        """Follows a Retry-After for as long as `timeout` allows. Callers decide on any other retry."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                return self._request(method, path, body, timeout, dict(query))
+            except ApiError as error:
+                timeout = deadline - time.monotonic() - error.retry_after
+                if not error.retry_after or timeout <= 0:
+                    raise
+                time.sleep(error.retry_after)
+
+    def _request(self, method: str, path: str, body: Json | None, timeout: float, query: Json) -> str:
         """A PATCH is a JSON merge patch. `accept` in the query becomes that header."""
         headers = {"Content-Type": f"application/{'merge-patch+' if method == 'PATCH' else ''}json"}
         if "accept" in query:
@@ -88,7 +126,9 @@ class Kube:
             host, why = self._client.configuration.host, " ".join(str(error).split())
             raise ApiError(0, f"no answer from the API server at {host}: {why}") from None
         if response.status >= 300:
-            raise ApiError(response.status, _message(text) or f"the API server answered {response.status}")
+            asked = count(response.getheader("Retry-After")) if response.status in (429, 503) else None
+            message = _message(text) or f"the API server answered {response.status}"
+            raise ApiError(response.status, message, min(asked or 0, _LONGEST_RETRY_AFTER))
         return text
 
 

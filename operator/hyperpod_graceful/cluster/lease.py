@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _DURATION = 15  # seconds with no renewal, by the clock of the replica that waits, before it takes over
 _MARGIN = 3.0  # the holder stops writing this much sooner
 _RENEW_SECONDS = 3.0
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 _WRITER_SECONDS = 60.0  # for a live holder to store what it has seen
 
 
@@ -26,33 +26,34 @@ class Lease:
         self._held_until = self._changed_at = self._other_alive_at = -math.inf
         self._seen: Json | None = None
         self._released = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @property
     def held(self) -> bool:
         return time.monotonic() < self._held_until
 
-    def covers(self, moment: float) -> bool:
-        """Whether another replica has been the writer for long enough to store what happened then."""
+    def other_has_stored(self, moment: float) -> bool:
+        """Whether another replica held the Lease for long enough after `moment` to store what it saw."""
         return self._other_alive_at > moment + _WRITER_SECONDS
 
     async def keep(self) -> None:
-        complaint = None
+        last_error = None
         while True:
             try:
-                async with self._turn:
+                async with self._lock:
                     if not self._released:
                         await asyncio.to_thread(self.contend)
-                complaint = None
+                last_error = None
             except ApiError as error:
-                if error.status != 409 and str(error) != complaint:  # 409: another replica was first
+                if error.status != 409 and str(error) != last_error:  # 409: another replica was first
                     log.warning("cannot get the Lease that a writer of endings and reports needs: %s", error)
-                complaint = str(error)
-            await asyncio.sleep(_RENEW_SECONDS if self.held and not complaint else _LOOK_SECONDS)
+                last_error = str(error)
+                await asyncio.sleep(error.retry_after)
+            await asyncio.sleep(_RENEW_SECONDS if self.held and not last_error else _POLL_SECONDS)
 
     async def release(self) -> None:
-        """Lets another replica take over at once."""
-        async with self._turn:
+        """Gives the Lease up, so that another replica can take over at once."""
+        async with self._lock:
             held, self._held_until, self._released = self.held, -math.inf, True
             if held and self._seen:
                 with contextlib.suppress(ApiError):

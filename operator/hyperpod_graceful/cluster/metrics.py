@@ -22,7 +22,7 @@ missed = Counter(f"{_PREFIX}_missed_pods", "Pods that should have been injected 
 admission_seconds = Histogram(f"{_PREFIX}_admission_seconds", "Time to answer for a pod")
 certificate_expiry = Gauge(f"{_PREFIX}_certificate_expiry_timestamp_seconds", "Of the one being served")
 
-# Only the replica that writes the reports moves these, by as much as it adds to a report.
+# Only the replica that writes the reports changes these metrics, by as much as it adds to a report.
 gpu_seconds = Counter(f"{_PREFIX}_gpu_seconds", "GPUs held, times seconds", ["namespace", "phase"])
 preemptions = Counter(f"{_PREFIX}_preemptions", "Attempts that were cut short", ["namespace", "checkpoint"])
 kept_seconds = Counter(f"{_PREFIX}_kept_seconds", "Training that a drain's checkpoint kept", ["namespace"])

@@ -13,7 +13,7 @@ from hyperpod_graceful.model.reports import (
     JOB_NAME_LABEL,
     RUN_LABEL,
     Report,
-    read_report,
+    readable_reports,
     report_body,
     report_name,
     reports_path,
@@ -24,24 +24,26 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_PAGE = 250
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class ReportStore:
-    """With no CRD or no right, it finds nothing and stores nothing. It raises only transient errors."""
+    """Without the CRD or permission, the store finds and saves nothing. It raises only transient errors."""
 
     def __init__(self, kube: Kube, enabled: bool) -> None:
         self.kube, self._enabled = kube, enabled
         self._threads = ThreadPoolExecutor(4)  # not shared, so that many reports never delay the Lease
-        self._complaints: set[int] = set()
+        self._logged_statuses: set[int] = set()
 
     async def call(self, request: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, request)
 
     async def load(self, job: Job) -> tuple[Report | None, str | None]:
-        """The report and its version. One that cannot be read has only a version, and gets replaced."""
+        """The report and its resourceVersion. An unreadable report gives only a version, to replace it."""
         body = await self._try(lambda: self.kube.find(f"{reports_path(job.namespace)}/{report_name(job)}"))
-        return (_readable(body), body["metadata"]["resourceVersion"]) if body else (None, None)
+        if not body:
+            return None, None
+        return next(iter(readable_reports([body])), None), body["metadata"]["resourceVersion"]
 
     async def save(self, report: Report, version: str | None) -> str | None:
         """The new version, or None if the report cannot be stored."""
@@ -63,7 +65,7 @@ class ReportStore:
         return written["metadata"]["resourceVersion"] if written else None
 
     async def named(self, namespace: str, job: str) -> list[Report]:
-        """Those of every job that has had this name."""
+        """The reports of every job, of any kind, that has had this name."""
         return await self._select(namespace, f"{JOB_NAME_LABEL}={label_value(job)}")
 
     async def of_run(self, namespace: str, run_id: str) -> list[Report]:
@@ -71,20 +73,11 @@ class ReportStore:
 
     async def _select(self, namespace: str, selector: str) -> list[Report]:
         found = await self._try(lambda: self.kube.get(reports_path(namespace), labelSelector=selector))
-        return list(filter(None, map(_readable, found["items"]))) if found else []
+        return readable_reports(found["items"]) if found else []
 
     async def list_metadata(self) -> list[Json]:
-        def pages() -> list[Json]:
-            found: list[Json] = []
-            query: Json = {"accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
-            while True:
-                page = self.kube.get(reports_path(), 30, limit=_PAGE, **query)
-                found += [{**item["metadata"], "managedFields": None} for item in page["items"] or ()]
-                query["continue"] = page["metadata"].get("continue")
-                if not query["continue"]:
-                    return found
-
-        return await self._try(pages) or []
+        listed = self.kube.list(reports_path(), 30, accept=_METADATA_ONLY)
+        return await self._try(lambda: [{**item["metadata"], "managedFields": None} for item in listed]) or []
 
     async def delete(self, metadata: Json) -> None:
         path = f"{reports_path(metadata['namespace'])}/{metadata['name']}"
@@ -96,14 +89,7 @@ class ReportStore:
         except ApiError as error:
             if error.transient:
                 raise
-            if error.status not in self._complaints:
+            if error.status not in self._logged_statuses:
                 log.warning("cannot use JobReports, which `hyperpod-graceful doctor` checks: %s", error)
-            self._complaints.add(error.status)
+            self._logged_statuses.add(error.status)
             return None
-
-
-def _readable(body: Json) -> Report | None:
-    try:
-        return read_report(body)
-    except ValueError:
-        return None

@@ -28,7 +28,7 @@ class Launch:
 def find_launch(container: object, path: Path, variables: Variables) -> Launch | None:
     """Returns None if the command does not show how training starts."""
     command, args = _words(container, path, "command"), _words(container, path, "args")
-    # Only the last word of our launcher is compared, because other versions inject other words before it.
+    # Only the last word of our entrypoint is compared, because other versions inject other words before it.
     texts = [word.text for word in command]
     if protocol.POD_LAUNCHER in texts:
         command = command[texts.index(protocol.POD_LAUNCHER) + 1 :]

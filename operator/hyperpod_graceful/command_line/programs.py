@@ -17,18 +17,11 @@ _MODULES = {
     "torch.distributed.launch": TORCHRUN,
 }
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh"}
+_WRAP_WITH_RUN = {"uv", "poetry", "pixi", "conda", "mamba", "micromamba"}  # wrappers only with `run`
 _WRAPPERS = {
     *("exec", "env", "time", "timeout", "nohup", "nice", "setsid", "stdbuf", "numactl", "taskset"),
-    *("tini", "dumb-init", "uv", "poetry", "pixi", "conda", "mamba", "micromamba", "hyperpod-graceful"),
+    *("tini", "dumb-init", "hyperpod-graceful", *_WRAP_WITH_RUN),
 }
-_WRAP_WITH_RUN = {
-    "uv",
-    "poetry",
-    "pixi",
-    "conda",
-    "mamba",
-    "micromamba",
-}  # these wrap only with `run`
 _DEEPEST_SHELL = 3
 _MOST_COMMANDS = 1000  # bounds the time that a script takes in the webhook
 

@@ -1,4 +1,4 @@
-"""Takes each change one way: into the cache, through a pure decision, and out as effects."""
+"""Puts each change into the cache, asks `decisions` what it calls for, and performs those actions."""
 
 import asyncio
 import time
@@ -40,16 +40,16 @@ class Controller:
         if deleted:
             self._cache.remove_job(job)
         else:
-            self._carry_out(job, decisions.job_changed(self._cache.set_job(job), job, time.time()))
+            self._perform(job, decisions.job_changed(self._cache.set_job(job), job, time.time()))
         self.reporter.job_changed(job, deleted)
 
     def pod_changed(self, pod: Pod, annotations: Json, deleted: bool) -> None:
         before = self._cache.set_pod(pod)
         if pod.injected:
             job, has_peers = self._cache.owner(pod), len(self._cache.pods[pod.job]) > 1
-            effects = list(decisions.pod_changed(job, before, pod, deleted, has_peers, time.time()))
-            self._carry_out(job, effects)
-            endings = [effect for effect in effects if isinstance(effect, Ending)]
+            actions = list(decisions.pod_changed(job, before, pod, deleted, has_peers, time.time()))
+            self._perform(job, actions)
+            endings = [action for action in actions if isinstance(action, Ending)]
             if job.uid:
                 self._record(job, pod, endings)
             elif endings or before is None:
@@ -66,7 +66,7 @@ class Controller:
             self.reporter.nodes_changed()
 
     async def run_rounds(self) -> None:
-        """Looks for what no watch reports."""
+        """Looks periodically for what no watch reports: GPUs that stay held, and unpatched agents."""
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             now = time.monotonic()
@@ -74,15 +74,15 @@ class Controller:
             self._finished_since = {job.uid: self._finished_since.get(job.uid, now) for job in finished}
             for job in finished:
                 pods, seconds = self._cache.injected_pods(job), now - self._finished_since[job.uid]
-                self._carry_out(job, decisions.job_stays_finished(job, pods, seconds))
+                self._perform(job, decisions.job_stays_finished(job, pods, seconds))
             self._stock_pods.look_for_unpatched_agents()
 
-    def _carry_out(self, job: Job, effects: Iterable[decisions.Effect]) -> None:
-        for effect in effects:
-            if isinstance(effect, decisions.Notify):
-                background.spawn(self._notices.send(job, effect))
-            elif isinstance(effect, decisions.Warn):
-                self._events.warn(on_job(job), effect.reason, effect.message)
+    def _perform(self, job: Job, actions: Iterable[decisions.Action]) -> None:
+        for action in actions:
+            if isinstance(action, decisions.Notify):
+                background.spawn(self._notices.send(job, action))
+            elif isinstance(action, decisions.Warn):
+                self._events.warn(on_job(job), action.reason, action.message)
 
     def _record(self, job: Job, pod: Pod, endings: list[Ending]) -> None:
         for ending in endings:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hyperpod_graceful.model.endings import UNKNOWN, Ending
+from hyperpod_graceful.model.failures import of_terminated_pod
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import NAME, SIDECAR
 from hyperpod_graceful.model.pods import Pod
@@ -23,10 +24,10 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Notify:
-    attempt: str | None  # its key, or None if the sidecar of `pod` is to be asked for it
+    attempt: str | None  # the attempt's key, or None if the sidecar of `pod` is to be asked for it
     why: str
     at: float  # by our own clock
-    pod: Pod | None = None  # the one that terminates; for a suspension, the only one to tell
+    pod: Pod | None = None  # the terminating pod; for a suspension, the only pod to notify
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,10 @@ class Warn:
     message: str
 
 
-Effect = Notify | Warn | Ending  # an ending is to be recorded
+Action = Notify | Warn | Ending  # an ending is to be recorded
 
 
-def job_changed(before: Job | None, job: Job, now: float) -> Iterator[Effect]:
+def job_changed(before: Job | None, job: Job, now: float) -> Iterator[Action]:
     """A job that is already suspended when we first see it may still have pods that nobody has told."""
     if job.suspended and not (before and before.suspended and before.uid == job.uid):
         yield Notify(protocol.ANY_ATTEMPT, _SUSPENSION, now)
@@ -46,8 +47,8 @@ def job_changed(before: Job | None, job: Job, now: float) -> Iterator[Effect]:
 
 def pod_changed(
     job: Job, before: Pod | None, pod: Pod, deleted: bool, has_peers: bool, now: float
-) -> Iterator[Effect]:
-    """A change that we see happen is dated by our own clock. Other clocks date only what we first find."""
+) -> Iterator[Action]:
+    """We date a change by our own clock. Only for a pod that is new to us do we trust other clocks."""
     why = f"the termination of pod {pod.name}"
     if job.suspended and pod.running and before is None:
         yield Notify(protocol.ANY_ATTEMPT, _SUSPENSION, now, pod)  # the job was listed before its pods
@@ -57,10 +58,8 @@ def pod_changed(
     for ending in pod.endings:
         if ending in before.endings if before else now - ending.at > _STALE_SECONDS:
             continue
-        # The stock agent exits 1 whenever it is terminated, which is no failure of the training.
-        is_stock_exit = pod.terminating_since and ending.failure and ending.failure.kind == "exit"
-        yield replace(ending, failure=None) if is_stock_exit else ending
-        # The record serves if the sidecar could not be asked, or if only the container was killed.
+        yield replace(ending, failure=of_terminated_pod(ending.failure)) if pod.terminating_since else ending
+        # The outcome record names the attempt, in case the sidecar was silent or only the container died.
         if ending.training and has_peers:
             ended = now if before else min(now, ending.at + 1)
             yield Notify(ending.training, why, ended - (ending.seconds or 0), pod)
@@ -75,7 +74,7 @@ def pod_changed(
         yield Warn("SidecarImageUnpullable" if fault.kind == "pull" else "SidecarCannotStart", message)
 
 
-def job_stays_finished(job: Job, pods: list[Pod], seconds: float) -> Iterator[Effect]:
+def job_stays_finished(job: Job, pods: list[Pod], seconds: float) -> Iterator[Action]:
     gpus = sum(pod.holds_gpus for pod in pods if not pod.terminating_since)
     if gpus and (job.keeps_pods or seconds > _CLEANUP_SECONDS):
         message = (

@@ -1,4 +1,8 @@
-"""Records each ending once: an Event on the job, a log line and metrics."""
+"""Announces each ending once, with an Event on the job, a log line and metrics.
+
+The JobReport is the store. An Event also lists its endings in an annotation, so that no replica announces one
+twice, and so that `status` has them where reports are switched off or a large job's report has dropped them.
+"""
 
 import asyncio
 import logging
@@ -40,7 +44,7 @@ def ending_event(job: Job, name: str, endings: list[Ending]) -> Json:
     if pods > 1:
         message = f"{pods} pods ended {last.outcome}; the latest is {message}"
     reason = "Pod" + last.outcome.title().replace("-", "")
-    event = build_event(on_job(job), name, any(ending.alarming for ending in endings), reason, message)
+    event = build_event(on_job(job), name, any(ending.is_bad for ending in endings), reason, message)
     event["metadata"]["annotations"] = {ANNOTATION: store(endings)}
     return {**event, "count": len(endings)}
 
@@ -69,7 +73,7 @@ def plan(job: Job, events: list[Json], endings: list[Ending]) -> Iterator[tuple[
 
 
 class EndingEvents:
-    """Only the Lease's holder writes. The others keep each ending for a while, in case it dies."""
+    """Only the Lease's holder writes. Other replicas keep each ending for a while, to take over."""
 
     def __init__(self, events: Events, lease: Lease) -> None:
         self._events, self._lease = events, lease
@@ -88,12 +92,12 @@ class EndingEvents:
                     await asyncio.sleep(_BATCH_SECONDS)
                 if not self._lease.held:
                     self._pending[key] = {
-                        e: seen for e, seen in pending.items() if not self._lease.covers(seen)
+                        e: seen for e, seen in pending.items() if not self._lease.other_has_stored(seen)
                     }
                     continue
                 endings, self._pending[key] = list(pending), {}
                 if not await self._events.persist(partial(self._write, job, endings)):
-                    _announce(job, endings)  # so that the log and the metrics have them all the same
+                    _announce(job, endings)  # the log and the metrics still get the endings
         finally:
             del self._pending[key]
 

@@ -25,7 +25,7 @@ class Notices:
         self._asking: weakref.WeakValueDictionary[str, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
     async def send(self, job: Job, notify: Notify) -> None:
-        """Sends one notice an attempt, however many of its pods terminate. The terminating pod is told
+        """Sends one notice per attempt, however many of its pods terminate. The terminating pod is told
         too, because its workers may stop with the others' before its own SIGTERM has come."""
         attempt = notify.attempt or await self._ask(job, notify.pod)
         now, source = time.time(), notify.pod
@@ -34,7 +34,7 @@ class Notices:
         if attempt == ANY_ATTEMPT:
             pods = [source] if source else self._cache.injected_pods(job)
         elif source and now - self._sent.get((source.uid, attempt), 0) > NOTICE_SECONDS:
-            # A job that is resumed uses its keys again, in pods that came after this one's deletion.
+            # A resumed job uses its attempts' keys again, so skip pods created after this pod's deletion.
             newest = source.terminating_since or float("inf")
             pods = [pod for pod in self._cache.injected_pods(job) if pod.created <= newest]
             self._sent = {key: sent for key, sent in self._sent.items() if now - sent < NOTICE_SECONDS}

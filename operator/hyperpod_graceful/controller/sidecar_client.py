@@ -37,7 +37,7 @@ class SidecarClient:
         return (await self._call(pod, protocol.STATE_ROUTE, SidecarState))[0]
 
     async def survey(self, pod: Pod) -> SidecarState | None:
-        """The state, asked with no hurry."""
+        """Asks for the state with low priority, so that notices always find a free connection."""
         async with self._surveys:
             return await self.state(pod)
 

@@ -10,8 +10,11 @@ from typing import Any
 
 import kopf
 
+from hyperpod_graceful.cluster import background
 from hyperpod_graceful.cluster.cache import ClusterCache
+from hyperpod_graceful.cluster.kube import Kube
 from hyperpod_graceful.controller.controller import Controller
+from hyperpod_graceful.controller.relists import RelistTracker, Update
 from hyperpod_graceful.kinds import job_of
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model.jobs import our_annotations, read_namespace
@@ -20,15 +23,13 @@ from hyperpod_graceful.model.pods import read_pod
 
 log = logging.getLogger(__name__)
 
-Update = Callable[[], object]
-# From an object and whether it was deleted: how to apply that, and how to forget the object.
+# A reader takes an object and whether it was deleted. It returns how to apply that, and how to forget it.
 Reader = Callable[[Json, bool], tuple[Update, Update]]
 
 NODE_HEALTH_LABEL = "sagemaker.amazonaws.com/node-health-status"
 # Plain Unschedulable is left out, because HyperPod's routine checks set it too.
-_NODE_MARKS = "UnschedulablePendingReplacement,UnschedulablePendingReboot"
+_MARKED_NODES = f"{NODE_HEALTH_LABEL} in (UnschedulablePendingReplacement,UnschedulablePendingReboot)"
 _RESTART_SECONDS = 2
-_LISTING_SECONDS = 60  # a listing is over after this long
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
@@ -44,15 +45,15 @@ class _NoDiffs(kopf.DiffBaseStorage):
         return None
 
 
-def kopf_settings(kind: Kind) -> kopf.OperatorSettings:
+def kopf_settings(kind: Kind, label_selectors: dict[str, str]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     # kopf removes its default finalizer wherever it sees it, even another operator's. We add none.
     settings.persistence.finalizer = f"{NAME}/unused"
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.posting.enabled = False
-    # Filtered by the API server, so unrelated pods and CRDs cost us nothing.
-    settings.watching.label_selectors["", "v1", "pods"] = kind.pod_selector()
-    settings.watching.label_selectors["", "v1", "nodes"] = f"{NODE_HEALTH_LABEL} in ({_NODE_MARKS})"
+    # The API server does the filtering, so unrelated pods, nodes and CRDs cost us nothing.
+    for plural, selector in label_selectors.items():
+        settings.watching.label_selectors["", "v1", plural] = selector
     crd = f"{kind.plural}.{kind.api_group}"
     settings.watching.field_selectors["customresourcedefinitions"] = f"metadata.name={crd}"
     # The server ends each watch in time, so one that outlasts that has gone silent.
@@ -60,9 +61,9 @@ def kopf_settings(kind: Kind) -> kopf.OperatorSettings:
     settings.watching.client_timeout = 20
     settings.networking.connect_timeout = 5
     settings.networking.request_timeout = 30
-    # Peer notices wait for the watch, so it retries soon. When these run out, we start kopf again.
+    # Peer notices wait for the watch, so it retries soon. When the retries run out, we start kopf again.
     settings.networking.error_backoffs = (0.5, 1, 1, 2, 2, 2, 2, 2)
-    # Whole objects are held only while they are listed or queued: keep both short.
+    # kopf holds whole objects while they are listed or queued, so small pages and short waits save memory.
     settings.watching.chunk_size = 100
     settings.queueing.idle_timeout = 0.1
     return settings
@@ -71,8 +72,9 @@ def kopf_settings(kind: Kind) -> kopf.OperatorSettings:
 class Watches:
     """One kind's jobs and pods. kopf takes one selector for pods, so each kind runs a kopf of its own."""
 
-    def __init__(self, cache: ClusterCache, controller: Controller, kind: Kind) -> None:
-        self._cache, self._controller, self._kind = cache, controller, kind
+    def __init__(self, kube: Kube, cache: ClusterCache, controller: Controller, kind: Kind) -> None:
+        self._kube, self._cache, self._controller, self._kind = kube, cache, controller, kind
+        self._selectors = {"pods": kind.pod_selector(), "nodes": _MARKED_NODES}
         self._loop = asyncio.get_running_loop()
         self._registry = kopf.OperatorRegistry()
         kopf.on.login(registry=self._registry)(kopf.login_via_client)
@@ -92,16 +94,19 @@ class Watches:
     def _run(self) -> None:
         while True:
             try:
-                # Standalone: replicas are equal, and kopf's peering would pause them.
+                # Every replica must watch, and kopf's peering would pause all but one.
                 options: Json = {"standalone": True, "clusterwide": True, "identity": NAME}
-                settings = kopf_settings(self._kind)
+                settings = kopf_settings(self._kind, self._selectors)
                 asyncio.run(kopf.operator(registry=self._registry, settings=settings, **options))
             except Exception as error:
                 log.warning("the watches stopped and will start again: %r", error)
             time.sleep(_RESTART_SECONDS)
 
     def _watch(self, read: Reader, api_version: str, plural: str) -> None:
-        tracker = RelistTracker()
+        group, _, version = api_version.rpartition("/")
+        path = f"/{'apis' if group else 'api'}/{api_version}/{plural}"
+        tracker = RelistTracker(self._kube, path, labelSelector=self._selectors.get(plural, ""))
+        background.spawn(tracker.look_for_empty_listings(), awaited=False)
 
         # on.event adds no finalizer, and a handler that returns nothing writes no status.
         async def handle(event: kopf.RawEvent, **_: Any) -> None:
@@ -110,7 +115,6 @@ class Watches:
             uid = body["metadata"]["uid"]
             self._loop.call_soon_threadsafe(tracker.take, uid, event["type"], apply, forget)
 
-        group, _, version = api_version.rpartition("/")
         kopf.on.event(group, version, plural, id=plural, registry=self._registry)(handle)
 
     def _pod(self, body: Json, deleted: bool) -> tuple[Update, Update]:
@@ -144,29 +148,3 @@ class Watches:
 
 def _ignore() -> None:
     pass
-
-
-class RelistTracker:
-    """The objects of one kind. kopf does not say what was deleted while its watch was down, so
-    whatever a new listing leaves out is forgotten."""
-
-    def __init__(self, listing_seconds: float = _LISTING_SECONDS) -> None:
-        self._listing_seconds = listing_seconds
-        self._forgetters: dict[str, Update] = {}
-        self._unlisted: set[str] | None = None
-
-    def take(self, uid: str, kind: str | None, apply: Update, forget: Update) -> None:
-        if kind is None and self._unlisted is None:
-            self._unlisted = set(self._forgetters)
-            asyncio.get_running_loop().call_later(self._listing_seconds, self._sweep)
-        if self._unlisted:
-            self._unlisted.discard(uid)
-        self._forgetters[uid] = forget
-        if kind == "DELETED":
-            del self._forgetters[uid]
-        apply()
-
-    def _sweep(self) -> None:
-        for uid in self._unlisted or ():
-            self._forgetters.pop(uid)()
-        self._unlisted = None

@@ -9,16 +9,14 @@ from hyperpod_graceful.injection.containers import DELIVERY
 from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.injection.trial import trial_pod, without_job_label
 from hyperpod_graceful.kinds import DEFAULT_KIND
-from hyperpod_graceful.model.names import PREFIX, SIDECAR, Json
-from hyperpod_graceful.model.settings import EXPLANATION, SettingInForce
+from hyperpod_graceful.model.names import GOVERNED_PREFIX, PREFIX, QUEUE_LABEL, SIDECAR, Json
+from hyperpod_graceful.model.settings import EXPLANATION, Setting
 from hyperpod_graceful.model.values import quoted
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_GOVERNED = "hyperpod-ns-"  # the namespaces of HyperPod's task governance
 _REFUSALS = (400, 403, 422)  # by RBAC, a quota or an admission policy
 _SOURCES = {"namespace": "the namespace", "chart": "the chart", "checkpoint": "checkpoint=auto"}
 _UNREACHED = (
-    "mend any failure above; check that the chart's namespaceSelector covers this namespace (ours, "
+    "fix any failure above; check that the chart's namespaceSelector covers this namespace (ours, "
     "kube-system and aws-hyperpod never are), and that the API server can reach the operator on port 9443"
 )
 
@@ -37,9 +35,9 @@ class DryRun:
         return f"/api/v1/namespaces/{self._kube.namespace}/pods"
 
     @property
-    def in_force(self) -> list[SettingInForce]:
+    def in_force(self) -> list[Setting]:
         found = (self._explanation or {}).get("settings", [])
-        return [SettingInForce(each["name"], each["value"], each["source"]) for each in found]
+        return [Setting(each["name"], each["value"], each["source"]) for each in found]
 
     def injection(self) -> Result:
         self._suit_namespace()
@@ -76,7 +74,7 @@ class DryRun:
     def _suit_namespace(self) -> None:
         """Makes the trial pod one that the namespace's own rules accept."""
         self.trial["metadata"]["annotations"][EXPLANATION] = ""
-        if self._kube.namespace.startswith(_GOVERNED):
+        if self._kube.namespace.startswith(GOVERNED_PREFIX):
             self._join_queue()
         try:
             found = self._kube.get(f"/api/v1/namespaces/{self._kube.namespace}/limitranges")["items"]
@@ -104,7 +102,7 @@ class DryRun:
     def _after_refusal(self, error: ApiError) -> Result:
         """A refusal is our fault only if the same pod is accepted without us."""
         if error.status not in _REFUSALS:
-            fix = "mend any failure above, or name a namespace where you can run jobs, with -n"
+            fix = "fix any failure above, or name a namespace where you can run jobs, with -n"
             raise CheckFailed(f"the dry run was refused: {error}", fix)
         metadata = {**self.trial["metadata"], "annotations": {f"{PREFIX}enabled": "false"}}
         try:
@@ -152,7 +150,7 @@ def judge_sidecar(pod: Json) -> Result:
         return Result("fail", "another webhook drops its restartPolicy, so pods never start", upgrade)
     if devices := limits.devices(sidecar.get("resources") or {}):
         detail = f"it is given {', '.join(devices)}, so pods may not fit on a node"
-        return Result("fail", detail, "upgrade the chart, or mend the LimitRange or webhook that adds them")
+        return Result("fail", detail, "upgrade the chart, or fix the LimitRange or webhook that adds them")
     return Result("ok", f"it is a native sidecar with the image {sidecar['image']}, and asks for no device")
 
 
@@ -161,5 +159,5 @@ def _read_explanation(admitted: Json) -> Json | None:
     return json.loads(text) if text else None
 
 
-def _spell(setting: SettingInForce) -> str:
+def _spell(setting: Setting) -> str:
     return f"{setting.name}={quoted(setting.value) if setting.name == 'run-id' else setting.value}"

@@ -7,6 +7,7 @@ import time
 from hyperpod_graceful.cluster.kube import Kube
 from hyperpod_graceful.doctor.results import CheckFailed, Result
 from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.model import reports
 from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.webhook import certificates
 
@@ -28,7 +29,7 @@ def job_crd(kube: Kube, kind: Kind) -> Result:
 
 
 def report_crd(kube: Kube) -> Result:
-    if _is_served(kube, "hyperpod-graceful.io/v1", "jobreports"):
+    if _is_served(kube, reports.API_VERSION, "jobreports"):
         return Result("ok", "JobReport is installed")
     detail = (
         "the JobReport CRD is not installed. Jobs drain and save all the same, but `status` forgets a job "

@@ -36,8 +36,8 @@ def run(kube: Kube, dry_run: DryRun, timeout: float) -> Result:
 
 def build_pod(trial: Json, admitted: Json, architecture: str | None, timeout: float) -> Json:
     """The injected pod, with our image as its trainer. It has no job's label, so no operator counts it."""
-    kept = ("initContainers", "containers", "volumes", "imagePullSecrets")
-    spec = copy.deepcopy({key: admitted["spec"][key] for key in kept if key in admitted["spec"]})
+    copied = ("initContainers", "containers", "volumes", "imagePullSecrets")
+    spec = copy.deepcopy({key: admitted["spec"][key] for key in copied if key in admitted["spec"]})
     sidecar = next(item for item in spec["initContainers"] if item["name"] == SIDECAR)
     trainer = next(item for item in spec["containers"] if item["name"] == "trainer")
     trainer.update(

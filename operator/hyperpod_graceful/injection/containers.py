@@ -54,10 +54,10 @@ def build_sidecar(spec: Json, sidecar: SidecarSpec, env: list[Json]) -> Json:
 
 def build_pythonpath_saver(spec: Json, sidecar: SidecarSpec, trainer: Json) -> Json:
     """An init container that writes down the trainer's own PYTHONPATH, which ours replaces."""
-    kept = ("image", "imagePullPolicy", "envFrom", "securityContext")
+    copied = ("image", "imagePullPolicy", "envFrom", "securityContext")
     return {
         "name": PYTHONPATH_SAVER,
-        **{key: copy.deepcopy(trainer[key]) for key in kept if key in trainer},
+        **{key: copy.deepcopy(trainer[key]) for key in copied if key in trainer},
         "command": ["/bin/sh", "-c", f'printf %s "$PYTHONPATH" >{protocol.POD_PYTHONPATH} || true'],
         "env": [copy.deepcopy(entry) for entry in trainer.get("env") or [] if entry["name"] == "PYTHONPATH"],
         **_mounts_and_resources(spec, sidecar),

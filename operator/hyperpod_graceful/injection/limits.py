@@ -12,7 +12,7 @@ from kubernetes.utils.quantity import parse_quantity
 from hyperpod_graceful.model.names import Json
 
 _STORAGE = "ephemeral-storage"
-_ENOUGH = {"cpu": "100m", "memory": "64Mi", _STORAGE: "64Mi"}  # any other resource is a device
+_NEEDED = {"cpu": "100m", "memory": "64Mi", _STORAGE: "64Mi"}  # any other resource is a device
 _RATIO = "maxLimitRequestRatio"
 _RULES = ("min", "max", "default", "defaultRequest", _RATIO)
 
@@ -20,22 +20,25 @@ _RULES = ("min", "max", "default", "defaultRequest", _RATIO)
 def fit(resources: Json, limits: Iterable[Json]) -> Json:
     """The nearest resources that every range accepts, and to which it adds nothing."""
     ranges = [limit for limit in limits if limit.get("type") == "Container"]
-    requests, ceilings = (dict(resources.get(kind) or {}) for kind in ("requests", "limits"))
+    requests, own_limits = (dict(resources.get(kind) or {}) for kind in ("requests", "limits"))
     ruled = {name for each in ranges for rule in _RULES for name in each.get(rule) or {}}
-    for name in sorted({*ruled, *requests, *ceilings}):
+    for name in sorted({*ruled, *requests, *own_limits}):
         rules = {rule: _amounts(ranges, rule, name) for rule in _RULES}
-        requests[name], limit = _fit_one(name, requests.get(name), ceilings.get(name), rules)
+        requests[name], limit = _fit_one(name, requests.get(name), own_limits.get(name), rules)
         if limit is not None:
-            ceilings[name] = limit
+            own_limits[name] = limit
     if any(name.startswith("hugepages-") for name in requests) and not {"cpu", "memory"} & {*requests}:
         requests["cpu"] = "0"  # Kubernetes accepts huge pages only beside one of the two
-    return {**resources, **{kind: got for kind, got in (("requests", requests), ("limits", ceilings)) if got}}
+    return {
+        **resources,
+        **{kind: got for kind, got in (("requests", requests), ("limits", own_limits)) if got},
+    }
 
 
 def devices(resources: Json) -> list[str]:
     """The GPUs, network adapters, huge pages and the like that a container asks for."""
     amounts = resources.get("limits") or {}
-    return [name for name, amount in amounts.items() if name not in _ENOUGH and parse_quantity(amount)]
+    return [name for name, amount in amounts.items() if name not in _NEEDED and parse_quantity(amount)]
 
 
 def why_no_room(spec: Json, sidecar: Json, limits: Iterable[Json]) -> str | None:
@@ -44,7 +47,7 @@ def why_no_room(spec: Json, sidecar: Json, limits: Iterable[Json]) -> str | None
     if forced := devices(resources):
         return f"a LimitRange makes every container take {', '.join(forced)}"
     if spec.get("resources"):
-        return None  # a pod's own resources are what a range judges
+        return None  # a range judges the pod-level resources, which we do not change
     running = [*spec["containers"], *(item for item in spec["initContainers"] if item.get("restartPolicy"))]
     their_limits = [item.get("resources") or {} for item in running if item["name"] != sidecar["name"]]
     ranges = [limit for limit in limits if limit.get("type") == "Pod"]
@@ -60,17 +63,17 @@ def _fit_one(
 ) -> tuple[str, str | None]:
     # A template from `inject` has been given the range's defaults before it reaches us.
     defaulted = name == _STORAGE and {request, limit} & {*rules["default"], *rules["defaultRequest"]}
-    if defaulted or name not in _ENOUGH:
+    if defaulted or name not in _NEEDED:
         request = limit = None
-    # A ratio refuses a request of zero.
+    # A maxLimitRequestRatio refuses a request of zero.
     if name in ("cpu", "memory") or rules[_RATIO] or (name == _STORAGE and rules["min"]):
-        modest = _ENOUGH.get(name) or (name.removeprefix("hugepages-") if "/" not in name else "1")
+        smallest = _NEEDED.get(name) or (name.removeprefix("hugepages-") if "/" not in name else "1")
     else:
-        modest = "0"
-    request = request or limit or modest
-    # Set no needless limit: one on storage would become the whole pod's, and get the trainer evicted.
-    if limit is None and (rules["default"] or rules["max"] or rules[_RATIO] or name not in _ENOUGH):
-        limit = max(request, modest, key=parse_quantity)
+        smallest = "0"
+    request = request or limit or smallest
+    # Set a limit only where one is needed: a storage limit would apply to the whole pod, and evict it.
+    if limit is None and (rules["default"] or rules["max"] or rules[_RATIO] or name not in _NEEDED):
+        limit = max(request, smallest, key=parse_quantity)
 
     def bounded(amount: str) -> str:
         raised = max([amount, *rules["min"]], key=parse_quantity)

@@ -13,7 +13,7 @@ from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX, SIDECAR, Json
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.model.values import quoted, seconds_text
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import protocol, variables
 
 SKIPS = {
     "not-enabled": "no annotation turns it on",
@@ -22,12 +22,12 @@ SKIPS = {
     "sidecar-cannot-start": "the sidecar could not start in another pod of its job",
 }
 
-# $0 is the launcher's path. If the sidecar could not deliver it, the user's command still runs.
-_LAUNCH = (
+# $0 is the path of our entrypoint. If the sidecar could not deliver it, the user's command still runs.
+_ENTRYPOINT_SCRIPT = (
     '[ -r "$0" ] && . "$0"; '
     'echo "[hyperpod-graceful] the patch was not delivered; running as stock" >&2; exec "$@"'
 )
-LAUNCHER = ["/bin/sh", "-c", _LAUNCH, protocol.POD_LAUNCHER]
+ENTRYPOINT = ["/bin/sh", "-c", _ENTRYPOINT_SCRIPT, protocol.POD_LAUNCHER]
 _HOOK = ["/bin/sh", "-c", '[ -r "$0" ] && . "$0"; exec "$@"', f"{protocol.POD_PATCH}/prestop.sh"]
 _HTTP_HOOK_SECONDS = 5.0
 # The kubelet expands $(NAME) in a value, and reads $$ as $. It leaves $NAME and ${NAME} alone, and so do
@@ -50,12 +50,13 @@ def inject(
     *,
     kind: Kind = DEFAULT_KIND,
     run_id: str | None = None,
+    job_uid: str | None = None,
     log_text: bool = True,
 ) -> Injection:
     """Injects a pod or a pod template.
 
-    Without a `token`, the sidecar takes the pod's UID as its token. `run_id` serves where the settings
-    have none. `log_text` lets the kubelet copy the log's last lines into the pod's status.
+    Without a `token`, the sidecar takes the pod's UID as its token. The run id is that of the settings,
+    else `run_id`, else `job_uid`. `log_text` lets the kubelet copy the log's last lines into the pod's status.
     """
     if is_injected(pod):
         return Injection(pod, "already-injected")
@@ -80,15 +81,15 @@ def inject(
     env = _sidecar_env(trainer, timeout, token)
     added = [containers.build_sidecar(spec, sidecar, env)]
     if trainer.get("command"):
-        trainer["command"] = [*LAUNCHER, *trainer["command"]]
+        trainer["command"] = [*ENTRYPOINT, *trainer["command"]]
     else:
         if not _extend_literal_pythonpath(trainer):
             added.insert(0, containers.build_pythonpath_saver(spec, sidecar, trainer))
             _set_env(trainer, variable("PYTHONPATH", f"{protocol.POD_BOOT}:{protocol.POD_PYTHONPATH}"))
         warnings += _drain_in_pre_stop(trainer)
-    _configure_patch(trainer, settings, timeout, settings.run_id or run_id)
+    _configure_patch(trainer, settings, timeout, settings.run_id or run_id or job_uid, job_uid)
     if log_text:
-        # Only the log tells of a command that failed before the agent, or of a wrong architecture.
+        # A command that fails before the agent, or a wrong architecture, shows only in the log.
         for container in (trainer, added[-1]):
             container["terminationMessagePolicy"] = "FallbackToLogsOnError"
 
@@ -147,7 +148,9 @@ def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]
     return env
 
 
-def _configure_patch(trainer: Json, settings: Settings, timeout: float, run_id: str | None) -> None:
+def _configure_patch(
+    trainer: Json, settings: Settings, timeout: float, run_id: str | None, job_uid: str | None
+) -> None:
     texts = {
         protocol.STATE: protocol.POD_STATE,
         protocol.DRAIN_TIMEOUT: seconds_text(timeout),
@@ -156,6 +159,7 @@ def _configure_patch(trainer: Json, settings: Settings, timeout: float, run_id: 
         protocol.RECORD: trainer.get("terminationMessagePath") or "/dev/termination-log",
         protocol.CHECKPOINT: "auto" if settings.checkpoint else "off",
         protocol.RUN_ID: run_id,
+        variables.JOB: job_uid if settings.checkpoint else None,
     }
     for name, text in texts.items():
         if text:

@@ -57,7 +57,7 @@ def repair(pod: Json, ranges: Sequence[Json]) -> Injection:
 
 def _delivery(name: str, sidecar: Json) -> Json:
     """A plain init container that does what the sidecar's postStart hook would."""
-    kept = (
+    copied = (
         "image",
         "imagePullPolicy",
         "securityContext",
@@ -69,6 +69,6 @@ def _delivery(name: str, sidecar: Json) -> Json:
     script = f"rm -f {_RAN_BEFORE}; exec {' '.join(DELIVER)}"
     return {
         "name": name,
-        **{key: sidecar[key] for key in kept if key in sidecar},
+        **{key: sidecar[key] for key in copied if key in sidecar},
         "command": ["/bin/sh", "-c", script],
     }

@@ -1,4 +1,4 @@
-"""How a training container ended, and how that is stored in an Event for `status` to read back."""
+"""How a training container ended, and how an Event lists such endings."""
 
 import json
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ class Ending:
         return {name: getattr(self, name) for name in _STORED}
 
     @property
-    def alarming(self) -> bool:
+    def is_bad(self) -> bool:
         return self.outcome in ("failed", "timed-out") or (self.outcome == UNKNOWN and self.exit != 0)
 
 
@@ -45,7 +45,7 @@ _STORED = [each.name for each in fields(Ending) if each.compare]
 
 
 def read_ending(pod: str, terminated: Json, at: float) -> Ending:
-    """The exit code is the kubelet's. The message is the pod's own word, so each field is checked."""
+    """The exit code is the kubelet's. The pod wrote the message, so each of its fields is checked."""
     identity, code = terminated["containerID"][-12:], terminated.get("exitCode")
     try:
         record = codec.decode(OutcomeRecord, terminated.get("message") or "")

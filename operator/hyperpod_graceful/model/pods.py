@@ -58,7 +58,7 @@ def read_pod(pod: Json, job: JobKey) -> Pod:
         uid=metadata["uid"],
         job=job,
         injected=bool(sidecar),
-        address=_address(pod, env) if sidecar.get("restartPolicy") else None,  # or else it has ended
+        address=_address(pod, env) if sidecar.get("restartPolicy") else None,  # a plain one has ended
         running=running,
         holds_gpus=sum(gpus_of(each).number for each in spec["containers"]) if placed else 0,
         terminating_since=_terminating_since(metadata, status),

@@ -3,12 +3,15 @@
 Reports are stored, so fields are only ever added. Times are seconds since the epoch.
 """
 
+import contextlib
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, JobKey, Verdict
 from hyperpod_graceful.model.names import NAME, PREFIX, Json, label_value
+from hyperpod_graceful.model.settings import Setting
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import Checkpoint, Failure, Incident, Protection, SaveResult
 
@@ -21,6 +24,7 @@ FINISHED_AT = f"{PREFIX}finished-at"
 GONE_AT = f"{PREFIX}job-gone-at"
 
 PHASES = ("starting", "training", "draining", "restarting", "held", "crash-looping")
+SKEW_SECONDS = 5.0  # by how much nodes' clocks may differ
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,6 @@ class Attempt:
 
     def describe(self, incident: Incident) -> str:
         return f"attempt {self.number}: {incident.text}"
-
-
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    value: str
-    source: str  # "template", "job", "namespace", "chart", "inject", or "checkpoint" if that implies it
 
 
 @dataclass(frozen=True)
@@ -133,7 +130,7 @@ class Report:
     gpu_seconds: GpuSeconds = GpuSeconds()
     gaps: tuple[Gap, ...] = ()
     dropped: Dropped = Dropped()
-    # What the next writer needs in order to count nothing twice.
+    # The next writer needs the following fields, so that it counts nothing twice.
     answered_request: str | None = None  # the value of the job's annotation that has had its answer
     dropped_ids: tuple[str, ...] = field(default=(), repr=False)  # of the latest endings that were dropped
     counted_until: float = 0  # an ending up to this time may have been counted and its id forgotten
@@ -183,3 +180,12 @@ def read_report(body: Json) -> Report:
     # The codec keeps only the end of a long list, and these two may be long.
     endings = tuple(codec.from_json(Ending, row) for row in status.get("endings") or ())
     return replace(report, endings=endings, dropped_ids=tuple(status.get("droppedIds") or ()))
+
+
+def readable_reports(bodies: Iterable[Json]) -> list[Report]:
+    """Leaves out any object that the operator did not write."""
+    reports = []
+    for body in bodies:
+        with contextlib.suppress(ValueError):
+            reports.append(read_report(body))
+    return reports

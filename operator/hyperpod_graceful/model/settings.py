@@ -27,6 +27,7 @@ READERS: dict[str, Callable[[str], Any]] = {
 
 # Annotations of ours that are not settings.
 CHECKPOINT_REQUEST = f"{PREFIX}checkpoint-request"  # `checkpoint JOB` sets it on the job
+SAVE_RESULT = f"{PREFIX}save-result"  # the operator sets it on the Event that answers that request
 EXPLANATION = f"{PREFIX}explanation"  # the webhook fills it in on a dry run of `doctor`
 
 Annotations = Mapping[str, object]
@@ -72,10 +73,12 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class SettingInForce:
+class Setting:
+    """A setting that is in force, as `doctor` shows it and a report stores it."""
+
     name: str  # the annotation's key, without the prefix
     value: str  # as an annotation would have it; empty if it depends on the pod or the job
-    source: str  # a layer's name, "chart", or "checkpoint" where that setting implies this one
+    source: str  # "template", "job", "namespace", "chart", "inject", or "checkpoint" if that implies it
 
 
 def resolve(layers: Iterable[Annotations], defaults: Settings) -> tuple[Settings, list[str]]:
@@ -91,7 +94,7 @@ def resolve(layers: Iterable[Annotations], defaults: Settings) -> tuple[Settings
     return settings, list(dict.fromkeys(warnings))
 
 
-def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[SettingInForce]:
+def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[Setting]:
     """Each setting and where it comes from. `layers` are by name, the one that wins first."""
     settings, _ = resolve(layers.values(), defaults)
     sources = {name: list(layers)[index] for name, (index, _) in _decide(list(layers.values())).items()}
@@ -112,7 +115,7 @@ def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[Setti
         if settings.release_after
         else "off",
     }
-    return [SettingInForce(name, texts[name], sources.get(name, "chart")) for name in READERS]
+    return [Setting(name, texts[name], sources.get(name, "chart")) for name in READERS]
 
 
 def _decide(layers: list[Annotations]) -> dict[str, tuple[int, Any]]:

@@ -19,7 +19,7 @@ class SidecarFault:
 
 
 def read_fault(container: Json, status: Json) -> SidecarFault | None:
-    """For a pod whose trainer has never started."""
+    """The fault of one of our init containers, in a pod whose trainer has never started."""
     name, image, state = container["name"], container.get("image"), status.get("state") or {}
     waiting = state.get("waiting") or {}
     end = state.get("terminated") or (status.get("lastState") or {}).get("terminated") or {}

@@ -1,6 +1,5 @@
-"""Reads jobs, reports, pods and Events. A missing right or CRD costs only what it hides."""
+"""Reads jobs, reports, pods and Events. A missing permission or CRD leaves out only that resource."""
 
-import contextlib
 import difflib
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,13 @@ from hyperpod_graceful.model.names import (
     label_value,
 )
 from hyperpod_graceful.model.pods import Pod, read_pod
-from hyperpod_graceful.model.reports import JOB_NAME_LABEL, Report, read_report, report_name, reports_path
+from hyperpod_graceful.model.reports import (
+    JOB_NAME_LABEL,
+    Report,
+    readable_reports,
+    report_name,
+    reports_path,
+)
 from hyperpod_graceful.model.settings import Settings, resolve
 from hyperpod_graceful.model.values import quoted
 from hyperpod_graceful.status.records import JobRecords, event_uid, latest_uid
@@ -53,7 +58,7 @@ def job_name(text: str) -> JobName:
 
 
 class Lookup:
-    """One look at the cluster. It raises ApiError, except that it notes a 403 or a 404 and goes on."""
+    """One reading of the cluster. It notes a 403 or a 404 and goes on, and raises any other ApiError."""
 
     def __init__(self, kube: Kube, timeout: float = 60) -> None:
         self.kube, self._timeout = kube, timeout
@@ -161,11 +166,7 @@ class Lookup:
         return f"you may not read {plural} in namespace {self._namespace}; {ask}"
 
     def _reports(self, **query: str) -> list[Report]:
-        reports = []
-        for body in self._list(_REPORTS, reports_path(self._namespace), **query):
-            with contextlib.suppress(ValueError):  # one that the operator did not write
-                reports.append(read_report(body))
-        return reports
+        return readable_reports(self._list(_REPORTS, reports_path(self._namespace), **query))
 
     def _pods(self, job: JobKey) -> list[Pod]:
         found = self._list("pods", self._path("pods"), labelSelector=KINDS[job.kind].pod_selector(job.name))

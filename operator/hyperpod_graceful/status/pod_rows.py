@@ -42,7 +42,7 @@ def read_rows(kube: Kube, records: JobRecords, all_logs: bool) -> list[Row]:
 
 
 def merge(live: list[Row], endings: list[Ending]) -> list[Row]:
-    """By node rank, its endings and then what lives. A pod that was restarted or replaced can be both."""
+    """Sorts by node rank, with endings before live pods. A restarted pod has a row of each kind."""
     ended = [ended_row(ending) for ending in endings]
     # The report may hold an ending without its log text, so the detail is not compared.
     known = {(row.pod, row.outcome, row.exit, row.seconds) for row in ended}

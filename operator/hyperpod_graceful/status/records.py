@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hyperpod_graceful.model.endings import Ending, stored
+from hyperpod_graceful.model.failures import first_without_report
 from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.pods import Pod, timestamp
@@ -43,7 +44,7 @@ class JobRecords:
 
     @cached_property
     def endings(self) -> list[Ending]:
-        """Each once, oldest first. The report keeps a bounded number, and Events keep all for an hour."""
+        """The report's endings, oldest first, and any that only an Event has."""
         found = [
             *(ending for event in self.events for ending in stored(event)),
             *(self.report.endings if self.report else ()),
@@ -63,13 +64,7 @@ class JobRecords:
 
     @property
     def first_failure(self) -> FirstFailure | None:
-        """Without a report, only the first pod to end in failure is known, and it may not be the cause."""
-        if self.report:
-            return self.report.first_failure
-        for ending in self._last_endings():
-            if ending.alarming:
-                return FirstFailure("exit", ending.outcome, ending.detail, ending.pod, ending.at, elapsed=0)
-        return None
+        return self.report.first_failure if self.report else first_without_report(self._last_endings())
 
     @property
     def last_checkpoint(self) -> Checkpoint | None:
@@ -91,7 +86,7 @@ class JobRecords:
         return bool(self.pods) and not (self.report or self.events or any(pod.injected for pod in self.pods))
 
     def _last_endings(self) -> list[Ending]:
-        """How the pods of the last attempt ended, oldest first. Spares have no say."""
+        """How the pods of the last attempt ended, oldest first. Idle spares are left out."""
         trained = [ending for ending in self.endings if ending.outcome != "idle"]
         attempt = next((ending.attempt for ending in reversed(trained) if ending.attempt is not None), None)
         # A replacement pod takes over its predecessor's node rank, or else its name.

@@ -15,6 +15,7 @@ from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.injection.pod import SKIPS, Injection, inject
 from hyperpod_graceful.injection.repair import repair
 from hyperpod_graceful.kinds import KINDS, job_of
+from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.model.jobs import Job, JobKey, our_annotations
@@ -89,7 +90,7 @@ class Admission:
         if not (key := job_of(pod)):
             return _allow(request, [])
         settings, warnings, job = await self.settings(key._replace(namespace=namespace), our_annotations(pod))
-        result = self._injection(key.kind, pod, settings, job)
+        result = self._injection(KINDS[key.kind], pod, settings, job)
         # `repair_pod` does this too, but a failed call to it is ignored.
         repaired = repair(result.pod, self._limit_ranges(namespace))
         warnings += [*result.warnings, *repaired.warnings]
@@ -98,16 +99,11 @@ class Admission:
         self._warn_on_job(request, job, warnings)
         return _allow(request, warnings, changes(pod, repaired.pod) + await self._explanation(request))
 
-    def _injection(self, kind: str, pod: Json, settings: Settings, job: Job | None) -> Injection:
+    def _injection(self, kind: Kind, pod: Json, settings: Settings, job: Job | None) -> Injection:
         config, uid = self._config, job.uid if job else None
+        token = secrets.token_hex(16)
         result = inject(
-            pod,
-            settings,
-            config.sidecar,
-            secrets.token_hex(16),
-            kind=KINDS[kind],
-            run_id=uid,
-            log_text=config.log_text,
+            pod, settings, config.sidecar, token, kind=kind, job_uid=uid, log_text=config.log_text
         )
         if not result.skipped and uid and self._cache.sidecar_cannot_start(uid):
             warning = (

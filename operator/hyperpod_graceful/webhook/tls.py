@@ -36,20 +36,21 @@ class Tls:
         return self._expires > time.time()
 
     async def keep(self) -> None:
-        complaint = None
+        last_error = None
         while True:
             try:
                 self._serve(await asyncio.to_thread(self._fetch))
-                complaint = None
+                last_error = None
             except (ApiError, ssl.SSLError, ValueError) as error:
                 lost_race = isinstance(error, ApiError) and error.status == 409  # the other replica won
-                if not lost_race and str(error) != complaint:
+                if not lost_race and str(error) != last_error:
                     log.warning("cannot refresh the certificate: %s", error)
-                complaint = str(error)
+                last_error = str(error)
+                await asyncio.sleep(error.retry_after if isinstance(error, ApiError) else 0)
             await asyncio.sleep(self._period if self.ready else 0.3)
 
     def _fetch(self) -> bytes:
-        """The certificate to serve, followed by its key. Of replicas that write at once, one wins."""
+        """The certificate to serve, followed by its key. If replicas renew it at once, one wins."""
         secret = self._kube.get(self._secret_path)
         data = {key: base64.b64decode(value) for key, value in (secret.get("data") or {}).items()}
         if self._config.certificate_lifetime is None:

@@ -20,7 +20,7 @@ _SEE_THE_LOG = "see the training container's log"
 
 
 def clipped(value: T) -> T:
-    """A pod's words, with each text and each list cut short."""
+    """A copy of what a pod reported, with each text and each list cut to the report's limits."""
     cut: Any = value
     if isinstance(value, str):
         cut = value if len(value) <= _LONGEST_TEXT else value[: _LONGEST_TEXT - 3] + "..."
@@ -55,8 +55,8 @@ def ending_without_log_text(ending: Ending) -> Ending:
 
 
 def within_counts(report: Report, endings: int = _MOST_ENDINGS, entries: int = _MOST_ENTRIES) -> Report:
-    """Keeps the first attempt and the latest of everything. Alarming endings are dropped last."""
-    surplus = sorted(report.endings, key=lambda ending: (ending.alarming, ending.at))[: -endings or None]
+    """Keeps the first attempt and the latest of everything. Bad endings are dropped last."""
+    surplus = sorted(report.endings, key=lambda ending: (ending.is_bad, ending.at))[: -endings or None]
     ids = dict.fromkeys(ending.id for ending in surplus)
     dropped_ids = (*report.dropped_ids, *ids)
     attempts = tuple(
@@ -91,7 +91,7 @@ def within_bytes(report: Report) -> Report:
         report = within_counts(report, endings, entries)
     if _size(report) <= MOST_BYTES:
         return report
-    # Only text in which every character needs an escape is still too long.
+    # A report is still too large here only if nearly every character in it needs a JSON escape.
     attempts = tuple(
         replace(each, failure=each.failure and replace(each.failure, lines=())) for each in report.attempts
     )

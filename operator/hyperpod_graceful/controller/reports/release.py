@@ -88,7 +88,7 @@ class Releaser:
                 message = f"{why}, but is not deleted, because its JobReport cannot be written"
                 self._events.warn(on_job(job), "ReleaseBlocked", message, "report")
                 return
-            # With its version as well as its uid, a job that has changed since it was read is left alone.
+            # The resourceVersion makes the deletion fail if the job has changed since we read it.
             kube, path = self._store.kube, path_of(job.key)
             await self._store.call(lambda: kube.delete(path, uid=job.uid, resourceVersion=version))
             deleted, self._warned = True, None

@@ -11,14 +11,12 @@ from hyperpod_graceful.controller.reports import bounds
 from hyperpod_graceful.controller.reports.update import Observation
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import Report
-from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST
+from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST, SAVE_RESULT
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import SaveNow, SaveResult
 
-RESULT_ANNOTATION = f"{PREFIX}save-result"
 _TRIES = 5
 
 
@@ -27,7 +25,7 @@ def requested_id(job: Job) -> str | None:
 
 
 def requests(report: Report, seen: Observation, marked_nodes: Mapping[str, str]) -> list[SaveNow]:
-    """Those that have no answer yet. A marked node gets one save an attempt."""
+    """The requests to save that have no answer yet. A marked node causes one save per attempt."""
     wanted, asked = [], requested_id(seen.job)
     if asked and asked != report.answered_request:
         wanted.append(SaveNow(asked, "a request"))
@@ -49,7 +47,9 @@ class Saver:
     async def step(self, report: Report, seen: Observation, wanted: list[SaveNow], pod: Pod | None) -> Report:
         """Takes in the pods' answers, and sends what is still wanted to a training pod."""
         self._asked.update({request.id: request for request in wanted})
-        results = {each.id: each for heard in seen.heard for each in heard.saves if each.id in self._asked}
+        results = {
+            each.id: each for answer in seen.pod_reports for each in answer.saves if each.id in self._asked
+        }
         for request in wanted:
             if request.id not in results and (refusal := await self._send(request, seen, pod)):
                 results[request.id] = SaveResult(request.id, refusal=refusal)
@@ -62,7 +62,7 @@ class Saver:
         return report
 
     async def _send(self, request: SaveNow, seen: Observation, pod: Pod | None) -> str | None:
-        """Gives the reason if the job cannot save. A pod ignores an id that comes again."""
+        """Returns why the job cannot save, if it cannot. A pod ignores a request that is repeated."""
         if seen.gone or seen.job.verdict in ("suspended", "completed", "failed"):
             return f"the job is {'deleted' if seen.gone else seen.job.verdict}"
         if pod and await self._sidecars.save_now(pod, request):
@@ -74,7 +74,7 @@ class Saver:
             return None
         if pod:
             return f"the sidecar of pod {pod.name} did not take the request; one of version 0.1 cannot"
-        if running and not seen.heard:
+        if running and not seen.pod_reports:
             return "no sidecar of the job answers the operator; a NetworkPolicy may be in the way"
         return "the job is not training"
 
@@ -83,6 +83,6 @@ class Saver:
             reason, message = "CheckpointSaved", f"saved step {saved.step} to {saved.path}"
         else:
             reason, message = "CheckpointRefused", f"saved nothing: {result.refusal}"
-        annotations = {RESULT_ANNOTATION: json.dumps(codec.to_json(result))}
+        annotations = {SAVE_RESULT: json.dumps(codec.to_json(result))}
         message = f"{message} (why: {request.why})"
         background.spawn(self._events.post(on_job(job), reason, message, result.id, not saved, annotations))

@@ -21,8 +21,8 @@ from hyperpod_graceful.kinds import KINDS, path_of
 from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, Namespace
-from hyperpod_graceful.model.reports import Report, Setting
-from hyperpod_graceful.model.settings import Settings, explain, resolve
+from hyperpod_graceful.model.reports import Report
+from hyperpod_graceful.model.settings import Setting, Settings, explain, resolve
 from hyperpod_graceful_patch.protocol import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class JobTracker:
         self.report: Report | None = None  # None unless this replica is the writer
         self._services = services
         self._endings: dict[Ending, float] = {}  # not stored yet, with when each was seen
-        self._folded: set[Ending] = set()  # those of them that are in `report`
+        self._folded: set[Ending] = set()  # the unstored endings that `report` already has
         self._earlier_checkpoints: list[Checkpoint] | None = None  # None until they have been looked up
         self._woken, self._woken_at, self._closing = asyncio.Event(), time.monotonic(), False
         self._poller, self._writer = Poller(services.sidecars), ReportWriter(services.store)
@@ -81,6 +81,7 @@ class JobTracker:
                 )
                 if error.status == 409:
                     self.report = None
+                await asyncio.sleep(error.retry_after)
             await asyncio.sleep(PAUSE_SECONDS)
             with contextlib.suppress(asyncio.TimeoutError):
                 seconds = PAUSE_SECONDS if self._saver.waiting or not self.report else ROUND_SECONDS
@@ -92,8 +93,12 @@ class JobTracker:
         while not lease.held:
             self.report = None
             self._releaser.reset()
-            self._endings = {each: seen for each, seen in self._endings.items() if not lease.covers(seen)}
-            if self._closing or not (self._endings or (self.gone and not lease.covers(self._woken_at))):
+            self._endings = {
+                each: seen for each, seen in self._endings.items() if not lease.other_has_stored(seen)
+            }
+            if self._closing or not (
+                self._endings or (self.gone and not lease.other_has_stored(self._woken_at))
+            ):
                 return False
             await asyncio.sleep(PAUSE_SECONDS)
         return True
@@ -105,12 +110,12 @@ class JobTracker:
         if not (report := self.report or await self._load(namespace)):
             return False
         earlier = await self._checkpoints_of_earlier_jobs()
-        heard = [] if closing else await self._poller.poll(cache.injected_pods(self.job))
+        pod_reports = [] if closing else await self._poller.poll(cache.injected_pods(self.job))
         endings = [each for each in self._endings if each not in self._folded]
         self._folded.update(endings)
         pods, settings = cache.injected_pods(self.job), self._settings(namespace)
         seen = update.Observation(
-            self.job, time.time(), bool(self.gone), pods, heard, endings, self.nodes, settings, earlier
+            self.job, time.time(), bool(self.gone), pods, pod_reports, endings, self.nodes, settings, earlier
         )
         before, report = report, update.updated(report, seen, config.log_text)
         self.report = report
@@ -153,7 +158,7 @@ class JobTracker:
         return update.resumed(report, pods, now)
 
     async def _checkpoints_of_earlier_jobs(self) -> list[Checkpoint]:
-        """A run goes on in another job only if it has a run id other than its job's UID."""
+        """A job can continue an earlier job's run only if its run id is not its own UID."""
         job, pods = self.job, self._services.cache.injected_pods(self.job)
         run_id = next((pod.run_id for pod in pods if pod.run_id != job.uid), None)
         if run_id and self._earlier_checkpoints is None:
@@ -176,11 +181,8 @@ class JobTracker:
     def _settings(self, namespace: Namespace) -> tuple[Setting, ...]:
         if self.job.injected:  # `inject` saw neither the namespace nor the chart
             found = explain(self.job.layers(Namespace({}, {})), Settings(enabled=True))
-            return tuple(
-                Setting(s.name, s.value, "inject" if s.source == "chart" else s.source) for s in found
-            )
-        found = explain(self.job.layers(namespace), self._services.config.defaults)
-        return tuple(Setting(each.name, each.value, each.source) for each in found)
+            return tuple(replace(each, source="inject") if each.source == "chart" else each for each in found)
+        return tuple(explain(self.job.layers(namespace), self._services.config.defaults))
 
     def _warn_if_unprotected(self, report: Report) -> None:
         if not report.protection or report.verdict != "running":

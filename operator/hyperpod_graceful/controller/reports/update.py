@@ -5,15 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from hyperpod_graceful.controller.reports import attempts, bounds, incidents
+from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job, Verdict
 from hyperpod_graceful.model.pods import Pod
-from hyperpod_graceful.model.reports import Gap, GpuSeconds, Outcomes, Report, Setting
+from hyperpod_graceful.model.reports import Gap, GpuSeconds, Outcomes, Report
+from hyperpod_graceful.model.settings import Setting
 from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, PodReport
 
 Counts = TypeVar("Counts", GpuSeconds, Outcomes)
 
-_HANDOVER_SECONDS = 10.0  # a new writer bridges this much, as after a rollout; more is a gap
+_HANDOVER_SECONDS = 10.0  # a shorter change of writers, as in a rollout, is not recorded as a gap
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Observation:
     now: float
     gone: bool = False  # the job has been deleted
     pods: Sequence[Pod] = ()
-    heard: Sequence[PodReport] = ()  # from those of the pods that were asked, and answered
+    pod_reports: Sequence[PodReport] = ()  # from those of the pods that were asked, and answered
     endings: Sequence[Ending] = ()  # some may be in the report already
     nodes: Mapping[str, str] = field(default_factory=dict)  # by pod name, also of pods that are gone
     settings: tuple[Setting, ...] = ()
@@ -30,11 +32,11 @@ class Observation:
 
     @property
     def states(self) -> set[str | None]:
-        return {each.state for each in self.heard} - {"unpatched"}
+        return {each.state for each in self.pod_reports} - {"unpatched"}
 
 
 def resumed(report: Report, pods: Sequence[Pod], now: float) -> Report:
-    """For a writer that takes the report up: the time that nobody watched the job's pods is a gap."""
+    """Called when a writer loads the report. Any time in which nobody watched the pods becomes a gap."""
     unwatched = report.updated if report.pods_left else min((pod.created for pod in pods), default=now)
     began = max(unwatched, report.updated)
     if now - began <= _HANDOVER_SECONDS:
@@ -45,20 +47,19 @@ def resumed(report: Report, pods: Sequence[Pod], now: float) -> Report:
 def updated(report: Report, seen: Observation, log_text: bool = True) -> Report:
     known = {*report.dropped_ids, *(ending.id for ending in report.endings)}
     endings = [bounds.clipped(each) for each in {e.id: e for e in seen.endings if e.id not in known}.values()]
-    said = [bounds.clipped(attempt) for each in seen.heard for attempt in each.attempts]
+    reported = [bounds.clipped(attempt) for each in seen.pod_reports for attempt in each.attempts]
     if not log_text:
         endings = list(map(bounds.ending_without_log_text, endings))
-        said = list(map(bounds.attempt_without_log_text, said))
+        reported = list(map(bounds.attempt_without_log_text, reported))
 
-    for attempt in [*said, *(ending.report for ending in endings if ending.report)]:
+    for attempt in [*reported, *(ending.report for ending in endings if ending.report)]:
         report = _with_checkpoints(attempts.merge(report, attempt, seen.nodes), attempt)
     report = incidents.with_lost_checkpoints(report, seen.earlier_checkpoints)
-    of_containers = [attempts.located(ending.failure, seen.nodes) for ending in endings]
-    report = attempts.choose_first_failure(report, list(filter(None, of_containers)))
+    report = failures.with_first_failure(report, endings, seen.nodes)
     report = _with_verdict(_with_endings(report, endings), seen)
     report = _with_gpu_seconds(_with_preemptions(report), seen)
 
-    protection = next((each.protection for each in seen.heard if each.protection), None)
+    protection = next((each.protection for each in seen.pod_reports if each.protection), None)
     # Pods keep the settings that they started with, whatever happens to the annotations.
     started = report.settings and any(pod.running for pod in seen.pods)
     report = replace(
@@ -81,7 +82,7 @@ def phase(report: Report, seen: Observation) -> str:
         return "held"
     if seen.gone or seen.job.suspended:
         return "draining"
-    # If no sidecar can be reached, only the training operator's word is left.
+    # If no sidecar can be reached, the job's own conditions decide.
     if "running" in states or (not states and seen.job.running and all(pod.running for pod in seen.pods)):
         return "training"
     if any(pod.crash_looping for pod in seen.pods):
@@ -96,10 +97,10 @@ def _add(counts: Counts, name: str, amount: float) -> Counts:
     return replace(counts, **{name: round(getattr(counts, name) + amount, 3)})
 
 
-def _with_checkpoints(report: Report, heard: AttemptReport) -> Report:
+def _with_checkpoints(report: Report, reported: AttemptReport) -> Report:
     known = {(each.step, each.path) for each in report.checkpoints}
     oldest = report.checkpoints[0].at if report.dropped.checkpoints else -1.0  # older ones were dropped
-    new = [each for each in heard.checkpoints if (each.step, each.path) not in known and each.at > oldest]
+    new = [each for each in reported.checkpoints if (each.step, each.path) not in known and each.at > oldest]
     return replace(report, checkpoints=tuple(sorted([*report.checkpoints, *new], key=lambda each: each.at)))
 
 

@@ -40,7 +40,7 @@ class ReportWriter:
     async def load(self, job: Job) -> Report | None:
         stored, self._version = await self._store.load(job)
         if stored and self._counted and stored.writer == _PROCESS:
-            _count(self._counted, stored)  # a write took effect although its answer was lost
+            _count(self._counted, stored)  # a write took action although its answer was lost
         self._counted = stored
         return stored
 

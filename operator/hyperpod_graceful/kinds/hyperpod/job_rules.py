@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from hyperpod_graceful.kinds.kind import Group
 from hyperpod_graceful.model.fields import count, field, items, mapping
 from hyperpod_graceful.model.findings import Finding
-from hyperpod_graceful.model.names import PREFIX, Json
+from hyperpod_graceful.model.names import GOVERNED_PREFIX, PREFIX, QUEUE_LABEL, Json
 from hyperpod_graceful.model.values import quoted, seconds_text
 
-_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_GOVERNED = "hyperpod-ns-"
 _LONGEST_NAME = 40
 _GENERATED_SUFFIX = 5  # characters that Kubernetes adds to a generateName
 _CLEAN_POD_POLICIES = ("All", "OnlyComplete", "None")
@@ -86,18 +84,18 @@ def _check_name(job: Json) -> Iterator[Finding]:
 
 
 def _check_queue(job: Json) -> Iterator[Finding]:
-    if _QUEUE_LABEL in mapping(job, "metadata", "labels"):
+    if QUEUE_LABEL in mapping(job, "metadata", "labels"):
         return
     namespace, queue = field(job, "metadata", "namespace"), "your LocalQueue"
-    if isinstance(namespace, str) and namespace.startswith(_GOVERNED):
+    if isinstance(namespace, str) and namespace.startswith(GOVERNED_PREFIX):
         queue = quoted(f"{namespace}-localqueue", 80)
         cause = "task governance admits nothing without a queue in this namespace"
-        fix = f"set the job's label {_QUEUE_LABEL} to {queue}"
+        fix = f"set the job's label {QUEUE_LABEL} to {queue}"
         yield Finding("no-queue", "warning", ("metadata", "namespace"), cause, fix)
     for index, group in enumerate(items(job, "spec", "replicaSpecs")):
         if count(field(group, "spares")):
             cause = "spares need Kueue, and the job names no queue, so it fails"
-            fix = f"set the job's label {_QUEUE_LABEL} to {queue}, or remove spares"
+            fix = f"set the job's label {QUEUE_LABEL} to {queue}, or remove spares"
             path = ("spec", "replicaSpecs", index, "spares")
             yield Finding("spares-without-queue", "warning", path, cause, fix)
 

@@ -183,7 +183,7 @@ def test_an_injected_template_is_seen_through():
     value = job(TOO_MANY)
     template(value).update(injection.inject(template(value), ON, SidecarSpec("image")).pod)
     (finding,) = check_job(value)
-    assert finding.path == (*CONTAINER, "command", len(injection.LAUNCHER) + 1)
+    assert finding.path == (*CONTAINER, "command", len(injection.ENTRYPOINT) + 1)
 
 
 @pytest.mark.parametrize(
@@ -439,3 +439,21 @@ def test_the_checks_load_no_yaml_or_kubernetes_library():
     code = "import sys, hyperpod_graceful.lint; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"ruamel", "yaml", "kubernetes", "kopf"}.isdisjoint(loaded.split())
+
+
+@pytest.mark.parametrize(
+    ("resource", "ranks", "codes"),
+    [
+        ("nvidia.com/mig-1g.10gb", 8, ["too-many-ranks!"]),
+        ("nvidia.com/mig-1g.10gb", 2, ["idle-gpus"]),
+        ("aws.amazon.com/neuroncore", 8, ["too-many-ranks!"]),
+        ("aws.amazon.com/neuron", 2, ["idle-gpus"]),
+        ("aws.amazon.com/neuron", 8, []),  # a device has several cores, and each runs a rank
+        ("aws.amazon.com/neuron", "auto", []),
+    ],
+)
+def test_mig_slices_and_trainium_count_as_gpus(resource, ranks, codes):
+    value = job(f"hyperpodrun --nproc_per_node={ranks} train.py")
+    trainer(value)["resources"] = {"limits": {resource: 4}}
+    assert found(value) == codes
+    assert all(resource in finding.cause for finding in check_job(value))

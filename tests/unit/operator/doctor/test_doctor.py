@@ -6,11 +6,12 @@ import pytest
 
 from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.doctor import installation, real_pod
-from hyperpod_graceful.doctor.dry_run import QUEUE_LABEL, DryRun, judge_sidecar
+from hyperpod_graceful.doctor.dry_run import DryRun, judge_sidecar
 from hyperpod_graceful.injection.pod import inject
 from hyperpod_graceful.injection.trial import trial_pod
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.gpus import GPU
+from hyperpod_graceful.model.names import QUEUE_LABEL
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 

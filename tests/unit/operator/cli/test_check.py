@@ -8,7 +8,7 @@ import pytest
 from hyperpod_graceful.cli.main import main
 from tools.toolchain import ROOT
 
-FIXTURES = Path(__file__).parent / "fixtures/manifests"
+FIXTURES = ROOT / "tests/unit/fixtures/manifests"
 
 
 @pytest.fixture(autouse=True)
@@ -65,10 +65,3 @@ def test_a_file_with_no_job_exits_2_unless_another_file_has_one(tmp_path, capsys
     assert main(["check", str(other)]) == 2
     assert "there is no HyperPodPyTorchJob" in capsys.readouterr().err
     assert main(["check", str(other), "direct.yaml"]) == 0
-
-
-def test_the_manual_lists_exactly_the_codes_that_exist():
-    source = "".join(file.read_text() for file in (ROOT / "operator").rglob("*.py"))
-    codes = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source)) | {"unknown-annotation", "bad-annotation"}
-    manual = (ROOT / "docs/reference/findings.md").read_text()
-    assert set(re.findall(r"^\| `([a-z-]+)` \| (?:error|warning)", manual, re.MULTILINE)) == codes

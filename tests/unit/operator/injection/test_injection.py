@@ -2,16 +2,16 @@ import copy
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from hyperpod_graceful.injection.limits import fit
-from hyperpod_graceful.injection.pod import LAUNCHER, Injection, inject
+from hyperpod_graceful.injection.pod import ENTRYPOINT, Injection, inject
 from hyperpod_graceful.injection.repair import repair
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from tests.support.jobs import bare_pod
+from tools.toolchain import ROOT
 
 ON, SIDECAR = Settings(enabled=True), SidecarSpec("ours:1")
 PODS = {
@@ -27,7 +27,7 @@ def injected(pod, settings=ON):
 @pytest.mark.parametrize("name", PODS)
 def test_the_result_is_the_golden_one(name):
     """UPDATE_GOLDEN=1 rewrites them."""
-    golden = Path(__file__).parent / f"fixtures/injected-{name}.json"
+    golden = ROOT / f"tests/unit/fixtures/injected-{name}.json"
     if os.environ.get("UPDATE_GOLDEN"):
         golden.write_text(json.dumps(injected(PODS[name]), indent=1) + "\n")
     assert injected(PODS[name]) == json.loads(golden.read_text())
@@ -53,7 +53,7 @@ def test_the_container_is_the_named_one_else_the_agents_else_the_first():
     def launched(settings):
         result = inject(pod, settings, SIDECAR)
         return [
-            c["name"] for c in result.pod["spec"]["containers"] if c["command"][:4] == LAUNCHER
+            c["name"] for c in result.pod["spec"]["containers"] if c["command"][:4] == ENTRYPOINT
         ], result.warnings
 
     assert launched(Settings(enabled=True, container="named")) == (["named"], ())

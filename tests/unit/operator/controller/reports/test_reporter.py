@@ -65,7 +65,9 @@ def test_one_replica_holds_the_lease_until_it_releases_it_or_falls_silent(monkey
         return [lease.held for lease in leases]
 
     assert holders() == holders() == [True, False, False]
-    assert second.covers(time.monotonic() - 600) and not second.covers(time.monotonic() - 1)
+    assert second.other_has_stored(time.monotonic() - 600) and not second.other_has_stored(
+        time.monotonic() - 1
+    )
     asyncio.run(first.release())
     del leases[0]
     assert (first.held, holders()) == (False, [True, False])

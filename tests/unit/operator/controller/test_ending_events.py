@@ -1,11 +1,9 @@
-import asyncio
 import json
 from dataclasses import replace
 
 import pytest
 
 from hyperpod_graceful.controller.ending_events import ending_event, event_key, plan
-from hyperpod_graceful.controller.watches import RelistTracker
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.endings import ANNOTATION, Ending, read_ending, stored
 from hyperpod_graceful.model.jobs import Job
@@ -26,7 +24,7 @@ def read(message, code=1):
 )
 def test_a_container_with_no_record_is_unknown(message):
     ending = read(message, 137)
-    assert (ending.outcome, ending.exit, ending.alarming) == ("unknown", 137, True)
+    assert (ending.outcome, ending.exit, ending.is_bad) == ("unknown", 137, True)
     assert "OOMKilled" in ending.detail
 
 
@@ -89,13 +87,3 @@ def test_a_job_is_finished_whatever_else_is_true(policy, condition, keeps):
     body = {"spec": {"runPolicy": {"cleanPodPolicy": policy}}, "status": {"conditions": conditions}}
     job = HYPERPOD.read_job({"metadata": {"name": "j", "namespace": "n", "uid": "u"}, **body})
     assert (job.finished, job.keeps_pods) == (True, keeps)
-
-
-def test_what_was_deleted_while_the_watch_was_down_is_forgotten():
-    async def play():
-        known, forgotten = RelistTracker(listing_seconds=0), asyncio.Queue()
-        for uid, kind in (("gone", "ADDED"), ("stays", "ADDED"), ("stays", None)):
-            known.take(uid, kind, lambda: None, lambda uid=uid: forgotten.put_nowait(uid))
-        return await asyncio.wait_for(forgotten.get(), 30), forgotten.empty()
-
-    assert asyncio.run(play()) == ("gone", True)

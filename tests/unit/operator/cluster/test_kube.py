@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -28,9 +29,14 @@ class Echo(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         seen = {"path": self.path, "body": json.loads(body or "null"), "message": "it is missing"}
         self.server.seen = {**seen, **{name.lower(): value for name, value in self.headers.items()}}
-        self.send_response(404 if "missing" in self.path else 200)
+        self.server.paths.append(self.path)
+        usual = (404 if "missing" in self.path else 200, self.server.seen, None)
+        status, answer, retry_after = self.server.script.pop(0) if self.server.script else usual
+        self.send_response(status)
+        if retry_after:
+            self.send_header("Retry-After", retry_after)
         self.end_headers()
-        self.wfile.write(json.dumps(self.server.seen).encode())
+        self.wfile.write(json.dumps(answer).encode())
 
     do_GET = do_PATCH = do_DELETE = answer
 
@@ -52,6 +58,7 @@ def connect(folder, port, user):
 @pytest.fixture
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        server.script, server.paths = [], []  # the script has the status, body and Retry-After of answers
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -92,3 +99,27 @@ def test_a_server_that_does_not_answer_is_a_transient_error(tmp_path):
     ):
         connect(tmp_path, silent.getsockname()[1], {"token": "t"}).get("/version", 0.1)
     assert raised.value.transient
+
+
+def test_retry_after_is_followed_within_the_timeout_and_left_to_the_caller_beyond_it(server, tmp_path):
+    kube, started = connect(tmp_path, server.server_port, {"token": "t"}), time.monotonic()
+    server.script = [(429, {}, "1")]
+    assert kube.get("/pods", 30, accept="text/x")["accept"] == "text/x"
+    assert time.monotonic() - started >= 1
+    for status, header, seconds in ((429, "40", 40), (503, "9999", 60), (429, "soon", 0), (500, "1", 0)):
+        server.script, server.paths = [(status, {}, header)], []
+        with pytest.raises(ApiError) as raised:
+            kube.get("/pods", 30)
+        assert (raised.value.retry_after, server.paths) == (seconds, ["/pods"])
+
+
+def test_a_list_starts_again_when_its_page_token_has_expired(server, tmp_path):
+    def page(uids, token=None):
+        return 200, {"items": [{"metadata": {"uid": u}} for u in uids], "metadata": {"continue": token}}, None
+
+    kube = connect(tmp_path, server.server_port, {"token": "t"})
+    server.script = [page("a", "1"), page("b", "2"), (410, {}, None), page("abc"), (410, {}, None)]
+    assert [item["metadata"]["uid"] for item in kube.list("/x")] == ["a", "b", "c"]
+    assert server.paths == ["/x?limit=250", "/x?limit=250&continue=1", "/x?limit=250&continue=2", "/x"]
+    with pytest.raises(ApiError):
+        list(kube.list("/x"))

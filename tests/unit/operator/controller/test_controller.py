@@ -54,7 +54,7 @@ def test_an_ending_whose_event_may_have_expired_is_not_recorded_again():
 
 def test_a_pod_that_is_removed_while_it_runs_ends_unknown():
     (ending,) = decided(POD, POD, deleted=True)
-    assert (ending.pod, ending.outcome, ending.alarming) == ("a", "unknown", True)
+    assert (ending.pod, ending.outcome, ending.is_bad) == ("a", "unknown", True)
     assert decided(POD, POD) == []
 
 
@@ -113,6 +113,25 @@ def test_a_second_replica_stores_an_ending_no_second_time():
 @pytest.mark.parametrize(("ip", "url"), [("10.0.0.1", "10.0.0.1:17070"), ("fd00::1", "[fd00::1]:17070")])
 def test_a_sidecars_address_is_a_url(ip, url):
     assert read_pod(pod_body(podIP=ip), JOB.key).address.url == f"http://{url}"
+
+
+@pytest.mark.parametrize(
+    ("limits", "gpus"),
+    [
+        ({"nvidia.com/gpu": "8", "vpc.amazonaws.com/efa": "32"}, 8),
+        ({"nvidia.com/mig-1g.10gb": "2", "nvidia.com/mig-3g.40gb": "1"}, 3),
+        ({"aws.amazon.com/neuron": "16"}, 16),
+        ({"aws.amazon.com/neurondevice": "16"}, 16),
+        ({"aws.amazon.com/neuroncore": "2"}, 2),
+        ({"nvidia.com/gpumem": "3000", "cpu": "4"}, 0),
+    ],
+)
+def test_a_placed_pod_holds_gpus_mig_slices_and_trainium_alike(limits, gpus):
+    body = pod_body()
+    body["spec"]["containers"][0]["resources"] = {"limits": limits}
+    assert read_pod(body, JOB.key).holds_gpus == 0
+    body["spec"]["nodeName"] = "node"
+    assert read_pod(body, JOB.key).holds_gpus == gpus
 
 
 def test_a_pod_terminates_from_its_deletion_or_from_the_kubelets_word():

@@ -1,6 +1,5 @@
 import json
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 import yaml
@@ -9,8 +8,9 @@ from hyperpod_graceful.cli.main import main
 from hyperpod_graceful.injection import pod as injection
 from hyperpod_graceful.model.settings import Settings, resolve
 from hyperpod_graceful.model.sidecar import SidecarSpec
+from tools.toolchain import ROOT
 
-FIXTURES = Path(__file__).parent / "fixtures/manifests"
+FIXTURES = ROOT / "tests/unit/fixtures/manifests"
 NAMES = sorted(file.name for file in FIXTURES.iterdir())
 IMAGE = "example.com/hyperpod-graceful:1"
 

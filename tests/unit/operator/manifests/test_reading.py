@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -7,8 +6,9 @@ from hyperpod_graceful.manifests.manifest import read_manifest
 from hyperpod_graceful.manifests.scalars import unquoted_value
 from hyperpod_graceful.manifests.source import MAX_BYTES, decode
 from hyperpod_graceful.model.errors import InputError
+from tools.toolchain import ROOT
 
-FIXTURES = Path(__file__).parent / "fixtures/manifests"
+FIXTURES = ROOT / "tests/unit/fixtures/manifests"
 TEXT = (FIXTURES / "direct.yaml").read_text()
 
 

@@ -33,7 +33,7 @@ LOOPING = replace(POD, running=False, restarts=2, endings=(Ending("c", "a", 0, "
 
 def seen(*attempts, job=JOB, now=2000, state="running", **fields):
     heard = [PodReport(state, (attempt,)) for attempt in attempts] or [PodReport(state)] * bool(state)
-    return Observation(job, now, **{"pods": [POD], "heard": heard, "nodes": {"b": "node-b"}, **fields})
+    return Observation(job, now, **{"pods": [POD], "pod_reports": heard, "nodes": {"b": "node-b"}, **fields})
 
 
 def fold(*observations, report=BLANK, log_text=True):
@@ -189,7 +189,7 @@ def test_a_report_stays_small_says_what_it_dropped_and_counts_none_of_that_again
     endings = [
         Ending(f"{n:012}", f"pod-{n}", n, "interrupted" if n else "failed", detail=text) for n in range(1000)
     ]
-    protected = seen(heard=[PodReport(protection=Protection(False, None, (text,) * 64))])
+    protected = seen(pod_reports=[PodReport(protection=Protection(False, None, (text,) * 64))])
     report = fold(seen(*attempts, endings=endings), protected)
     for _ in range(2):
         report = bounds.within_bytes(fold(seen(*attempts, endings=endings), report=report))

@@ -67,6 +67,12 @@ def test_the_jobs_uid_is_the_run_id():
     assert {"name": "HYPERPOD_GRACEFUL_RUN_ID", "value": "1"} in env
 
 
+def test_ranks_that_save_learn_the_jobs_uid_whatever_their_run_id():
+    pod, _ = review(bare_pod(annotations=ours(checkpoint="auto", run_id="run")))
+    env = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
+    assert (env["HYPERPOD_GRACEFUL_RUN_ID"], env["HYPERPOD_GRACEFUL_JOB"]) == ("run", "1")
+
+
 def test_a_job_whose_sidecar_cannot_start_is_left_alone(monkeypatch):
     monkeypatch.setattr(ClusterCache, "sidecar_cannot_start", lambda _, uid: {"1": "no such image"}.get(uid))
     pod, (warning,) = review(bare_pod())
