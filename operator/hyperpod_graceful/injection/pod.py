@@ -56,7 +56,7 @@ def inject(
     """Injects a pod or a pod template.
 
     Without a `token`, the sidecar takes the pod's UID as its token. The run id is that of the settings,
-    else `run_id`, else `job_uid`. `log_text` lets the kubelet copy the log's last lines into the pod's status.
+    else `run_id`, else `job_uid`. `log_text` lets the kubelet copy the log's end into the pod's status.
     """
     if is_injected(pod):
         return Injection(pod, "already-injected")
