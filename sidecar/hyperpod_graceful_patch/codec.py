@@ -74,7 +74,11 @@ def _type_name(kind: type) -> str:
 
 @functools.cache
 def _fields(kind: Any) -> list[tuple[str, "dataclasses.Field[Any]"]]:
-    return [(re.sub("_(.)", lambda match: match[1].upper(), f.name), f) for f in dataclasses.fields(kind)]
+    """Each field with its key: the name in camelCase, unless it was released under another."""
+    return [
+        (field.metadata.get("key") or re.sub("_(.)", lambda match: match[1].upper(), field.name), field)
+        for field in dataclasses.fields(kind)
+    ]
 
 
 def _plain(value: Any) -> Any:
@@ -99,7 +103,7 @@ def _checked(kind: Any, value: object) -> Any:
         if abs(number) < _LARGEST_NUMBER and math.isfinite(number):
             return number
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # always `X | None`
+    if origin in (types.UnionType, typing.Union):  # Our only unions are `X | None`.
         return None if value is None else _checked(arguments[0], value)
     if origin is Literal and value in arguments:
         return value

@@ -16,9 +16,9 @@ class PatchConfig:
     checkpoint: bool
     run_id: str | None
     pod: str
-    state: str | None  # the folder shared with the launcher and the sidecar
-    record: str | None  # the container's termination message
-    launcher: str | None
+    state: str | None  # The folder that is shared with the entrypoint and the sidecar.
+    record: str | None  # The file of the container's termination message.
+    entrypoint: str | None  # The identity of launch.sh's process, if that has stayed above us.
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> "PatchConfig":
@@ -33,5 +33,5 @@ class PatchConfig:
             pod=environ.get(protocol.POD_NAME) or os.uname().nodename,
             state=environ.get(protocol.STATE),
             record=environ.get(protocol.RECORD),
-            launcher=environ.get(protocol.LAUNCHER),
+            entrypoint=environ.get(protocol.LAUNCHER),
         )

@@ -5,7 +5,7 @@ change meaning, fields are only ever added, and readers ignore what they do not 
 `codec.py` turns the messages into JSON, with camelCase keys, and back.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from .variables import CHECKPOINT as CHECKPOINT
@@ -248,6 +248,24 @@ class HookExpected:
 
 
 @dataclass(frozen=True)
+class Announce:
+    """Who a Python below a worker is, by its launcher's variables. `rank/announce.py` writes the JSON."""
+
+    # It repeats "importing" while it loads modules. "joined" and "left" are about torch's process group.
+    stage: Literal["started", "importing", "joined", "left"]
+    rank: int | None = None
+    world: int | None = None
+    restart: int | None = None
+    local_rank: int | None = None
+    local_world: int | None = None
+    node_rank: int | None = None
+    nodes: int | None = None
+    master: str | None = None
+    master_port: int | None = None
+    launch: str | None = None  # torch's launchers make this differ for each rank and restart
+
+
+@dataclass(frozen=True)
 class Raised:
     """An exception that nothing caught."""
 
@@ -380,12 +398,13 @@ class PeerState:
     notice: str | None = None
     suspended: bool = False  # the notice is of a suspension
     fault: str | None = None
-    outsider: str | None = None  # it has a rank that takes no part in saving
+    cannot_save_reason: str | None = field(default=None, metadata={"key": "outsider"})
     stop_seen: bool = False  # it asks for a roll call
     present: bool = False  # its answer to the roll call
     offers: tuple[NodeOffer, ...] = ()
     save_requests: tuple[str, ...] = ()
     failure: Failure | None = None
+    hub_id: str | None = None  # that of the hub which this pod has joined, so that no other admits it
 
 
 @dataclass(frozen=True)
@@ -398,6 +417,7 @@ class JobState:
     broken: str | None = None  # with this, no checkpoint can become whole
     leaving: bool = False  # the hub's own workers are ending, so the link's end is no loss
     roll_call: Literal["open", "failed"] | None = None  # one that succeeds ends in a notice
+    hub_id: str | None = None  # new for each attempt, whereas the attempt's key can come again
     exchanged: tuple[Exchanged, ...] = ()  # the latest few
     save_requests: tuple[str, ...] = ()
     failure: Failure | None = None

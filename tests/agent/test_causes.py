@@ -110,7 +110,7 @@ def test_a_command_that_fails_before_the_agent_says_so_in_a_pod_and_leaves_the_m
 
 def test_ranks_with_no_handler_get_an_early_warning_and_others_do_not(agent, folder):
     (folder / "sitecustomize.py").write_text(
-        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.coordination.workers'):\n"
+        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.supervisor.protection'):\n"
         " ours._FIRST_LOOK_SECONDS /= 9"
     )
     options = {"ranks": 1, "env": {"PYTHONPATH": str(folder)}}

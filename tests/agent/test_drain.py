@@ -100,7 +100,7 @@ def test_during_the_drain_stop_shortens_nothing_and_start_is_refused(agent):
 def test_a_stop_at_the_same_moment_does_not_cut_the_checkpoint_short(agent, folder):
     # The moment is drawn out, so that this process need not be quick to follow /stop with SIGTERM.
     (folder / "sitecustomize.py").write_text(
-        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.supervisor'):\n"
+        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.hosts.hyperpod.host'):\n"
         " ours._STOP_HOLD_SECONDS *= 1000"
     )
     job = agent("--monitor-interval=0.001", WORKER, "--save=1", env={"PYTHONPATH": str(folder)}).trains()

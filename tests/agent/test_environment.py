@@ -96,7 +96,7 @@ def test_a_torch_with_unknown_internals_leaves_the_agent_stock(folder, change):
 
 def test_a_patch_that_cannot_load_leaves_the_agent_stock(agent, folder):
     patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, folder / "patch")
-    (patch / "processes/drain.py").write_text("half a file (")
+    (patch / "supervisor/drain.py").write_text("half a file (")
     job = agent(WORKER, "--finish", stock=True, front=["sh", str(patch / "launch.sh")])
     assert_ran_as_stock(job, "[hyperpod-graceful] the patch cannot load")
 

@@ -31,7 +31,7 @@ def test_ranks_with_no_handler_die_at_once_and_have_not_failed(agent, shape):
     job.terminate().ends("interrupted", 143)
     # A script with the only handler gets the signal itself, and then does as it would on stock.
     assert ("went on" in job.log) == (shape == "forward")
-    assert shape == "poll" or "idle for" not in job.log  # nothing shows that this one only waits
+    assert "idle for" not in job.log
 
 
 def test_a_nested_launcher_neither_kills_a_slow_save_nor_hides_a_failed_one(agent):

@@ -1,12 +1,14 @@
-"""Why a worker failed, and whether that is a cause or only the effect of another rank's end."""
+"""Why a worker failed, and which failure was the first. A secondary one only shows that a rank was lost."""
 
+import math
 import re
 import signal
 
 from ..protocol import Failure, Raised
-from .history import TRAIN, Attempt, Worker
+from .attempt import Attempt, Event
+from .worker import Worker
 
-# An exception is an effect if it comes from torch's communication and speaks of a lost or silent peer.
+# An exception is secondary if it comes from torch's communication and speaks of a lost or silent peer.
 _COMMUNICATION = re.compile(r"gloo|nccl|c10d|TCPStore|\bDist(Backend|Network|Store)?Error", re.IGNORECASE)
 _PEER_LOST = re.compile(
     r"by (remote )?peer|broken pipe|timed out|timeout|remote process|RemoteError|failed to recv"
@@ -15,8 +17,8 @@ _PEER_LOST = re.compile(
 )
 _IN_COLLECTIVE = re.compile(r"/torch/(distributed|autograd|cuda|nn/parallel)/")
 _CHILD_KILLED = re.compile(r"SIGKILL|signal: Killed")
-_BELOW_SECONDS = 60.0  # a nested launcher takes up to 30 s to stop the other ranks before it exits
-_NOTICE_SECONDS = 2.0  # the operator's notice can come this long after the failure that it explains
+_BELOW_SECONDS = 60.0  # A nested launcher takes up to 30 s to stop the other ranks before it exits.
+_NOTICE_SECONDS = 2.0  # The operator's notice can come this long after the failure that it explains.
 
 
 def signal_name(number: int) -> str:
@@ -27,13 +29,14 @@ def signal_name(number: int) -> str:
 
 
 def first(*failures: Failure | None) -> Failure | None:
+    """The one order of failures: primary before secondary, then the earliest, then the first given."""
     return min(filter(None, failures), key=lambda failure: (failure.effect, failure.elapsed), default=None)
 
 
 def of_worker(attempt: Attempt, worker: Worker, pod: str = "") -> Failure:
-    """For a worker that has failed."""
+    """Describes the end of a worker that ended badly."""
     raised, code = _exception(worker), worker.result or 1
-    was_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not worker.answered
+    was_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not worker.is_expected(code)
     if worker.oom_killed and (was_killed or (raised and _CHILD_KILLED.search(raised.message))):
         kind, summary, raised = "oom", "was killed for lack of memory (OOM)", None
     elif raised:
@@ -45,54 +48,68 @@ def of_worker(attempt: Attempt, worker: Worker, pod: str = "") -> Failure:
     moment = raised.monotonic if raised else worker.exited_at
     return Failure(
         *(kind, summary, raised.message if raised else summary, pod),
-        at=attempt.wall_time(moment),
-        elapsed=moment - attempt.began,
-        rank=raised.rank if raised and raised.rank is not None else global_rank(attempt, worker),
+        *_times(attempt, moment),
+        rank=raised.rank if raised and raised.rank is not None else attempt.global_rank(worker),
         # NCCL's watchdog aborts the process when a collective fails, with no exception.
-        effect=_is_effect(raised) if raised else code in (-signal.SIGABRT, 128 + signal.SIGABRT),
+        effect=_is_secondary(raised) if raised else code in (-signal.SIGABRT, 128 + signal.SIGABRT),
         lines=raised.lines if raised else worker.last_lines,
     )
 
 
-def failed_workers(attempt: Attempt) -> list[Worker]:
-    """The cause first. Those that only lost a terminated peer are left out."""
-    found = {worker: of_worker(attempt, worker) for worker in attempt.workers if worker.failed}
-    kept = [worker for worker, failure in found.items() if not _lost_terminated_peer(attempt, failure)]
-    return sorted(kept, key=lambda worker: (found[worker].effect, found[worker].elapsed, worker.exit_order))
+def first_failed_worker(attempt: Attempt) -> Worker | None:
+    """A worker that only lost a terminated peer does not count."""
+    found = {of_worker(attempt, worker): worker for worker in attempt.workers if worker.failed}
+    failure = first(*(each for each in found if not _lost_terminated_peer(attempt, each)))
+    return found[failure] if failure else None
 
 
-def of_attempt(attempt: Attempt, pod: str) -> Failure | None:
-    """The first failure on this pod."""
-    found = [of_worker(attempt, worker, pod) for worker in failed_workers(attempt)[:1]]
-    if fault := attempt.fault:
-        kind = "log-rule" if fault.reason.startswith("Log") else "fault"
-        summary = "broke a log rule" if kind == "log-rule" else "was reported as faulted"
-        message = ": ".join(filter(None, [fault.reason, fault.message]))[:300]
-        times = (attempt.wall_time(fault.at), fault.at - attempt.began)
-        found.append(Failure(kind, summary, message, pod, *times, lines=fault.lines))
-    late = [worker for worker in attempt.workers if worker.missed_deadline]
-    if late and not found:
-        # The others are usually waiting for the one that is in no collective, or whose stack differs.
-        stacks = [worker.last_lines for worker in late]
-        worker = min(late, key=lambda worker: (_may_be_waiting(worker), stacks.count(worker.last_lines)))
-        summary, moment = "was killed at the deadline", worker.exited_at or attempt.drain_began or 0.0
-        times = (attempt.wall_time(moment), moment - attempt.began)
-        rank = global_rank(attempt, worker)
-        effect = _may_be_waiting(worker)
-        found.append(Failure("deadline", summary, summary, pod, *times, rank, effect, worker.last_lines))
-    return first(*found)
+def first_on_pod(attempt: Attempt, pod: str) -> Failure | None:
+    worker = first_failed_worker(attempt)
+    own = of_worker(attempt, worker, pod) if worker else None
+    return first(own, _of_fault(attempt, pod)) or _of_deadline(attempt, pod)
 
 
-def cause_of(attempt: Attempt) -> Failure | None:
-    """The first failure of all pods, if it explains those after it. A kill at the deadline does not."""
-    found = attempt.first_failure
-    return found if found and not found.effect and found.kind != "deadline" else None
+def first_in_job(attempt: Attempt, pod: str) -> Failure | None:
+    own, heard = first_on_pod(attempt, pod), attempt.job_failure
+    if own:
+        # The hub orders failures by one clock, so our own wins only if the hub cannot have heard of it.
+        return own if not heard or own.effect < heard.effect else heard
+    lost_terminated_pod = heard and heard.effect and heard.kind != "deadline" and attempt.notice
+    return None if lost_terminated_pod else heard
 
 
-def global_rank(attempt: Attempt, worker: Worker) -> int | None:
-    if attempt.start is None or attempt.stage != TRAIN:
+def root_cause(attempt: Attempt) -> Failure | None:
+    """The failure that the hub has named, if it explains those after it. A kill at the deadline does not."""
+    heard = attempt.job_failure
+    return heard if heard and not heard.effect and heard.kind != "deadline" else None
+
+
+def _of_fault(attempt: Attempt, pod: str) -> Failure | None:
+    if not (fault := attempt.fault):
         return None
-    return attempt.start.node_rank * len(attempt.workers) + worker.local_rank
+    kind, summary = (
+        ("log-rule", "broke a log rule") if fault.is_log_rule else ("fault", "was reported as faulted")
+    )
+    times = _times(attempt, attempt.times[Event.FAULTED])
+    return Failure(kind, summary, fault.message[:300], pod, *times, lines=fault.lines)
+
+
+def _of_deadline(attempt: Attempt, pod: str) -> Failure | None:
+    if not (late := [worker for worker in attempt.workers if worker.missed_deadline]):
+        return None
+    # The others are usually waiting for the one that is in no collective, or whose stack differs.
+    stacks = [worker.last_lines for worker in late]
+    worker = min(late, key=lambda worker: (_may_be_waiting(worker), stacks.count(worker.last_lines)))
+    summary, rank = "was killed at the deadline", attempt.global_rank(worker)
+    times = _times(attempt, worker.exited_at or attempt.times[Event.DRAIN_BEGAN])
+    return Failure(
+        "deadline", summary, summary, pod, *times, rank, _may_be_waiting(worker), worker.last_lines
+    )
+
+
+def _times(attempt: Attempt, moment: float) -> tuple[float, float]:
+    """A failure's `at` and `elapsed`."""
+    return attempt.wall_time(moment), moment - attempt.began
 
 
 def _exception(worker: Worker) -> Raised | None:
@@ -106,13 +123,13 @@ def _may_be_waiting(worker: Worker) -> bool:
     return not worker.last_lines or bool(_IN_COLLECTIVE.search(worker.last_lines[-1]))
 
 
-def _is_effect(raised: Raised) -> bool:
+def _is_secondary(raised: Raised) -> bool:
     return bool(_COMMUNICATION.search(raised.message) and _PEER_LOST.search(raised.message))
 
 
 def _lost_terminated_peer(attempt: Attempt, failure: Failure) -> bool:
-    if not failure.effect or cause_of(attempt):
+    if not failure.effect or root_cause(attempt):
         return False
     moment = attempt.began + failure.elapsed
-    noticed = attempt.noticed_at is not None and attempt.noticed_at <= moment + _NOTICE_SECONDS
-    return noticed or (attempt.terminated_at is not None and attempt.terminated_at <= moment)
+    noticed_at = attempt.times.get(Event.NOTIFIED, math.inf) - _NOTICE_SECONDS
+    return min(noticed_at, attempt.times.get(Event.TERMINATED, math.inf)) <= moment

@@ -1,4 +1,4 @@
-"""What the agent of node rank 0 makes of all agents' states. An update costs the same at any size."""
+"""What node rank 0, the hub, makes of all pods' states. An update costs the same at any size."""
 
 from dataclasses import replace
 
@@ -6,9 +6,9 @@ from ..protocol import Exchanged, JobState, NodeOffer, PeerState
 from . import failures
 
 ROLL_CALL_SECONDS = 1.0
-UNLINKED_SECONDS = 10.0  # for a link to come up or come back, before exchanges fail
-LOST_SECONDS = 2.0  # the same during a drain, when ranks are waiting to leave
-ROLL_CALL_NOTICE = "/stop"
+UNLINKED_SECONDS = 10.0  # A link gets this long to come up or come back before exchanges fail.
+LOST_SECONDS = 2.0  # In a drain it gets less, because the ranks are waiting to leave.
+ROLL_CALL_NOTICE = "/stop"  # A roll call asks whether all pods are healthy enough to save before they stop.
 
 _MOST_VALUES = 64
 _MOST_TOLD = 8
@@ -18,8 +18,8 @@ _MOST_REMEMBERED = 256
 class Hub:
     """Times are seconds into the attempt."""
 
-    def __init__(self, nodes: int) -> None:
-        self.state = JobState()
+    def __init__(self, nodes: int, hub_id: str | None = None) -> None:
+        self.state = JobState(hub_id=hub_id)
         self._nodes = nodes
         self._peers: dict[int, PeerState] = {}
         self._unlinked_since = dict.fromkeys(range(nodes), 0.0)
@@ -42,7 +42,7 @@ class Hub:
             notice=state.notice or peer.notice,
             suspended=state.suspended or peer.suspended,
             fault=state.fault or peer.fault,
-            broken=state.broken or peer.fault or peer.outsider,
+            broken=state.broken or peer.fault or peer.cannot_save_reason,
             leaving=not peer.alive if peer.node == 0 else state.leaving,
         )
         if peer.failure and peer.failure != (before and before.failure):
@@ -86,7 +86,7 @@ class Hub:
             self._set(notice=self.state.notice or ROLL_CALL_NOTICE)
 
     def _offer(self, node: int, offer: NodeOffer) -> None:
-        if offer.name in self._answers:  # it failed before this node came to it
+        if offer.name in self._answers:  # The exchange failed before this node came to it.
             self._answer(self._answers[offer.name])
             return
         exchange = self._exchanges.setdefault(offer.name, _Exchange())

@@ -6,33 +6,29 @@ from dataclasses import replace
 from .. import codec
 from ..protocol import AttemptReport, OutcomeRecord
 from . import failures
-from .history import Attempt, Start
+from .attempt import Attempt, Event, Start
 from .outcome import decide
 
-_RECORD_BYTES = 4096  # the kubelet keeps only the end of a longer termination message
+_RECORD_BYTES = 4096  # The kubelet keeps only the end of a longer termination message.
 
 
 def attempt_report(attempt: Attempt, pod: str) -> AttemptReport:
     start, outcome = attempt.start or Start(), decide(attempt) if attempt.ended else None
-    own = failures.of_attempt(attempt, pod)
-    # The hub's choice is by one clock, so this pod's own counts only if the hub cannot have heard of it.
-    agreed = attempt.first_failure
-    unheard = own and (not agreed or own.effect < agreed.effect)
-    if agreed and agreed.effect and agreed.kind != "deadline" and attempt.notice and not own:
-        agreed = None  # a rank lost a pod that was terminated, which is no failure
+    times = {event: attempt.wall_time(moment) for event, moment in attempt.times.items()}
+    progress = attempt.progress
     return AttemptReport(
         *(start.key, start.number, start.nodes, start.node_rank, attempt.began_wall),
-        ended=attempt.wall_time(attempt.ended) if attempt.ended else None,
+        ended=times.get(Event.ENDED),
         outcome=outcome.name if outcome else None,
         detail=outcome.detail if outcome else "",
-        failure=own if unheard else agreed,
-        drain_began=attempt.wall_time(attempt.drain_began) if attempt.drain_began else None,
+        failure=failures.first_in_job(attempt, pod),
+        drain_began=times.get(Event.DRAIN_BEGAN),
         preempted=attempt.preempted,
-        resumed_step=attempt.resumed_step,
-        checkpoints=tuple(attempt.checkpoints),
-        resume_check=attempt.resume_check,
-        fresh_loops=tuple(attempt.fresh_loops),
-        incidents=tuple(attempt.incidents),
+        resumed_step=progress.resumed_step,
+        checkpoints=tuple(progress.checkpoints),
+        resume_check=progress.resume_check,
+        fresh_loops=tuple(progress.fresh_loops),
+        incidents=tuple(progress.incidents),
     )
 
 

@@ -1,1 +1,1 @@
-"""The agent's connections to the other parts."""
+"""The supervisor's connections: to the sidecar, to the other pods and to the ranks."""

@@ -1,6 +1,6 @@
-"""The job link: a star, in which every agent of an attempt connects to the agent of node rank 0.
+"""The job link: a star, in which every pod of an attempt (a spoke) connects to node rank 0 (the hub).
 
-It is one HTTP request on the agent's own port that stays open, with a JSON line in each chunk, both ways.
+It is one HTTP request to the host's listener, which stays open and carries lines of JSON both ways.
 Callers never wait for it: they publish a state, and the link's own thread sends the latest one.
 """
 
@@ -14,8 +14,8 @@ from ..protocol import JobState, PeerState
 
 LONGEST_LINE = 512 * 1024
 TICK_SECONDS = 0.1
-HEARTBEAT_SECONDS = 1.0  # only during a drain; otherwise an idle link is silent
-SILENT_SECONDS = 10.0  # with no heartbeat for this long, the peer's node is gone
+HEARTBEAT_SECONDS = 1.0  # Heartbeats are sent only during a drain; otherwise an idle link is silent.
+SILENT_SECONDS = 10.0  # With no heartbeat for this long, the peer's node is gone.
 
 
 class JobLink(abc.ABC):
@@ -25,7 +25,7 @@ class JobLink(abc.ABC):
         self._state, self._began, self._receive = state, began, receive
         self._sent: PeerState | None = None
         self._wake = threading.Event()
-        self._closed = False
+        self._retired = self._closed = False
 
     def open(self) -> None:
         self._wake.set()
@@ -36,8 +36,12 @@ class JobLink(abc.ABC):
             self._state = state
             self._wake.set()
 
+    def retire(self) -> None:
+        """Keeps the connections that there are, but makes no more: a new one could be of the next attempt."""
+        self._retired = True
+
     def close(self) -> None:
-        self._closed = True
+        self._retired = self._closed = True
         self._wake.set()
 
     @property

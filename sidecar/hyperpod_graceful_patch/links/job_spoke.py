@@ -1,19 +1,21 @@
 """The job link on every node but rank 0."""
 
 import contextlib
-import http.client
 import socket
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 from .. import codec, console, protocol
 from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
 from ..protocol import JobState, PeerState
+from .framing import read_lines
 from .job import HEARTBEAT_SECONDS, LONGEST_LINE, JobLink
 
 _CONNECT_SECONDS = 3.0
 _FIRST_RETRY_SECONDS = 0.05
+_EARLY_RETRY_SECONDS = 0.5
 _LAST_RETRY_SECONDS = 5.0
 _REQUEST = (
     f"POST {protocol.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -46,6 +48,11 @@ class SpokeLink(JobLink):
     def flushed(self) -> bool:
         return self._sent == self._state or self.down_for > LOST_SECONDS or self._closed
 
+    def retire(self) -> None:
+        super().retire()
+        if self._down_since is not None:
+            self.close()
+
     def close(self) -> None:
         super().close()
         self._hang_up(self._socket)
@@ -69,10 +76,12 @@ class SpokeLink(JobLink):
                 self._on_down()
 
     def _stay_connected(self) -> None:
+        import http.client  # It is slow to import, and a job of one pod never needs it.
+
         pause = _FIRST_RETRY_SECONDS
-        while not self._closed:
+        while not self._retired:
             try:
-                why = self._listen()
+                why = self._listen(http.client.HTTPResponse)
             except (OSError, ValueError, http.client.HTTPException) as error:
                 why = str(error)
             if self._down_since is None:
@@ -80,34 +89,39 @@ class SpokeLink(JobLink):
             self._socket = self._sent = None
             self._wake.set()
             if why is None:
-                self._down_since -= UNLINKED_SECONDS  # there is nothing to wait for
+                self._down_since -= UNLINKED_SECONDS  # Nobody need wait for this link any longer.
             if self.down_for >= UNLINKED_SECONDS and self._state.alive and not self._state.notice:
                 self._warn(why or "it runs without the patch, or with an older one")
             if why is None:
                 return
             if self.down_for >= UNLINKED_SECONDS and not self._state.alive:
-                return  # the attempt is over here, and that agent may be in the next one
+                return  # The attempt is over here, and the hub may be in the next one.
             time.sleep(pause)
-            pause = min(pause * 2, _LAST_RETRY_SECONDS)
+            # The hub may begin the attempt a moment after us, so the first retries are close together.
+            pause = min(
+                pause * 2, _EARLY_RETRY_SECONDS if self.down_for < UNLINKED_SECONDS else _LAST_RETRY_SECONDS
+            )
 
-    def _listen(self) -> str | None:
-        """Returns why the connection ended, or None if that agent will never take one."""
+    def _listen(self, response_class: Callable[[socket.socket], Any]) -> str | None:
+        """Returns why the connection ended, or None if that pod will never take one."""
         with socket.create_connection(self._address, _CONNECT_SECONDS) as connection:
             _notice_silence(connection)
             connection.sendall(_REQUEST, socket.MSG_NOSIGNAL)
             self._socket, self._sent = connection, None
             self._wake.set()
-            with http.client.HTTPResponse(connection) as response:
+            with response_class(connection) as response:
                 response.begin()
                 if response.status != 200:
                     return None if response.status in (404, 405) else f"it answered {response.status}"
                 self._down_since = None
-                while (line := response.readline(LONGEST_LINE)) and not self._closed:
+                for line in read_lines(response.read1, LONGEST_LINE):
+                    if self._closed:
+                        break
                     self._receive(codec.decode(JobState, line))
         return "it closed the connection"
 
     def _warn(self, why: str) -> None:
-        if not (self._warned or self._closed):
+        if not (self._warned or self._retired):
             self._warned = True
             host, port = self._address
             console.say(

@@ -1,4 +1,4 @@
-"""The agent's end of the ranks' connections: JSON lines over an abstract Unix socket, which needs no disk."""
+"""The supervisor's end of the ranks' connections. The Unix socket is abstract, so it needs no disk."""
 
 import contextlib
 import os
@@ -9,25 +9,19 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .. import codec, protocol
-
-_KINDS = (
-    *(protocol.Raised, protocol.Imported, protocol.Loop, protocol.Risk),
-    *(protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
-    *(protocol.Checked, protocol.Fresh, protocol.Incident),
-)
-_LONGEST_LINE = 256 * 1024
+from .. import codec
+from .framing import READ_SIZE, LineReader
 
 
 class RankConnection:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self.unread = b""
+        self.lines = LineReader()
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
-        self.pid: int = struct.unpack("3i", credentials)[0]  # 0 for a process of another container
+        self.pid: int = struct.unpack("3i", credentials)[0]  # It is 0 for a process of another container.
 
-    def send(self, message: protocol.SaveRequest | protocol.Exchanged | protocol.Broken) -> None:
-        """A rank that has stopped reading is cut off, so that it cannot block the agent."""
+    def send(self, message: object) -> None:
+        """A rank that has stopped reading is cut off, so that it cannot block the supervisor."""
         try:
             self.socket.sendall(codec.encode_line(message), socket.MSG_NOSIGNAL)
         except OSError:
@@ -38,9 +32,9 @@ class RankConnection:
 class RankServer:
     """`receive` gets each message on the server's thread, and None when a connection has closed."""
 
-    def __init__(self, receive: Callable[[RankConnection, Any], None]) -> None:
+    def __init__(self, kinds: tuple[type, ...], receive: Callable[[RankConnection, Any], None]) -> None:
         self.name = f"hyperpod-graceful-{os.urandom(8).hex()}"
-        self._receive = receive
+        self._kinds, self._receive = kinds, receive
         self._selector = selectors.DefaultSelector()
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind("\0" + self.name)
@@ -64,16 +58,15 @@ class RankServer:
             connection.socket.setblocking(False)
             if connection.pid:
                 self._selector.register(connection.socket, selectors.EVENT_READ, connection)
-            else:  # with hostNetwork, every pod on the node shares these names
+            else:  # With hostNetwork, every pod on the node shares these names.
                 connection.socket.close()
 
     def _read(self, connection: RankConnection) -> bool:
         try:
-            data = connection.socket.recv(65536)
-            *lines, connection.unread = (connection.unread + data).split(b"\n")
-            messages = [codec.decode_line(line, *_KINDS) for line in lines]
+            data = connection.socket.recv(READ_SIZE)
+            messages = [codec.decode_line(line, *self._kinds) for line in connection.lines.feed(data)]
         except (OSError, ValueError):
             return False
         for message in filter(None, messages):
             self._receive(connection, message)
-        return bool(data) and len(connection.unread) <= _LONGEST_LINE
+        return bool(data)

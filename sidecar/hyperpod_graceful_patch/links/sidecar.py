@@ -1,4 +1,4 @@
-"""The connection to the sidecar: JSON lines over a Unix socket. The agent never waits for it."""
+"""The connection to the sidecar: JSON lines over a Unix socket. The supervisor never waits for it."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from .. import codec, protocol
 from ..protocol import AgentState, HookExpected, Notice, SaveNow, Terminate
+from .framing import read_lines
 
 Receive = Callable[[Terminate | Notice | SaveNow | HookExpected], None]
 
@@ -21,8 +22,8 @@ class SidecarConnection:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
-        self._unsent: deque[bytes] = deque(maxlen=50)  # the sidecar may come up after the agent
-        self._sending = b""  # the rest of a line that the socket had no room for
+        self._unsent: deque[bytes] = deque(maxlen=50)  # The sidecar may come up after us.
+        self._sending = b""  # The rest of a line that the socket had no room for.
         self._last: AgentState | None = None
 
     def open(self, folder: str, receive: Receive) -> None:
@@ -32,7 +33,7 @@ class SidecarConnection:
         ).start()
 
     def send(self, message: AgentState) -> None:
-        """Each message is the agent's whole state, so one that repeats the last is dropped."""
+        """Each message is the pod's whole state, so one that repeats the last is dropped."""
         with self._lock:
             if message != self._last:
                 self._last = message
@@ -55,10 +56,9 @@ class SidecarConnection:
                 connection.connect(path)
                 try:
                     self._attach(connection)
-                    with connection.makefile("rb") as lines:
-                        for line in lines:
-                            if message := codec.decode_line(line, Terminate, Notice, SaveNow, HookExpected):
-                                receive(message)
+                    for line in read_lines(connection.recv):
+                        if message := codec.decode_line(line, Terminate, Notice, SaveNow, HookExpected):
+                            receive(message)
                 finally:
                     with self._lock:
                         self._socket = None
@@ -67,6 +67,6 @@ class SidecarConnection:
     def _attach(self, connection: socket.socket) -> None:
         with self._lock:
             self._socket, self._sending = connection, b""
-            if self._last and not self._unsent:  # a restarted sidecar knows nothing
+            if self._last and not self._unsent:  # A restarted sidecar knows nothing.
                 self._queue(self._last)
             self._flush()

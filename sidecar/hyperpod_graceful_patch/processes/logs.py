@@ -1,16 +1,11 @@
 """Reads a worker's log, which is there only with --tee or --redirects."""
 
 import contextlib
-import io
 import os
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import TextIO
+from collections.abc import Iterable
 
 _MOST_BYTES = 8192
-_MOST_LINES = 10  # of each stream
-_READ_SIZE = 65536
-_output_lock = threading.Lock()  # every rank has a thread, and a text stream is not thread-safe
+_MOST_LINES = 10  # From each stream.
 
 
 def last_lines(paths: Iterable[str]) -> tuple[str, ...]:
@@ -20,32 +15,3 @@ def last_lines(paths: Iterable[str]) -> tuple[str, ...]:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _MOST_BYTES))
             lines += file.read(_MOST_BYTES).decode(errors="replace").splitlines()[-_MOST_LINES:]
     return tuple(line[:300] for line in lines)
-
-
-def follow(path: str, finished: threading.Event, interval: float) -> Iterator[str]:
-    """The file's text as it grows. A line without its end is held for one interval, in case that comes."""
-    while not (os.path.exists(path) or finished.wait(interval)):
-        pass
-    with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:
-        held = ""
-        while True:
-            is_last = finished.is_set()  # asked before the read, because a worker writes until it exits
-            text = file.read(_READ_SIZE)
-            has_more = len(text) == _READ_SIZE
-            lines, newline, rest = (held + text).rpartition("\n")
-            held = rest if newline or has_more or not held else ""
-            if ready := lines + newline + ("" if held else rest):
-                yield ready
-            if is_last and not text:
-                return
-            if not has_more:
-                finished.wait(interval)
-
-
-def copy(texts: Iterable[str], stream: TextIO, header: str, keep: Callable[[str], bool] | None) -> None:
-    """Writes the lines that `keep` accepts, each behind the header."""
-    for text in texts:
-        if lines := list(filter(keep, io.StringIO(text))):
-            with _output_lock:
-                stream.write(header + header.join(lines))
-                stream.flush()  # otherwise SIGKILL would take the buffer with it

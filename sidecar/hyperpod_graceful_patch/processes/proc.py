@@ -9,11 +9,22 @@ _PF_FORKNOEXEC = 0x40
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What a process has used so far, by itself and through the children that it has waited for."""
+
+    cpu_seconds: float
+    childrens_cpu_seconds: float
+    bytes_read: int
+    childrens_bytes_read: int
+    all_bytes_written: int
+
+
+@dataclass(frozen=True)
 class Process:
     pid: int
     parent: int = field(compare=False)
     session: int = field(compare=False)
-    started: int  # clock ticks since boot: with the pid, it names one process for ever
+    started: int  # In clock ticks since boot. With the pid, it names one process for ever.
     name: str = field(compare=False)
 
     @property
@@ -39,18 +50,18 @@ class Process:
         return _stat(self.pid)[:1] in ([b"T"], [b"t"])
 
     def exit_code(self) -> int | None:
-        """As subprocess gives it. It is there only between the exit and the parent's wait."""
+        """The code as subprocess gives it. It can be read only between the exit and the parent's wait."""
         fields = _stat(self.pid)
         if len(fields) < 50 or fields[0] != b"Z" or int(fields[19]) != self.started:
             return None
         return os.waitstatus_to_exitcode(int(fields[49]))
 
-    def cpu_seconds(self) -> float:
-        """Including that of the children which it has waited for."""
-        return sum(map(int, _stat(self.pid)[11:15])) / os.sysconf("SC_CLK_TCK")
-
-    def io_bytes(self) -> int:
-        return sum(map(int, _read(self.pid, "io").split()[1:4:2]))  # rchar and wchar
+    def usage(self) -> "Usage":
+        ticks = [int(each) / os.sysconf("SC_CLK_TCK") for each in _stat(self.pid)[11:15]]
+        # A thread's counters are its own, while those of the process include its finished children's.
+        own = sum(_io(self.pid, f"task/{thread}/io")[0] for thread in _entries(self.pid, "task"))
+        read, written = _io(self.pid, "io")
+        return Usage(sum(ticks[:2]), sum(ticks[2:]), own, max(0, read - own), written)
 
     def blocked_in(self) -> str:
         """The kernel function that its main thread sleeps in, if the kernel tells."""
@@ -60,15 +71,16 @@ class Process:
         """Whether it still runs its parent's program."""
         return any(int(flags) & _PF_FORKNOEXEC for flags in _stat(self.pid)[6:7])
 
-    def thread_names(self) -> list[bytes]:
-        return [_read(self.pid, f"task/{thread}/comm") for thread in _entries(self.pid, "task")]
+    def has_thread(self, prefix: bytes) -> bool:
+        names = (_read(self.pid, f"task/{thread}/comm") for thread in _entries(self.pid, "task"))
+        return any(name.startswith(prefix) for name in names)
 
     def variable(self, name: str) -> bytes:
         """Its value when the program started."""
         return (b"\0" + _read(self.pid, "environ")).partition(f"\0{name}=".encode())[2].partition(b"\0")[0]
 
     def open_pipes(self) -> set[str]:
-        """Those beside its standard streams."""
+        """The pipes that it has open beside its standard streams."""
         numbers = (int(entry) for entry in _entries(self.pid, "fd"))
         return {pipe for number in numbers if number > 2 and (pipe := self.pipe(number))}
 
@@ -94,7 +106,7 @@ def find(pid: int) -> Process | None:
     """The process, unless it has ended."""
     head, _, tail = _read(pid, "stat").rpartition(b") ")
     fields = tail.split()
-    if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):  # a zombie with no threads
+    if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):  # It is a zombie.
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
     return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]), name)
@@ -141,6 +153,11 @@ def oom_kills() -> int:
 def _stat(pid: int) -> list[bytes]:
     """The fields after the name."""
     return _read(pid, "stat").rpartition(b") ")[2].split()
+
+
+def _io(pid: int, name: str) -> tuple[int, int]:
+    words = _read(pid, name).split()
+    return (int(words[1]), int(words[3])) if len(words) > 3 else (0, 0)  # These are rchar and wchar.
 
 
 def _entries(pid: int, folder: str) -> list[str]:

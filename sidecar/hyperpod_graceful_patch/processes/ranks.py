@@ -1,8 +1,7 @@
-"""Finds the processes that train below a worker, by what they do and not by their names.
+"""Finds the ranks below a worker, and the processes that stand in between.
 
-From the worker downwards, a process stands in between if something below it is more likely to train:
-it has joined a process group, was given a rank of its own, or is what the process is waiting for.
-The first process that does not is a rank. What runs below a rank is a helper, and is left alone.
+A Python with our module says when it trains, and when a launcher has given it a rank of its own.
+Where none has said so, `_stands_between` decides. What runs below a rank is a helper, and is left alone.
 """
 
 import re
@@ -10,16 +9,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from .. import variables
-from ..core.history import Worker
+from ..core.worker import Worker
 from . import proc
 from .proc import Process
 
-# torch starts these threads in a process that joins a process group. A fork does not inherit them.
-_GROUP_THREADS = (b"pt_gloo", b"gloo_", b"pt_nccl")
-# A launcher gives each of its children new values for some of these.
-_RANK_VARIABLES = ("TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_RUN_ID", "LOCAL_RANK")
-_IN_WAIT = re.compile("do_wait|wait4|sigsuspend")
-_IN_READ = re.compile("pipe_read|poll")  # of a child's output, or of multiprocessing's sentinels
+_WAITING_FOR_CHILD = re.compile("do_wait|wait4|sigsuspend")
 
 
 @dataclass
@@ -28,18 +22,24 @@ class Tree:
     between: list[Process] = field(default_factory=list)  # the outermost first
 
 
-def find(leader: Process, table: list[Process], number: int, in_loop: Collection[int] = ()) -> Tree:
-    """`number` is the drain signal, and `in_loop` the pids that have said that they train."""
-    below = proc.descendants([leader.pid], table)
-    if not below:
-        return Tree([leader])
-    finder = _Finder([leader, *below], number, in_loop)
+def find(
+    worker: Worker, leader: Process, table: list[Process], number: int, in_loop: Collection[int]
+) -> Tree:
+    """`leader` is the worker's process, `number` the drain signal, and `in_loop` the pids in our loops."""
+    # The first rank to be announced is the one that the host gave to the worker itself.
+    launched = list(worker.given_ranks.values())[1:]
+    finder = _Finder(proc.descendants([leader.pid], table), number, {*in_loop, *worker.in_group}, launched)
     finder.visit(leader)
     tree = finder.tree
+
+    def is_out_of_reach(rank: Process) -> bool:
+        """Whether a signal to the worker's process group, as stock sends it, would leave the rank running."""
+        apart = rank.session != leader.session and not rank.catches(number) and rank.pid not in launched
+        return rank.pid not in in_loop and (apart or rank.ignores(number))
+
     # Some scripts handle the signal themselves, and have their own way to tell ranks that cannot.
-    deaf = all(rank.pid not in in_loop and _is_out_of_reach(rank, leader, number) for rank in tree.ranks)
     handlers = [process for process in tree.between if process.catches(number)]
-    return Tree(handlers) if deaf and handlers else tree
+    return Tree(handlers) if handlers and all(map(is_out_of_reach, tree.ranks)) else tree
 
 
 def worker_of(pid: int, workers: list[Worker]) -> Worker | None:
@@ -51,10 +51,6 @@ def worker_of(pid: int, workers: list[Worker]) -> Worker | None:
             return worker
         process = proc.find(process.parent)
     return None
-
-
-def has_joined_group(process: Process) -> bool:
-    return any(name.startswith(_GROUP_THREADS) for name in process.thread_names())
 
 
 def has_our_module(process: Process) -> bool:
@@ -72,72 +68,56 @@ def is_helper(process: Process) -> bool:
 
 
 class _Finder:
-    def __init__(self, processes: list[Process], number: int, in_loop: Collection[int]) -> None:
+    def __init__(
+        self, below: list[Process], number: int, training: Collection[int], launched: Collection[int]
+    ) -> None:
         self.tree = Tree()
-        self._all, self._number = processes, number
-        self._training = {each for each in processes if each.pid in in_loop or has_joined_group(each)}
-        self._written = {process.pipe(1) for process in processes} - {None}
+        self._below, self._number, self._training, self._launched = below, number, training, launched
 
     def visit(self, process: Process) -> None:
-        if process in self._training:  # Lightning's rank 0 starts the other ranks as its children
-            self.tree.ranks += [each for each in self._subtree(process) if each in self._training]
+        if process.pid in self._training:  # Lightning's rank 0 starts the other ranks as its children.
+            self.tree.ranks += [each for each in self._subtree(process) if each.pid in self._training]
             return
-        children = self._likely_children(process)
-        if children and self._stands_between(process, children):
+        children = [child for child in self._below if child.parent == process.pid]
+        # Below a shell every Python is a candidate, so there a rank's variables tell nothing.
+        told = {*self._training, *(self._launched if _is_python(process) else ())}
+        announced = [child for child in children if any(each.pid in told for each in self._subtree(child))]
+        children = announced or self._candidates(process, children)
+        if announced or (children and self._stands_between(process, children)):
             self.tree.between.append(process)
         else:
             self.tree.ranks.append(process)
             # It is unclear which of two with handlers would save, so both get the signal, as on stock.
-            handles = process.catches(self._number)
-            children = [child for child in children if handles and self._handles_below(child)]
+            children = list(filter(self._has_handler_below, children))
         for child in children:
             self.visit(child)
 
-    def _likely_children(self, process: Process) -> list[Process]:
-        """Those in whose subtrees the ranks would be."""
-        children = [child for child in self._all if child.parent == process.pid]
-        if training := [child for child in children if self._training.intersection(self._subtree(child))]:
-            return [child for child in children if child in training or _was_given_rank(child, process)]
+    def _candidates(self, process: Process, children: list[Process]) -> list[Process]:
         children = [child for child in children if not is_helper(child)]
-        pythons = [child for child in children if any(map(_is_python, self._subtree(child)))]
+        pythons = list(filter(self._has_python_below, children))
         children = pythons if pythons or _is_python(process) else children
-        # `tee` and other filters have to outlive what they read.
-        return [child for child in children if child.pipe(0) not in self._written] or children
+        # `tee` and other filters have to outlive the process that they read from.
+        written = {each.pipe(1) for each in self._subtree(process)} - {None}
+        return [child for child in children if child.pipe(0) not in written] or children
 
     def _stands_between(self, process: Process, children: list[Process]) -> bool:
-        below = [each for child in children for each in self._subtree(child)]
-        if self._training.intersection(below) or any(_was_given_rank(child, process) for child in children):
+        """The fallback: a process is the rank if it handles the signal, and is not just awaiting a child."""
+        if not process.catches(self._number):
             return True
-        if not _is_python(process) and any(map(_is_python, below)):
-            return True
-        blocked, own_cpu = process.blocked_in(), process.cpu_seconds()
-        cpu_below = sum(each.cpu_seconds() for each in below if each.session == process.session)
-        handler_below = any(map(self._handles_below, children))
-        if process.catches(self._number) and _is_python(process):
-            # It may be a rank that is waiting for a helper, but then it has done most of the work.
-            return handler_below and bool(_IN_WAIT.search(blocked)) and own_cpu < 2 * cpu_below + 1
-        waits = bool(_IN_WAIT.search(blocked) or _IN_READ.search(blocked))
-        return handler_below or waits or cpu_below > 2 * own_cpu + 1
+        waits = bool(_WAITING_FOR_CHILD.search(process.blocked_in()))
+        if _is_python(process):
+            return waits and any(map(self._has_handler_below, children))
+        return waits or any(map(self._has_python_below, children))
 
-    def _handles_below(self, child: Process) -> bool:
+    def _has_handler_below(self, child: Process) -> bool:
         return any(each.catches(self._number) and not is_helper(each) for each in self._subtree(child))
 
+    def _has_python_below(self, child: Process) -> bool:
+        return any(map(_is_python, self._subtree(child)))
+
     def _subtree(self, process: Process) -> list[Process]:
-        return [process, *proc.descendants([process.pid], self._all)]
+        return [process, *proc.descendants([process.pid], self._below)]
 
 
 def _is_python(process: Process) -> bool:
     return process.program().startswith(("python", "pypy"))
-
-
-def _was_given_rank(child: Process, parent: Process) -> bool:
-    if not _is_python(parent):
-        return False  # a shell script exports these for its one command
-    return any(child.variable(name) not in (b"", parent.variable(name)) for name in _RANK_VARIABLES)
-
-
-def _is_out_of_reach(rank: Process, leader: Process, number: int) -> bool:
-    """Whether the stock agent's signal to the worker's process group would leave it running."""
-    launched = rank.variable("TORCHELASTIC_ERROR_FILE") != leader.variable("TORCHELASTIC_ERROR_FILE")
-    apart = rank.session != leader.session and not rank.catches(number) and not launched
-    return apart or rank.ignores(number)

@@ -1,10 +1,10 @@
-"""One worker during a drain: its ranks, and what stands between them and the agent."""
+"""One worker during a drain: its ranks, and the processes that stand between them and the host."""
 
 import signal
 import time
 
 from .. import variables, waiting
-from ..core.history import INTERRUPTED_CODE, Worker
+from ..core.worker import INTERRUPTED_CODE, Worker
 from . import ranks
 from .proc import Process
 
@@ -29,7 +29,8 @@ class WorkerTree:
             if ranks.has_our_module(process):
                 process.send(variables.HOLD_AT_WAIT_SIGNAL if copies_output else variables.HOLD_SIGNAL)
                 self._held.append(process)
-            elif not copies_output and not _serves_ranks(process):
+            # A launcher that hosts torch's store must keep running, since a save may need the store.
+            elif not copies_output and not process.has_thread(b"pt_tcpstore"):
                 process.send(signal.SIGSTOP)
                 self._stopped.append(process)
 
@@ -39,6 +40,19 @@ class WorkerTree:
             return all(held) and all(each.is_stopped() or not each.alive() for each in self._stopped)
 
         waiting.until(in_place, deadline, 0.001)
+
+    def send(self, number: int, targets: list[Process]) -> None:
+        handlers = [process for process in targets if process.catches(number)]
+        if self.worker.signals - {
+            number
+        }:  # It may be saving for the host's own signal, and must not die now.
+            targets = handlers
+            self.worker.signalled(number)
+        else:
+            ignored = any(process.ignores(number) for process in targets)
+            self.worker.signalled(number, has_handler=len(handlers) == len(targets) or ignored)
+        for process in targets:
+            process.send(number)
 
     def has_ended(self) -> bool:
         """Notes the ranks' exit codes, and ends what stands in between once they have all exited."""
@@ -54,20 +68,15 @@ class WorkerTree:
         for rank in self.ranks:
             if rank not in self._codes and (code := rank.exit_code()) is not None:
                 self._codes[rank] = code
-                if not worker.failed and not worker.accepts(code):
-                    worker.rank_code, worker.exited_at = code, time.monotonic()
-        if all_exited and worker.rank_code is None and (self._held or self._stopped):
-            worker.rank_code = next(iter(self._codes.values()), INTERRUPTED_CODE)
+                if not worker.ended_badly and not worker.is_expected(code):
+                    worker.ranks_exited(code, time.monotonic())
+        if all_exited and (self._held or self._stopped):
+            worker.ranks_exited(next(iter(self._codes.values()), INTERRUPTED_CODE), time.monotonic())
 
     def _release(self) -> None:
-        """As on stock they get SIGTERM, so that a script's trap runs."""
+        """The processes in between get SIGTERM, as on stock, so that a script's trap runs."""
         self._released = True
         for process in self._between:
             process.send(signal.SIGKILL if process.ignores(signal.SIGTERM) else signal.SIGTERM)
         for process in self._stopped:
             process.send(signal.SIGCONT)
-
-
-def _serves_ranks(process: Process) -> bool:
-    # A nested torchrun hosts torch's store, which a save may need.
-    return b"pt_tcpstore" in b" ".join(process.thread_names())

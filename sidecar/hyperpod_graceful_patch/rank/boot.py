@@ -13,6 +13,7 @@ import sys
 
 from .. import variables
 from ..imports import AfterImport
+from . import announce
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,8 +38,10 @@ def start() -> None:
     callbacks["threading"] = _on_threading
     callbacks["subprocess"] = _on_subprocess
     callbacks["multiprocessing.process"] = _on_multiprocessing
+    callbacks["torch.distributed.distributed_c10d"] = announce.follow_process_group
     AfterImport(callbacks).install()
     sys.meta_path.append(_PublicModuleFinder())
+    announce.start()
 
 
 def pythonpath_for(environ: Mapping[Any, Any]) -> str:
@@ -63,7 +66,7 @@ def _answer_signals() -> None:
     try:
         stacks = os.open(os.environ[variables.STACKS], os.O_WRONLY | os.O_APPEND)
     except (OSError, KeyError):
-        return  # this Python runs as another user than the agent, so it gives no stack
+        return  # This Python runs as another user than the supervisor, so it gives no stack.
     faulthandler.register(variables.STACK_SIGNAL, stacks)
 
 

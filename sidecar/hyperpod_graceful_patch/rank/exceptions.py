@@ -1,17 +1,16 @@
-"""Tells the agent of the exception that ends a rank."""
+"""Tells the supervisor of the exception that ends a rank."""
 
 import contextlib
 import os
-import socket
 import time
 import traceback
 from types import TracebackType
 
 from .. import codec, protocol
+from . import announce
 
 _MOST_LINES = 20
 _LONGEST_LINE = 300
-_ANSWER_SECONDS = 1.0
 
 _reported: list[BaseException] = []
 
@@ -23,7 +22,7 @@ def report(error: BaseException | None, frames: TracebackType | None) -> None:
         return
     _reported.append(error)
     now = time.monotonic()
-    with contextlib.suppress(Exception):  # the exception's own __str__ can raise
+    with contextlib.suppress(Exception):  # The exception's own __str__ can raise.
         lines = "".join(traceback.format_exception(type(error), error, frames)).splitlines()
         last = tuple(line[:_LONGEST_LINE] for line in lines[-_MOST_LINES:])
         rank = os.environ.get("RANK", "")
@@ -41,11 +40,6 @@ def headline(error: BaseException) -> str:
     return ": ".join(filter(None, [type(error).__name__, " ".join(lines)]))[:_LONGEST_LINE]
 
 
-def tell_agent(message: protocol.Raised | protocol.Imported | protocol.Risk) -> None:
-    """Waits until the agent has read it, so that the message is known before this process's exit is."""
-    with contextlib.suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(_ANSWER_SECONDS)
-        connection.connect("\0" + os.environ[protocol.RANK_SOCKET])
-        connection.sendall(codec.encode_line(message), socket.MSG_NOSIGNAL)
-        connection.shutdown(socket.SHUT_WR)
-        connection.recv(1)
+def tell_agent(message: object) -> None:
+    """Waits until the supervisor has read it, so that the message is known before this process's exit is."""
+    announce.deliver(codec.encode_line(message))

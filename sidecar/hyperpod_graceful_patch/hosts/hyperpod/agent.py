@@ -2,33 +2,32 @@
 
 import importlib
 import importlib.util
-import os
 from typing import Any
 
 from ... import codec, waiting
 from ...core import failures
-from ...core.history import POST_TRAIN, PRE_TRAIN, TRAIN
-from ...core.outcome import describe
+from ...core.attempt import POST_TRAIN, PRE_TRAIN, TRAIN, Fault
+from ...core.outcome import decide
 from ...processes import logs
-from ...supervisor import AgentInfo, Supervisor
 from ..hooks import Hooks, Original
 from . import torch_elastic
 from .api_guard import ApiGuard
+from .host import HyperPodHost
 from .uvicorn_server import ApiServer
 
 _PACKAGE = "hyperpod_elastic_agent"
 
 
-def patch(supervisor: Supervisor) -> None:
+def patch(host: HyperPodHost) -> None:
     hooks = Hooks()
-    _hook_agent(hooks, _AgentHooks(supervisor))
-    _hook_server(hooks, supervisor)
-    # The agent's SIGCHLD handler garbles exit codes and can hide a failure, so WorkerReaper replaces it.
+    _hook_agent(hooks, _AgentHooks(host))
+    _hook_server(hooks, host)
+    # The agent's SIGCHLD handler garbles exit codes and can hide a failure, so our reaper replaces it.
     context = hooks.require(_module("pcontext.pcontext"), "HyperpodSubprocessContext")
     if hasattr(context, "_reap_zombies"):
         hooks.require(context, "__init__", "ENABLE_SIGCHLD_HANDLER")
         hooks.assign(context, "ENABLE_SIGCHLD_HANDLER", False)
-    torch_elastic.hook(hooks, supervisor)
+    torch_elastic.hook(hooks, host)
     hooks.install()
 
 
@@ -37,7 +36,7 @@ def _module(name: str) -> Any:
 
 
 def _hook_agent(hooks: Hooks, ours: "_AgentHooks") -> None:
-    if importlib.util.find_spec(f"{_PACKAGE}.elastic_agent"):  # since 1.1, one class a restart mode
+    if importlib.util.find_spec(f"{_PACKAGE}.elastic_agent"):  # Since 1.1, each restart mode has a class.
         base = hooks.require(_module("elastic_agent.hyperpod_elastic_agent"), "HyperPodElasticAgent")
         plain = hooks.require(_module("elastic_agent.plr_hyperpod_elastic_agent"), "PLRHyperPodElasticAgent")
         ipr = hooks.require(_module("elastic_agent.ipr_hyperpod_elastic_agent"), "IPRHyperPodElasticAgent")
@@ -57,7 +56,7 @@ def _hook_agent(hooks: Hooks, ours: "_AgentHooks") -> None:
     hooks.around(base, "set_agent_state", ours.set_state, "_agent_state")
 
 
-def _hook_server(hooks: Hooks, supervisor: Supervisor) -> None:
+def _hook_server(hooks: Hooks, host: HyperPodHost) -> None:
     thread_class = hooks.require(_module("server.server"), "HyperPodElasticAgentServer")
     hooks.require(thread_class, "__init__", "_server", "uvicorn")
     server_class = importlib.import_module("uvicorn").Server
@@ -65,123 +64,122 @@ def _hook_server(hooks: Hooks, supervisor: Supervisor) -> None:
     hooks.require(server_class, "__init__", "config", "should_exit", "server_state")
 
     def run(original: Original, thread: Any) -> None:
-        thread._server.config.app = ApiGuard(thread._server.config.app, supervisor)
+        config = thread._server.config
+        config.app = ApiGuard(config.app, host, config.port)
         server = ApiServer(thread._server)
-        supervisor.peers.port = thread._server.config.port
-        with supervisor.worker_access():
-            supervisor.closers.append(server.stop)
+        with host.worker_access():
+            host.closers.append(server.stop)
         server.serve(lambda: original(thread))
-        if supervisor.terminating:
-            waiting.forever()  # an agent that is still starting would take this thread's end for a crash
+        if host.supervisor.terminating:
+            waiting.forever()  # An agent that is still starting would take this thread's end for a crash.
 
     def shutdown(_: Original, thread: Any) -> None:
-        thread._server.should_exit = True  # and not force_exit, which skips the lifespan's shutdown
+        thread._server.should_exit = True  # The agent's force_exit would skip the lifespan's shutdown.
 
     hooks.around(thread_class, "run", run, "_server")
     hooks.around(thread_class, "shutdown", shutdown, "should_exit")
 
 
 class _AgentHooks:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._history = supervisor.history
+    def __init__(self, host: HyperPodHost) -> None:
+        self._host, self._supervisor, self._history = host, host.supervisor, host.supervisor.history
 
     def init(self, original: Original, agent: Any, *args: Any, **kwargs: Any) -> None:
         original(agent, *args, **kwargs)
-        ranks = agent._train_wg.spec.local_world_size
-        in_process = hasattr(agent, "_pause_workers")
-        self._supervisor.constructed(AgentInfo(ranks, os.environ.get("NPROC_PER_NODE"), in_process))
+        self._host.constructed(agent._train_wg.spec.local_world_size, hasattr(agent, "_pause_workers"))
 
     def start_workers(self, original: Original, agent: Any, group: Any) -> Any:
         stage = (
             TRAIN if group is agent._train_wg else PRE_TRAIN if group is agent._pre_train_wg else POST_TRAIN
         )
-        supervisor, workers = self._supervisor, self._supervisor.workers
-        with supervisor.worker_access():
-            with workers.spawning(stage, supervisor.agent_info.in_process_restart):
+        with self._host.worker_access():
+            with self._host.spawning(stage):
                 pids = original(agent, group)
-            polls = torch_elastic.follow(agent._pcontext, pids, supervisor)
-            workers.reaper.add(stage, group is (agent._post_train_wg or agent._train_wg), polls)
-            supervisor.peers.tell_health()
+            polls = torch_elastic.follow(agent._pcontext, pids, self._host)
+            self._host.spawned(polls, stage, group is (agent._post_train_wg or agent._train_wg))
             self._report(agent)
         return pids
 
     def monitor_workers(self, original: Original, agent: Any, group: Any) -> Any:
-        supervisor = self._supervisor
-        with supervisor.worker_access():
-            supervisor.workers.look_for_handlers()
+        with self._host.worker_access():
             self._report(agent)
             if self._withholds_result(agent):
                 return torch_elastic.healthy_result()
         result = original(agent, group)
-        with supervisor.worker_access():
+        with self._host.worker_access():
             if self._withholds_result(agent):
                 return torch_elastic.healthy_result()
-            if self._history.abort_reason and result.state.name == "SUCCEEDED":
+            if self._history.current.abort_reason and result.state.name == "SUCCEEDED":
                 result.state = type(result.state).FAILED
         return result
 
     def _withholds_result(self, agent: Any) -> bool:
         # At a /stop, in-process restart must know of dead workers, or it would wait for them to pause.
-        must_know = self._supervisor.agent_info.in_process_restart and agent._agent_state.name == "STOPPING"
-        return not must_know and self._supervisor.withholds_result()
+        must_know = self._host.in_process_restart and agent._agent_state.name == "STOPPING"
+        return not must_know and self._host.withholds_result()
 
     def stop_workers(self, original: Original, agent: Any, *args: Any, **kwargs: Any) -> Any:
         # Agent 1.0 has no graceful /stop.
         graceful, timeout = getattr(agent, "get_graceful_shutdown_params", lambda: (False, None))()
-        self._supervisor.before_stop(bool(graceful), timeout)
+        self._host.before_stop(bool(graceful), timeout)
         try:
             return original(agent, *args, **kwargs)
         finally:
-            with self._supervisor.lock:
-                self._supervisor.workers.reaper.kill_spared()
+            self._host.kill_spared()
 
     def shutdown(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        with self._supervisor.worker_access():
-            pass  # an agent that crashes during a drain must not take the workers with it
+        with self._host.worker_access():
+            pass  # An agent that crashes during a drain must not take the workers with it.
         return original(*args, **kwargs)
 
     def set_state(self, original: Original, agent: Any, state: Any, *args: Any, **kwargs: Any) -> None:
-        supervisor, history = self._supervisor, self._history
+        supervisor = self._supervisor
         with supervisor.lock:
             if supervisor.terminating:
-                return  # the API server calls this too, and must not be held
-            supervisor.workers.reaper.collect()
-            supervisor.notice_pod_going()
-            ends = state.name in ("COMPLETED", "FAULTED")
-            if history.abort_reason and ends and not failures.failed_workers(history.current):
+                return  # The API server calls this too, and must not be held.
+            supervisor.catch_up()
+            attempt, ends = self._history.current, state.name in ("COMPLETED", "FAULTED")
+            if attempt.abort_reason and ends and not failures.first_failed_worker(attempt):
                 state = type(state).FAULTED
-                if hasattr(agent, "_agent_reason"):  # agent 1.0 takes no reason
-                    args, kwargs = (), {"reason": "PeerTerminated", "message": history.abort_reason}
+                if hasattr(agent, "_agent_reason"):  # Agent 1.0 takes no reason.
+                    args, kwargs = (), {"reason": "PeerTerminated", "message": attempt.abort_reason}
             before = agent._agent_state
             original(agent, state, *args, **kwargs)
             if agent._agent_state is before:
                 return
             match state.name:
                 case "RUNNING":
-                    supervisor.on_start()
+                    supervisor.begin_attempt(self._host.next_start, self._host.in_process_restart)
                 case "COMPLETED":
-                    history.completed()
+                    supervisor.complete_attempt()
                 case "FAULTED":
                     self._on_fault(agent)
                 case "STOPPING":
-                    history.stop_requested()
-                case _ if history.current.halted:
-                    history.ended()
-            supervisor.peers.tell_health()
+                    attempt.interrupt("/stop")
+                case _ if attempt.stopped:
+                    supervisor.end_attempt()
             self._report(agent)
 
     def _on_fault(self, agent: Any) -> None:
         reason = getattr(agent, "_agent_reason", None) or "unhealthy workers"
         message = codec.printable(getattr(agent, "_agent_message", None) or "")
-        if reason.startswith("Log"):  # its message is a fixed sentence, and then the lines that matched
+        if is_log_rule := reason.startswith("Log"):  # A fixed sentence precedes the lines that matched.
             message = message[max(0, message.find("{")) :]
-        first = self._history.current.workers[:1]  # log rules read local rank 0
+        first = self._history.current.workers[:1]  # Log rules read only local rank 0.
         lines = logs.last_lines(path for worker in first for path in worker.logs)
-        self._history.faulted(reason, message, lines)
+        text = ": ".join(filter(None, [reason, message]))
+        self._supervisor.fail_attempt(Fault("the agent", text, is_log_rule, lines))
         if reason.startswith("LogHang"):
             self._supervisor.workers.show_stacks()
 
     def _report(self, agent: Any) -> None:
-        state = agent._agent_state.name.lower()
-        self._supervisor.report(state, describe(state, self._history))
+        """Tells the sidecar the agent's state, with a few words for its timeline."""
+        state, attempt = agent._agent_state.name.lower(), self._history.current
+        text = {"ready": "waiting for /start", "stopping": "told to /stop"}.get(state, "starting its workers")
+        if state == "running" and attempt.start:
+            where = f"attempt {attempt.start.number} as node rank {attempt.start.node_rank}"
+            text = f"{where}: {attempt.stage} x{len(attempt.workers)}" if attempt.stage else where
+        elif state in ("completed", "faulted"):
+            outcome = decide(attempt)
+            text = outcome.detail if outcome.name == "failed" else attempt.abort_reason or outcome.detail
+        self._supervisor.report(state, text)

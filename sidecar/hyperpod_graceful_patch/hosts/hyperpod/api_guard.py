@@ -6,17 +6,17 @@ import json
 from collections.abc import Awaitable, Callable
 
 from ... import protocol
-from ...core.history import Start
-from ...links.job_hub import Event, LinkEndpoint, Receive, Send
-from ...supervisor import Supervisor
+from ...core.attempt import Start
+from .host import HyperPodHost
+from .link_route import Event, LinkRoute, Receive, Send
 
 
 class ApiGuard:
-    def __init__(self, app: Callable[[Event, Receive, Send], Awaitable[None]], supervisor: Supervisor):
-        self._app = app
-        self._supervisor = supervisor
+    def __init__(self, app: Callable[[Event, Receive, Send], Awaitable[None]], host: HyperPodHost, port: int):
+        self._app, self._host, self._supervisor = app, host, host.supervisor
+        self._port = port  # Every agent of a job has the same, so the hub is found on it.
         self._stop_asked = False
-        self._link = LinkEndpoint(lambda: supervisor.peers.link, lambda: supervisor.terminating)
+        self._link = LinkRoute(host.supervisor.peers)
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         route = f"{scope.get('method')} {scope.get('path')}"
@@ -24,7 +24,7 @@ class ApiGuard:
         if route == "POST /shutdown":
             self._supervisor.terminate(route)
             await _answer(send, 200, b"")
-        elif scope["type"] == "http" and self._supervisor.loading:
+        elif scope["type"] == "http" and self._host.is_loading:
             # Agent 1.0 serves while it is half constructed, and would answer with a traceback.
             await _answer(send, 503, b'{"detail":"the agent is starting"}')
         elif route == f"POST {protocol.LINK_ROUTE}":
@@ -53,7 +53,7 @@ class ApiGuard:
                     fields = json.loads(body)
                     number, nodes, rank = (int(fields[key]) for key in ("faultCount", "nnodes", "rank"))
                     master = str(fields.get("master_addr")).strip("[]")
-                    self._supervisor.next_start = Start(number, nodes, rank, master)
+                    self._host.next_start = Start(number, nodes, rank, master, self._port)
             return message
 
         return noting
@@ -64,7 +64,7 @@ class ApiGuard:
         async def sending(message: Event) -> None:
             nonlocal held
             if self._supervisor.terminating and message.get("status") == 200:
-                held = True  # _answer sends the headers, because the body's length changes
+                held = True  # _answer sends the headers, because the body's length changes.
             elif held:
                 status = json.loads(message["body"])
                 if self._stop_asked or status.get("status") == "ready":

@@ -6,14 +6,14 @@ import importlib
 import signal
 from typing import Any
 
-from ...core.history import Worker
-from ...processes import logs
-from ...processes.reaper import Poll
-from ...supervisor import Supervisor
+from ...core.worker import Worker
+from ...supervisor.workers import Poll
 from ..hooks import Hooks, Original
+from . import tail
+from .host import HyperPodHost
 
 
-def hook(hooks: Hooks, supervisor: Supervisor) -> None:
+def hook(hooks: Hooks, host: HyperPodHost) -> None:
     api = importlib.import_module("torch.distributed.elastic.multiprocessing.api")
     tail_log = importlib.import_module("torch.distributed.elastic.multiprocessing.tail_log")
     tails: list[Any] = []
@@ -21,15 +21,15 @@ def hook(hooks: Hooks, supervisor: Supervisor) -> None:
     def on_signal(original: Original, number: int, frame: object) -> None:
         # torch installs this handler whenever it starts workers.
         if number in (signal.SIGTERM, signal.SIGINT):
-            supervisor.on_signal(number)
-        elif not supervisor.terminating:
+            host.supervisor.on_signal(number)
+        elif not host.supervisor.terminating:
             original(number, frame)
 
-    def start_tail(original: Original, tail: Any) -> Any:
+    def start_tail(original: Original, new: Any) -> Any:
         if not tails:
-            supervisor.closers.append(lambda: _stop_tails(tails))
-        tails[:] = [*(older for older in tails if not older.stopped()), tail]
-        return original(tail)
+            host.closers.append(lambda: [each.stop() for each in tails])
+        tails[:] = [*(older for older in tails if not older.stopped()), new]
+        return original(new)
 
     _check_contexts(hooks, api)
     _check_argparse(hooks)
@@ -65,8 +65,8 @@ def healthy_result() -> Any:
     return api.RunResult(state=api.WorkerState.HEALTHY)
 
 
-def follow(context: Any, pids: dict[int, int], supervisor: Supervisor) -> dict[Worker, Poll]:
-    """Routes the agent's signals to its new workers through the supervisor, and says how to poll each."""
+def follow(context: Any, pids: dict[int, int], host: HyperPodHost) -> dict[Worker, Poll]:
+    """Routes the agent's signals to its new workers through the host, and says how to poll each."""
     is_subprocess = hasattr(context, "subprocess_handlers")  # --run-path uses multiprocessing
     streams = [getattr(context, name, {}) for name in ("stdouts", "stderrs")]
     workers = [
@@ -76,15 +76,15 @@ def follow(context: Any, pids: dict[int, int], supervisor: Supervisor) -> dict[W
 
     def gate(close: Original, signalled: list[Worker]) -> Original:
         def gated(death_sig: int | None = None, **kwargs: Any) -> Any:
-            supervisor.before_signal(signalled, death_sig or signal.SIGTERM)
-            if is_subprocess and supervisor.workers.reaper.spare(signalled[0]):
+            host.before_signal(signalled, death_sig or signal.SIGTERM)
+            if is_subprocess and host.spare(signalled[0]):
                 return None
             return close(death_sig=death_sig, **kwargs)
 
         return gated
 
     def poll_function(worker: Worker) -> Any:
-        if worker.signals:  # the worker waits for this event before it exits, and the agent is held
+        if worker.signals:  # The worker waits for this event before it exits, and the agent is held.
             context._worker_finished_event.set()
         return context._pc.processes[worker.local_rank].exitcode
 
@@ -94,20 +94,18 @@ def follow(context: Any, pids: dict[int, int], supervisor: Supervisor) -> dict[W
     handlers = {worker: context.subprocess_handlers[worker.local_rank] for worker in workers}
     for worker, handler in handlers.items():
         handler.close = gate(handler.close, [worker])
+        # The worker has its own descriptors for its logs. torch closes ours only if it has to signal it.
+        for log in filter(None, [getattr(handler, name, None) for name in ("_stdout", "_stderr")]):
+            log.close()
     return {worker: handler.proc.poll for worker, handler in handlers.items()}
-
-
-def _stop_tails(tails: list[Any]) -> None:
-    for tail in tails:
-        tail.stop()
 
 
 def _tail_to_the_end(original: Original, *args: Any, **kwargs: Any) -> Any:
     """torch's own tail can lose a worker's last lines, and cut a line that is being written in two."""
     if args or kwargs.keys() - {"log_line_filter"} != {"header", "file", "dst", "finished", "interval_sec"}:
         return original(*args, **kwargs)
-    texts = logs.follow(kwargs["file"], kwargs["finished"], kwargs["interval_sec"])
-    return logs.copy(texts, kwargs["dst"], kwargs["header"], kwargs.get("log_line_filter"))
+    texts = tail.follow(kwargs["file"], kwargs["finished"], kwargs["interval_sec"])
+    return tail.copy(texts, kwargs["dst"], kwargs["header"], kwargs.get("log_line_filter"))
 
 
 class _YieldingParser(argparse.ArgumentParser):

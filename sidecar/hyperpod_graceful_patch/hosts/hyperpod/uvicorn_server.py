@@ -10,7 +10,7 @@ from typing import Any
 from ... import waiting
 
 _STARTUP_SECONDS = 2.0
-_CONNECTION_SECONDS = 0.5  # then a client that never finishes its request is dropped
+_CONNECTION_SECONDS = 0.5  # After this, a client that never finishes its request is dropped.
 
 
 class ApiServer:
@@ -32,7 +32,7 @@ class ApiServer:
         waiting.until(lambda: self._wake or self._done.is_set(), time.monotonic() + _STARTUP_SECONDS)
         self._server.should_exit = True
         if self._wake:
-            with contextlib.suppress(RuntimeError):  # its loop has closed already
+            with contextlib.suppress(RuntimeError):  # Its loop has closed already.
                 self._wake()
         self._done.wait(_STARTUP_SECONDS)
 

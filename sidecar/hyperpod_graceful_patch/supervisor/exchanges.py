@@ -10,7 +10,7 @@ from .peers import Peers
 
 @dataclass
 class _Pending:
-    offer: Offer  # the first one, for its name and world
+    offer: Offer  # The first one gives the name and the world.
     values: set[str] = field(default_factory=set)
     waiting: list[RankConnection] = field(default_factory=list)
 
@@ -30,7 +30,7 @@ class Exchanges:
         self.settle()
 
     def settle(self) -> None:
-        """Answers those that can be answered, and tells the hub of the rest."""
+        """Answers the exchanges that can be answered, and tells the hub of the rest."""
         peers = self._peers
         told = {answer.name: answer.values for answer in peers.job.exchanged}
         for key, pending in list(self._pending.items()):

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from hyperpod_graceful_patch.processes import logs
+from hyperpod_graceful_patch.hosts.hyperpod import tail
 
 
 class Worker:
@@ -23,7 +23,7 @@ class Worker:
 
 def tee(path, pieces, keep=None):
     stream = io.StringIO()
-    logs.copy(logs.follow(path, Worker(path, pieces), 0), stream, "[0]:", keep)
+    tail.copy(tail.follow(path, Worker(path, pieces), 0), stream, "[0]:", keep)
     return stream.getvalue()
 
 

@@ -4,21 +4,21 @@ import os
 import signal
 import time
 
-from .. import protocol, waiting
-from ..core.outcome import Outcome
-from . import proc
-from .proc import Process
-from .state_folder import StateFolder
+from ... import protocol, waiting
+from ...core.outcome import Outcome
+from ...processes import proc
+from ...processes.proc import Process
+from ...processes.state_folder import StateFolder
 
 _HOOK_SECONDS = 1.0
 
 
 def stop_parent_shells(
-    folder: StateFolder, launcher: Process | None, readers: list[Process], outcome: Outcome, seconds: int
+    folder: StateFolder, entrypoint: Process | None, readers: list[Process], outcome: Outcome, seconds: int
 ) -> int:
-    """Returns the agent's own exit code. The launcher gives the scripts' traps that many `seconds`."""
-    # With no launcher to pass our code on, ending a script would turn a success into 143.
-    above = _scripts_above(launcher) if launcher or outcome.name != "completed" else []
+    """Returns the agent's own exit code. The entrypoint gives the scripts' traps that many `seconds`."""
+    # With no entrypoint script to pass our code on, ending a script would turn a success into 143.
+    above = _scripts_above(entrypoint) if entrypoint or outcome.name != "completed" else []
     lines = (f"{outcome.exit} {seconds}", f"{_pids(above)} {os.getpid()}", _pids(readers))
     folder.write(protocol.RESULT, "\n".join(lines) + "\n")
     # The kubelet reports a hook as failed if it is still running when the container ends.
@@ -26,18 +26,18 @@ def stop_parent_shells(
         waiting.until(lambda: not hook.alive(), time.monotonic() + _HOOK_SECONDS)
     # A script goes on after a trap that does not exit. A non-zero code at least stops `&& publish`.
     survives = any(script.catches(signal.SIGTERM) for script in above)
-    for script in reversed(above):  # outermost first, so that none sees its child end and goes on
+    for script in reversed(above):  # The outermost is first, so that none sees its child end and goes on.
         script.send(signal.SIGKILL if script.ignores(signal.SIGTERM) else signal.SIGTERM)
-    if launcher:
-        launcher.send(signal.SIGTERM)
-    return outcome.exit or (128 + signal.SIGTERM if launcher and survives else 0)
+    if entrypoint:
+        entrypoint.send(signal.SIGTERM)
+    return outcome.exit or (128 + signal.SIGTERM if entrypoint and survives else 0)
 
 
-def _scripts_above(launcher: Process | None) -> list[Process]:
+def _scripts_above(entrypoint: Process | None) -> list[Process]:
     # Our variable marks this container's processes: with hostPID the chain goes on into the node's.
     found = []
     process = proc.find(os.getppid())
-    while process and process.pid not in (1, launcher and launcher.pid):
+    while process and process.pid not in (1, entrypoint and entrypoint.pid):
         if not process.has_variable(protocol.STATE):
             break
         found.append(process)

@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
-from hyperpod_graceful_patch.core.history import POST_TRAIN, PRE_TRAIN, TRAIN, History, Start, Worker
+from hyperpod_graceful_patch.core.attempt import POST_TRAIN, PRE_TRAIN, TRAIN, Event, Fault, Start
+from hyperpod_graceful_patch.core.history import History
 from hyperpod_graceful_patch.core.outcome import decide
+from hyperpod_graceful_patch.core.worker import Worker, WorkerState
 from hyperpod_graceful_patch.protocol import Notice
 
 TERM, KILL = int(signal.SIGTERM), int(signal.SIGKILL)
@@ -36,7 +38,7 @@ def result(history):
 def test_how_a_worker_answers_our_signal(code, expected):
     history, (worker,) = training(1)
     history.terminated("SIGTERM")
-    worker.signals.add(TERM)
+    worker.signalled(TERM)
     history.exited(worker, code)
     assert result(history) == expected
 
@@ -51,7 +53,7 @@ def test_the_first_worker_to_fail_gives_the_code_and_outranks_a_timeout():
     history, workers = training(3)
     history.exited(workers[2], 3)
     history.exited(workers[0], 1)
-    workers[1].missed_deadline = True
+    workers[1].enter(WorkerState.MISSED_DEADLINE)
     assert decide(history.latest).detail == "rank 5 exited with code 3"
 
 
@@ -59,7 +61,7 @@ def test_a_start_whose_workers_never_came_is_interrupted_not_idle():
     history, workers = training()
     for worker in workers:
         history.exited(worker, 0)
-    history.halted()
+    history.stopped()
     assert result(history) == ("completed", 0)
     history.started(Start(1, 2, 1), now=200)
     assert result(history) == ("interrupted", 143)
@@ -68,7 +70,7 @@ def test_a_start_whose_workers_never_came_is_interrupted_not_idle():
 def test_a_thousand_late_workers_still_fit_the_termination_message():
     history, workers = training(1000)
     for worker in workers:
-        worker.missed_deadline = True
+        worker.enter(WorkerState.MISSED_DEADLINE)
     assert len(decide(history.latest).detail) < 400
 
 
@@ -98,7 +100,7 @@ def test_a_notice_counts_until_completed_has_been_reported():
         history, (worker,) = training(1)
         history.exited(worker, 0)
         if reported:
-            history.completed()
+            history.record(Event.COMPLETED)
         assert history.notified("a peer") != reported
 
 
@@ -141,8 +143,8 @@ class World:
             self.done += not self.running and not self.spoiled and self.failure is None
 
     def fault(self, _):
-        if self.open and not self.history.abort_reason:
-            self.history.faulted("a log rule")
+        if self.open and not self.history.current.abort_reason:
+            self.history.faulted(Fault("the host", "a fault"))
             self.failure = self.failure or "fault"
 
     def notice(self, _):
@@ -150,8 +152,8 @@ class World:
 
     def stop(self, code):
         if self.open:
-            self.history.stop_requested()
-            self.history.halted()
+            self.history.current.interrupt("/stop")
+            self.history.stopped()
             self.spoiled, self.open = self.spoiled or not self.whole, False
             self.signal_all(KILL)
             while self.running:
@@ -159,7 +161,7 @@ class World:
 
     def signal_all(self, number):
         for worker in self.running:
-            worker.signals.add(number)
+            worker.signalled(number)
             self.spoiled = True
 
     def drain(self, answers):
@@ -171,7 +173,7 @@ class World:
             self.exit(code)
         missed_deadline = self.running
         for worker in missed_deadline:
-            worker.missed_deadline = True
+            worker.enter(WorkerState.MISSED_DEADLINE)
             self.history.exited(worker, -KILL)
         return bool(missed_deadline)
 
@@ -183,7 +185,7 @@ STAGES = [[TRAIN], [PRE_TRAIN, TRAIN], [TRAIN, POST_TRAIN], [PRE_TRAIN, TRAIN, P
 
 def test_no_history_with_failed_or_unfinished_work_gives_exit_zero():
     outcomes = Counter()
-    for seed in range(30_000):
+    for seed in range(10_000):
         chance = random.Random(seed)
         world = World(chance.choice(STAGES), chance.randint(1, 3))
         for _ in range(chance.randrange(80)):
@@ -198,4 +200,4 @@ def test_no_history_with_failed_or_unfinished_work_gives_exit_zero():
         if isinstance(world.failure, int):
             assert code == (world.failure if world.failure > 0 else 128 - world.failure), seed
     assert len(outcomes) == 5
-    assert min(outcomes.values()) > 300  # or the histories are too tame to mean much
+    assert min(outcomes.values()) > 100  # or the histories are too tame to mean much

@@ -7,9 +7,11 @@ import pytest
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.config import PatchConfig
 from hyperpod_graceful_patch.core import protection
-from hyperpod_graceful_patch.core.history import TRAIN, History, Start, Worker
+from hyperpod_graceful_patch.core.attempt import TRAIN, Event, Start
+from hyperpod_graceful_patch.core.history import History
 from hyperpod_graceful_patch.core.outcome import decide
 from hyperpod_graceful_patch.core.report import attempt_report, record_bytes
+from hyperpod_graceful_patch.core.worker import Worker, WorkerState
 from hyperpod_graceful_patch.protocol import Checkpoint, Failure, Notice, OutcomeRecord, Raised
 from hyperpod_graceful_patch.rank.exceptions import headline
 
@@ -84,7 +86,7 @@ def test_only_losing_a_terminated_pod_is_no_failure(noticed_at, message, code, e
 def test_losing_a_pod_whose_rank_had_failed_is_a_failure_even_if_that_pod_then_goes():
     pod = Pod()
     pod.fails(0, 110, CLOSED)
-    pod.attempt.first_failure = Failure("exception", "raised OSError", "OSError: x", "b", 0, 9, rank=1)
+    pod.attempt.job_failure = Failure("exception", "raised OSError", "OSError: x", "b", 0, 9, rank=1)
     pod.at(110.5).notified("the termination of pod b")
     assert pod.outcome.detail.startswith("rank 1 on b failed first: OSError: x; then rank 2 raised")
 
@@ -110,28 +112,20 @@ def test_an_oom_kill_is_named_only_for_the_worker_that_it_ended(message, code, k
 )
 def test_at_the_deadline_a_rank_that_waits_in_a_collective_is_only_an_effect(second, rank, effect):
     pod = Pod()
+    pod.history.record(Event.DRAIN_BEGAN)
     for local_rank, file in enumerate(["/torch/distributed/distributed_c10d.py", second]):
         worker = pod.fails(local_rank, 110, code=-signal.SIGKILL)
-        worker.missed_deadline, worker.last_lines = True, ('File "train.py"', f'File "{file}", line 1')
+        worker.enter(WorkerState.MISSED_DEADLINE)
+        worker.last_lines = ('File "train.py"', f'File "{file}", line 1')
     failure = attempt_report(pod.attempt, "a").failure
     assert (failure.kind, failure.rank, failure.effect) == ("deadline", rank, effect)
 
 
-def test_a_healthy_peer_says_running_for_thirty_seconds_after_its_drain():
-    pod = Pod()
-    pod.at(110).notified("a peer")
-    assert not pod.history.withholds_result(False)
-    pod.fails(0, 111, code=0)
-    pod.attempt.drain_ended = 120
-    assert [pod.at(now).withholds_result(False) for now in (149, 150)] == [True, False]
-
-
-def test_with_a_users_hook_success_waits_a_second_for_the_pod_to_be_marked():
+def test_workers_that_a_users_hook_has_just_ended_are_interrupted():
     pod = Pod()
     pod.fails(0, 110, code=0)
     pod.fails(1, 110, code=-signal.SIGTERM)
-    assert [pod.at(110.9).withholds_result(hook) for hook in (True, False)] == [True, False]
-    assert pod.history.pod_going("its termination")
+    assert pod.at(110.9).pod_going("its termination")
     assert pod.outcome.name == "interrupted"
 
 
@@ -146,7 +140,7 @@ def test_ranks_that_were_asked_to_save_complete_only_by_reaching_their_last_step
     pod.history.terminated("SIGTERM")
     for rank in range(2):
         worker = pod.fails(rank, 110, code=0)
-        worker.asked_to_save, worker.ran_to_end = True, ran_to_end
+        worker.enter(WorkerState.RAN_TO_END if ran_to_end else WorkerState.ASKED_TO_SAVE)
     assert pod.outcome.name == name
 
 
@@ -154,8 +148,8 @@ def test_the_record_fits_the_termination_message_and_keeps_the_last_lines():
     pod = Pod()
     lines = tuple(f"{number} {'é' * 290}" for number in range(20))
     pod.fails(0, 110).raised = Raised(13, "OSError", "OSError: " + "é" * 290, lines, 110)
-    pod.attempt.checkpoints = [Checkpoint(step, "/" + "p" * 200, 1) for step in range(5)]
-    pod.history.ended()
+    pod.attempt.progress.checkpoints = [Checkpoint(step, "/" + "p" * 200, 1) for step in range(5)]
+    pod.history.record(Event.ENDED)
     text = record_bytes(
         OutcomeRecord("failed", 1, 0, pod.outcome.detail, report=attempt_report(pod.attempt, "a"))
     )

@@ -1,0 +1,70 @@
+"""Every request to save, whoever makes it, and the ranks' answers."""
+
+from collections.abc import Callable
+
+from ..config import PatchConfig
+from ..core.attempt import Progress
+from ..core.worker import Worker, WorkerState
+from ..protocol import Declined, Saved, SaveRequest, SaveResult
+from .peers import Peers
+
+_DRAIN = "drain"
+_MOST_KEPT = 5
+
+
+class Saves:
+    def __init__(self, config: PatchConfig, progress: Progress, peers: Peers) -> None:
+        # A drain sets this while it asks for a save. It sends the drain signal to a rank that declines.
+        self.signal_instead: Callable[[Worker, int], None] | None = None
+        self._config, self._progress, self._peers = config, progress, peers
+        self._results: dict[str, SaveResult] = {}
+        self._passed_on: set[str] = set()
+
+    @property
+    def results(self) -> tuple[SaveResult, ...]:
+        return tuple(self._results.values())[-_MOST_KEPT:]
+
+    def request(self, request_id: str, in_loop: bool) -> None:
+        """The request goes to the hub, from which every pod gets it, this one included."""
+        own = self._peers.own.save_requests
+        if request_id in self._passed_on or request_id in own:
+            return
+        if refusal := self._refusal(in_loop):
+            self._results[request_id] = SaveResult(request_id, refusal=refusal)
+        else:
+            self._peers.tell(save_requests=(*own, request_id)[-_MOST_KEPT:])
+
+    def take_due(self) -> list[SaveRequest]:
+        """The requests that are new. A drain's is repeated, for ranks that enter their loop late."""
+        new = [each for each in self._peers.job.save_requests if each not in self._passed_on]
+        self._passed_on.update(new)
+        due = [SaveRequest(each, stop=False) for each in new]
+        return [*due, SaveRequest(_DRAIN, stop=True)] if self.signal_instead else due
+
+    def on_saved(self, worker: Worker, saved: Saved) -> None:
+        progress, checkpoint = self._progress, saved.checkpoint
+        if (checkpoint.step, checkpoint.path) not in [
+            (each.step, each.path) for each in progress.checkpoints
+        ]:
+            progress.checkpoints = [*progress.checkpoints, checkpoint][-_MOST_KEPT:]
+        for request_id in saved.requests:
+            if request_id == _DRAIN:
+                progress.drain_checkpoint = progress.drain_checkpoint or checkpoint
+                worker.enter(WorkerState.SAVED)
+            else:
+                self._results.setdefault(request_id, SaveResult(request_id, checkpoint))
+
+    def on_declined(self, worker: Worker, pid: int, declined: Declined) -> None:
+        if declined.id != _DRAIN:
+            self._results[declined.id] = SaveResult(declined.id, refusal=declined.why[:300])
+        elif declined.wants_signal and self.signal_instead:
+            self.signal_instead(worker, pid)
+        else:
+            self._progress.not_saved_reason = self._progress.not_saved_reason or declined.why
+
+    def _refusal(self, in_loop: bool) -> str | None:
+        if not self._config.checkpoint:
+            return "the job does not have hyperpod-graceful/checkpoint: auto"
+        if not in_loop:
+            return "its ranks are not in a Transformers or Lightning training loop"
+        return "this pod has no job link" if self._peers.unreachable else self._peers.broken

@@ -1,0 +1,256 @@
+"""Hears of all that can cause a drain, and keeps the peers and the sidecar informed of this pod's attempt."""
+
+import math
+import queue
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from .. import console, protocol
+from ..config import PatchConfig
+from ..core.attempt import TRAIN, AttemptState, Event, Fault, Start
+from ..core.history import HOOK_SECONDS, History
+from ..core.report import attempt_report
+from ..core.worker import Worker
+from ..links.ranks import RankConnection
+from ..links.sidecar import SidecarConnection
+from ..processes.state_folder import StateFolder
+from ..protocol import AgentState, HookExpected, Notice, PodReport, SaveNow, Terminate
+from .host import Host
+from .peers import Peers
+from .protection import ProtectionWatch
+from .ranks import Ranks
+from .workers import Poll, Workers
+
+_TICK_SECONDS = 1.0
+_LEAST_SECONDS = 1.0  # Workers get this long even if the user's preStop hook has used up the timeout.
+
+
+@dataclass(frozen=True)
+class Termination:
+    cause: str
+    asked_at: float  # By the monotonic clock.
+    drains: bool = True
+
+
+@dataclass(frozen=True)
+class DrainOrder:
+    cause: str
+    signal: signal.Signals
+    deadline: float = math.inf  # A termination's own deadline applies as well.
+
+
+class Supervisor:
+    """Everything is changed under `lock`. Each section below says whether its callers hold it."""
+
+    def __init__(self, config: PatchConfig, host: Host) -> None:
+        self.config, self.host = config, host
+        self.lock = threading.RLock()
+        self.history = History()
+        self.folder, self.sidecar = StateFolder(config.state), SidecarConnection()
+        self.peers = Peers(config, self.history, self.lock, self._on_peer_news)
+        self.protection = ProtectionWatch(config, self.history)
+        self.ranks = Ranks(config, self.history, self.peers, self.protection)
+        self.workers = Workers(
+            config, self.history, self.lock, host.message_kinds, self.on_rank_message, self.publish
+        )
+        self.termination: Termination | None = None
+        self.hook_expected = False  # The container has a preStop hook of the user's.
+        self._stepped_aside = False
+        self._orders: queue.SimpleQueue[DrainOrder | None] = queue.SimpleQueue()
+        self._reported = ("loading", "")
+        self._own_notice = f"the termination of pod {config.pod}"
+
+    # These take no lock, so that a signal handler may call them.
+
+    @property
+    def terminating(self) -> bool:
+        return self.termination is not None
+
+    @property
+    def draining(self) -> bool:
+        return self.terminating or self.history.current.state is AttemptState.DRAINING
+
+    def terminate(self, cause: str, drains: bool = True) -> None:
+        if not (self.termination or self._stepped_aside):
+            self.termination = Termination(cause, time.monotonic(), drains)
+            self._orders.put(None)
+
+    def on_signal(self, number: int, _frame: object = None) -> None:
+        self.terminate(signal.Signals(number).name)
+
+    def leave(self, cause: str) -> None:
+        """The host's command has ended by itself, so there is nothing to drain."""
+        self.terminate(cause, drains=False)
+
+    def step_aside(self) -> None:
+        """The host runs as stock, so a termination is no longer ours to handle."""
+        self._stepped_aside = True
+
+    def deadline(self) -> float:
+        """The termination's deadline, counted from when the kubelet began to count. Infinite before one."""
+        if self.termination is None:
+            return math.inf
+        asked_at, timeout = self.termination.asked_at, self.config.drain_timeout
+        began = min(asked_at, time.monotonic() - (self.folder.age(protocol.POD_GOING) or 0.0))
+        return max(began + timeout, asked_at + min(timeout, _LEAST_SECONDS))
+
+    # These take the lock themselves.
+
+    def open(self) -> None:
+        if self.folder.register():
+            self.terminate("SIGTERM" if self.folder.age(protocol.POD_GOING) is None else "pod deletion")
+        if self.config.state and self.config.record:  # Only a pod has both, and so has a sidecar.
+            self.sidecar.open(self.config.state, self.on_sidecar_message)
+
+    def next_gang_drain(self) -> DrainOrder | None:
+        """Waits for one, and keeps watch meanwhile. Returns None once the pod is terminating."""
+        while not self.terminating:
+            try:
+                order = self._orders.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                self.tick()
+            else:
+                return None if self.terminating else order
+        return None
+
+    def tick(self) -> None:
+        with self.lock:
+            self.catch_up()
+            if self.protection.is_due:
+                trees = self.workers.trees(self.history.current.running, self.config.drain_signal, ())
+                self.protection.look([rank for tree in trees for rank in tree.ranks])
+                self.publish()
+
+    def report(self, state: str, text: str) -> None:
+        with self.lock:
+            self._reported, host = (state, text), self.host
+            attempts = tuple(attempt_report(each, self.config.pod) for each in self.history.attempts)
+            report = PodReport(state, attempts, self.protection.current, self.ranks.saves.results)
+            fields = self.history.attempt_fields()
+            self.sidecar.send(AgentState(state, text, 0.0, *fields, host.ranks, host.nproc_per_node, report))
+
+    def request_save(self, request_id: str) -> None:
+        """Has every rank of the job save at one step, and train on."""
+        with self.lock:
+            self.ranks.saves.request(request_id, bool(self.ranks.in_loop))
+            self.publish()
+
+    def on_sidecar_message(self, message: Terminate | Notice | SaveNow | HookExpected) -> None:
+        with self.lock:
+            match message:
+                case Terminate():
+                    self.terminate("pod deletion")
+                case HookExpected():
+                    self.hook_expected = True
+                case SaveNow():
+                    self.request_save(message.id)
+                case Notice() if self.history.is_current(message, time.time()):
+                    self.notify(message.why, suspended=message.attempt == protocol.ANY_ATTEMPT)
+
+    def on_rank_message(self, connection: RankConnection, message: Any) -> None:
+        with self.lock:
+            self.host.on_message(connection, message)
+            self.ranks.on_message(connection, message)
+            if message and not isinstance(message, protocol.Announce):
+                self.publish()
+
+    # The caller holds the lock: the life of an attempt.
+
+    def begin_attempt(self, start: Start, keep_workers: bool = False) -> None:
+        self.history.started(start, time.time(), keep_workers)
+        self.peers.join(self.history.current, start)
+        self.protection.new_attempt()
+        self.ranks = Ranks(self.config, self.history, self.peers, self.protection)
+        self.peers.tell_health()
+
+    def add_workers(self, polls: dict[Worker, Poll], stage: str = TRAIN, is_last_stage: bool = True) -> None:
+        self.history.spawned(stage, is_last_stage, list(polls))
+        self.workers.follow(polls)
+        self.protection.workers_started()
+        self.peers.tell_health()
+
+    def complete_attempt(self) -> None:
+        self.history.record(Event.COMPLETED, Event.ENDED)
+
+    def fail_attempt(self, fault: Fault) -> None:
+        self.history.faulted(fault)
+        self.peers.tell_health()
+
+    def stop_attempt(self, why: str) -> None:
+        """The host is about to stop or replace the workers. `why` completes the sentence "pod NAME ..."."""
+        self.history.stopped()
+        self.peers.tell_cannot_save(why)
+        if self.peers.link:
+            self.peers.link.retire()
+        self.publish()
+
+    def end_attempt(self) -> None:
+        self.history.record(Event.ENDED)
+        self.publish()
+
+    def publish(self) -> None:
+        """Passes any change on to the peers, the ranks and the sidecar."""
+        self.peers.tell_health()
+        self.ranks.pass_on_news()
+        self.report(*self._reported)
+
+    # The caller holds the lock: the causes of a drain.
+
+    @property
+    def is_gang(self) -> bool:
+        """Whether all pods drain when one does. Ranks in a loop of ours can only stop together."""
+        return (self.config.gang or bool(self.ranks.in_loop)) and self.host.can_drain_together
+
+    def catch_up(self) -> None:
+        """Notes workers that have exited, and a preStop hook that may end them as if they had finished."""
+        self.workers.collect()
+        age, attempt = self.folder.age(protocol.POD_GOING), self.history.current
+        if age is None or Event.TERMINATED in attempt.times:
+            return
+        # With no hook, SIGTERM is only a moment behind the sidecar's mark, and says the same.
+        has_hook = self.hook_expected or age > HOOK_SECONDS or len(attempt.running) < len(attempt.workers)
+        if has_hook and self.history.pod_going(self._own_notice, not self.peers.fault):
+            self._spread_notice(is_new=not self.terminating, suspended=False)
+
+    def notify(self, why: str, suspended: bool = False) -> None:
+        """The attempt cannot complete. The other pods hear of it, and a gang drains."""
+        if self.terminating and (self.history.training_at_termination or why == self._own_notice):
+            return  # This pod's own drain covers it.
+        self._spread_notice(self.history.notified(why, not self.peers.fault), suspended)
+
+    def drain_gang(self, cause: str, number: signal.Signals | None = None, timeout: float = 0.0) -> None:
+        """Drains the ranks while this pod stays. It gets at least the configured timeout."""
+        attempt = self.history.current
+        if attempt.state is AttemptState.RUNNING and attempt.training and not self.terminating:
+            self.history.record(Event.DRAIN_BEGAN)
+            deadline = time.monotonic() + max(timeout, self.config.drain_timeout)
+            self._orders.put(DrainOrder(cause, number or self.config.drain_signal, deadline))
+
+    def announce_termination(self, cause: str) -> None:
+        self.catch_up()
+        if self.history.current.under_way and not self.history.current.ended:
+            self.peers.tell(notice=self.peers.own.notice or self._own_notice)
+        self.history.terminated(cause)
+
+    def _spread_notice(self, is_new: bool, suspended: bool) -> None:
+        why = self.history.current.abort_reason
+        if why is None:
+            return
+        if is_new:
+            self.report("notified", f"{why}: this attempt cannot complete")
+            console.say(f"{why}: this attempt cannot complete")
+        self.peers.tell(notice=why, suspended=suspended or self.peers.own.suspended)
+        if (suspended or self.is_gang) and not self.peers.fault:
+            self.drain_gang(why)
+
+    def _on_peer_news(self) -> None:
+        job = self.peers.job
+        if job.roll_call == "open":
+            self.workers.collect()  # The answer must not miss a worker that has just died.
+            self.peers.tell(present=True)
+        if job.notice:
+            self.notify(job.notice, job.suspended)
+        self.publish()
