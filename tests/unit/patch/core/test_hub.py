@@ -85,7 +85,7 @@ def test_a_node_that_leaves_after_its_workers_have_exited_is_not_lost():
     assert hub.state.broken is None
 
 
-@pytest.mark.parametrize("field", ["fault", "outsider"])
+@pytest.mark.parametrize("field", ["fault", "cannot_save_reason"])
 def test_nothing_is_agreed_once_a_rank_is_lost_and_a_late_node_hears_so(field):
     hub = linked()
     hub.update(peer(0, offers=OFFER), 1)
