@@ -1,5 +1,6 @@
 """The drain: the ranks are told to stop, get until the deadline, and nothing is left after it."""
 
+import math
 import time
 
 from .. import console, waiting
@@ -10,13 +11,14 @@ from ..processes.ranks import Tree
 from ..processes.worker_tree import WorkerTree
 from .supervisor import DrainOrder, Supervisor
 
+_STANDBY_SECONDS = 1.0  # Workers that the host has started ahead of an attempt have nothing to save.
 _HOLD_SECONDS = 0.3  # A Python inside os.system answers only once its child has exited.
 
 
 class Drain:
     def __init__(self, supervisor: Supervisor, order: DrainOrder) -> None:
         self._supervisor, self._order = supervisor, order
-        self._attempt, self._ranks = supervisor.history.current, supervisor.ranks
+        self._began = time.monotonic()
         self._trees: dict[Worker, WorkerTree] = {}
         self._asked_to_save = False
 
@@ -32,7 +34,7 @@ class Drain:
             self._announce(what)
 
         # Wait for the ranks, and then for what they have left running, such as an upload.
-        waiting.until(lambda: not self._unfinished() or time.monotonic() >= self._deadline(), float("inf"))
+        waiting.until(lambda: not self._unfinished() or time.monotonic() >= self._deadline(), math.inf)
         if late := self._unfinished():
             supervisor.workers.show_stacks(
                 [self._trees[worker] for worker in late if self._trees[worker].ranks]
@@ -50,12 +52,17 @@ class Drain:
         host.after_drain()
 
     def _deadline(self) -> float:
-        # A termination can come in the middle of a gang drain.
-        return min(self._order.deadline, self._supervisor.deadline())
+        limit = (
+            self._order.deadline if self._supervisor.history.current.start else self._began + _STANDBY_SECONDS
+        )
+        return min(limit, self._supervisor.deadline())  # A termination can come during a gang drain.
 
     def _begin(self) -> str:
         """Returns a few words on what was done."""
-        supervisor, attempt, number = self._supervisor, self._attempt, self._order.signal
+        supervisor, number = self._supervisor, self._order.signal
+        attempt = supervisor.history.current
+        if not self._order.pod_stays:
+            supervisor.announce_termination(self._order.cause)
         supervisor.workers.collect()
         running = [worker for worker in attempt.running if not worker.missed_deadline]
         if running:
@@ -64,14 +71,14 @@ class Drain:
             # The script is awaited as a whole, so that it goes on from one command to its next.
             self._trees = {worker: WorkerTree(worker, Tree()) for worker in running}
             return "letting the post-train script finish"
-        trees = supervisor.workers.trees(running, number, self._ranks.in_loop)
+        trees = supervisor.workers.trees(running, number, supervisor.ranks.in_loop)
         self._trees = {tree.worker: tree for tree in trees}
         signalled = self._tell_ranks([tree for tree in trees if number not in tree.worker.signals])
         if signalled or not (running or attempt.finished):
             supervisor.peers.tell_cannot_save("has a rank that is not in a training loop")
         self._asked_to_save = any(worker.was_asked_to_save for worker in attempt.workers)
-        self._ranks.saves.signal_instead = self._signal_instead
-        self._ranks.pass_on_news()
+        supervisor.ranks.saves.signal_instead = self._signal_instead
+        supervisor.ranks.pass_on_news()
         if self._asked_to_save and not signalled:
             return f"asked {len(running)} workers to finish their step and save"
         return f"sent {number.name} to {len(running)} of the {attempt.stage} workers"
@@ -80,7 +87,7 @@ class Drain:
         """Returns whether any rank got the signal."""
         for tree in trees:
             tree.hold()
-        signalled, deadline, in_loop = False, time.monotonic() + _HOLD_SECONDS, self._ranks.in_loop
+        signalled, deadline, in_loop = False, time.monotonic() + _HOLD_SECONDS, self._supervisor.ranks.in_loop
         for tree in trees:
             tree.await_hold(deadline)
             if any(rank.pid in in_loop for rank in tree.ranks):
@@ -106,14 +113,15 @@ class Drain:
             return [worker for worker, tree in self._trees.items() if not tree.has_ended()]
 
     def _end(self) -> None:
-        supervisor, attempt, progress = self._supervisor, self._attempt, self._attempt.progress
+        supervisor, attempt = self._supervisor, self._supervisor.history.current
+        progress = attempt.progress
         supervisor.workers.collect()
-        self._ranks.saves.signal_instead = None
+        supervisor.ranks.saves.signal_instead = None
         if self._asked_to_save:
             for worker in attempt.workers:
                 # A script that was held around a rank has not run its later commands.
                 was_held = worker in self._trees and not self._trees[worker].is_direct
-                if self._ranks.ran_to_end(worker) and not was_held:
+                if supervisor.ranks.ran_to_end(worker) and not was_held:
                     worker.enter(WorkerState.RAN_TO_END)
             if supervisor.protection.framework != "loop":  # A script's own loop reports no save.
                 why = supervisor.peers.broken or "the save did not finish"

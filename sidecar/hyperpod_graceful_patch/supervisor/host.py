@@ -12,6 +12,8 @@ class Host(abc.ABC):
 
     message_kinds: tuple[type, ...] = ()  # The host's own messages that may arrive on the ranks' socket.
     can_drain_together = True
+    # `final_outcome` may turn these off, for a command that never trained.
+    writes_record = prints_closing_line = True
     # How many ranks the host starts, and how many the job asks for. The sidecar warns if they differ.
     ranks: int | None = None
     nproc_per_node: str | None = None
@@ -25,7 +27,7 @@ class Host(abc.ABC):
         return
 
     def before_drain(self) -> None:
-        """No rank has been told yet. The lock is not held."""
+        """No rank has been told yet, and the host can still add workers. The lock is not held."""
         return
 
     def after_drain(self) -> None:

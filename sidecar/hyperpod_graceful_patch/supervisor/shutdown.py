@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import time
 
 from .. import console, protocol, waiting
@@ -12,7 +11,6 @@ from ..processes import proc
 from .drain import Drain
 from .supervisor import DrainOrder, Supervisor, Termination
 
-_STANDBY_SECONDS = 1.0  # Workers that the host has started ahead of an attempt have nothing to save.
 _LINK_SECONDS = 0.5  # The peers get this long to hear our last state.
 _CLOSING_SECONDS = 2.0  # Our own work may run this far past the deadline; the grace period leaves five.
 
@@ -24,7 +22,7 @@ def run(supervisor: Supervisor) -> Outcome:
     termination = supervisor.termination
     assert termination
     if termination.drains:
-        _drain_for_good(supervisor, termination.cause)
+        Drain(supervisor, DrainOrder(termination.cause, supervisor.config.drain_signal)).run()
 
     # The record comes first, because the kubelet could still cut off what follows.
     with supervisor.lock:
@@ -41,23 +39,15 @@ def run(supervisor: Supervisor) -> Outcome:
     detail = json.dumps(outcome.detail, ensure_ascii=False)
     line = f"outcome={outcome.name} exit={outcome.exit} seconds={seconds} detail={detail}"
     supervisor.report("ended", line)
-    # With no entrypoint script above us, nobody else waits for `tee` to read the line.
-    until_read = not proc.identified(supervisor.config.entrypoint)
-    console.say_last(line, max(0.5, supervisor.deadline() - time.monotonic()), until_read)
+    if supervisor.host.prints_closing_line:
+        # With no entrypoint script above us, nobody else waits for `tee` to read the line.
+        until_read = not proc.identified(supervisor.config.entrypoint)
+        console.say_last(line, max(0.5, supervisor.deadline() - time.monotonic()), until_read)
     return outcome
 
 
 def seconds_to_close(supervisor: Supervisor) -> float:
     return max(0.0, supervisor.deadline() - time.monotonic()) + _CLOSING_SECONDS
-
-
-def _drain_for_good(supervisor: Supervisor, cause: str) -> None:
-    with supervisor.lock:
-        supervisor.announce_termination(cause)
-        attempt = supervisor.history.current
-    if attempt.stage or supervisor.history.latest:  # Otherwise there never was a worker.
-        deadline = math.inf if attempt.start else time.monotonic() + _STANDBY_SECONDS
-        Drain(supervisor, DrainOrder(cause, supervisor.config.drain_signal, deadline)).run()
 
 
 def _write_record(supervisor: Supervisor, outcome: Outcome, termination: Termination) -> float:
@@ -71,7 +61,7 @@ def _write_record(supervisor: Supervisor, outcome: Outcome, termination: Termina
         handled=handled(attempt),
         report=attempt_report(attempt, config.pod) if attempt and attempt.start else None,
     )
-    if config.record:
+    if config.record and supervisor.host.writes_record:
         with contextlib.suppress(OSError), open(config.record, "wb") as file:
             file.write(record_bytes(record))
     return seconds

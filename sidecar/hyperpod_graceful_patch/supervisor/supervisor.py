@@ -40,6 +40,7 @@ class DrainOrder:
     cause: str
     signal: signal.Signals
     deadline: float = math.inf  # A termination's own deadline applies as well.
+    pod_stays: bool = False
 
 
 class Supervisor:
@@ -227,7 +228,7 @@ class Supervisor:
         if attempt.state is AttemptState.RUNNING and attempt.training and not self.terminating:
             self.history.record(Event.DRAIN_BEGAN)
             deadline = time.monotonic() + max(timeout, self.config.drain_timeout)
-            self._orders.put(DrainOrder(cause, number or self.config.drain_signal, deadline))
+            self._orders.put(DrainOrder(cause, number or self.config.drain_signal, deadline, pod_stays=True))
 
     def announce_termination(self, cause: str) -> None:
         self.catch_up()

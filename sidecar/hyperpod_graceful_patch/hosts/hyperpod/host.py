@@ -16,7 +16,7 @@ from ...core import failures
 from ...core.attempt import POST_TRAIN, PRE_TRAIN, TRAIN, Event, Start
 from ...core.history import HOOK_SECONDS
 from ...core.worker import Worker
-from ...processes import proc
+from ...processes import proc, shells
 from ...processes.proc import Process
 from ...processes.reaper import Reaper
 from ...protocol import Risk
@@ -24,7 +24,6 @@ from ...supervisor import shutdown
 from ...supervisor.host import Host
 from ...supervisor.supervisor import Supervisor
 from ...supervisor.workers import Poll
-from . import shells
 
 # A /stop kills the workers, so it is held: SIGTERM, or with `gang` a notice, may be just behind it.
 _STOP_HOLD_SECONDS = 0.3

@@ -1,14 +1,14 @@
-"""Ends the scripts around the agent, so that commands after `hyperpodrun` do not run."""
+"""Ends the scripts around the host, so that the commands after it do not run."""
 
 import os
 import signal
 import time
 
-from ... import protocol, waiting
-from ...core.outcome import Outcome
-from ...processes import proc
-from ...processes.proc import Process
-from ...processes.state_folder import StateFolder
+from .. import protocol, waiting
+from ..core.outcome import Outcome
+from . import proc
+from .proc import Process
+from .state_folder import StateFolder
 
 _HOOK_SECONDS = 1.0
 
@@ -16,7 +16,7 @@ _HOOK_SECONDS = 1.0
 def stop_parent_shells(
     folder: StateFolder, entrypoint: Process | None, readers: list[Process], outcome: Outcome, seconds: int
 ) -> int:
-    """Returns the agent's own exit code. The entrypoint gives the scripts' traps that many `seconds`."""
+    """Returns our own exit code. The entrypoint gives the scripts' traps that many `seconds`."""
     # With no entrypoint script to pass our code on, ending a script would turn a success into 143.
     above = _scripts_above(entrypoint) if entrypoint or outcome.name != "completed" else []
     lines = (f"{outcome.exit} {seconds}", f"{_pids(above)} {os.getpid()}", _pids(readers))
