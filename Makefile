@@ -68,8 +68,11 @@ test-long: tools
 test-evictions: tools
 	SIZE=$(or $(SIZE),20) $(SANDBOX) $(PYTEST) -q tests/cluster/test_without_operator.py
 
+# From each release that tests/compat pins, or from the versions in ONLY.
 test-upgrade: tools
-	$(SANDBOX) --released $(PYTEST) -q tests/upgrade
+	for version in $(or $(ONLY),$(patsubst tests/compat/v%,%,$(wildcard tests/compat/v*))); do \
+		$(SANDBOX) --released=$$version $(PYTEST) -q tests/upgrade || exit; \
+	done
 
 test-acceptance: tools
 	$(SANDBOX) --frameworks $(PYTEST) -q -s -m long tests/cluster/test_acceptance.py
@@ -86,7 +89,7 @@ test-sagemaker: tools
 test-random: tools
 	$(DEV)/python -m tests.random_termination $(ARGS)
 
-# ARGS is "TERMINATIONS SEED".
+# ARGS=--help lists its options. FRAMEWORKS_ENVIRONMENT=frameworks-4 runs it on other versions.
 test-preemption: tools
 	$(DEV)/python -m tests.random_preemption $(ARGS)
 

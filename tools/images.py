@@ -15,7 +15,7 @@ from tools import debian, released, toolchain, wheels
 from tools.toolchain import ROOT, TOOLS, cached
 
 OURS = "localhost/hyperpod-graceful:test"
-RELEASED = f"localhost/hyperpod-graceful:{released.VERSION}"
+RELEASED = {version: f"localhost/hyperpod-graceful:{version}" for version in released.COMMITS}
 TRAINING = "localhost/training:test"
 FRAMEWORKS = "localhost/training-frameworks:test"
 PAUSE = "localhost/pause:test"
@@ -38,14 +38,14 @@ _ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())
 class Extras:
     """The images that only some tests need, and that are too slow to build for all."""
 
-    released: bool = False
+    released: str | None = None  # a version
     frameworks: bool = False
 
 
 def archives(extras: Extras) -> list[Path]:
     found = [pause(), training(debian.root_file_system()), ours()]
     if extras.released:
-        found.append(latest_release())
+        found.append(release(extras.released))
     if extras.frameworks:
         found.append(frameworks(debian.root_file_system()))
     return found
@@ -114,14 +114,15 @@ def ours() -> Path:
     return cached("image-ours", sources, build) / "image.tar"
 
 
-def latest_release() -> Path:
+def release(version: str) -> Path:
     """From the release's own Dockerfile and pins."""
 
     def build(folder: Path) -> None:
-        source = released.source()
-        _build_with_buildah(folder, source, wheels.dependencies(source, "wheelhouse-released"), RELEASED)
+        source = released.source(version)
+        wheelhouse = wheels.dependencies(source, f"wheelhouse-{version}")
+        _build_with_buildah(folder, source, wheelhouse, RELEASED[version])
 
-    return cached("image-released", released.COMMIT, build) / "image.tar"
+    return cached(f"image-{version}", released.COMMITS[version], build) / "image.tar"
 
 
 def _build_with_buildah(folder: Path, source: Path, wheelhouse: Path, tag: str) -> None:

@@ -1,4 +1,4 @@
-"""The release's values, certificates, metrics and Event reasons still hold."""
+"""Each release's values, certificates, metrics and Event reasons still hold."""
 
 import json
 import runpy
@@ -14,9 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hyperpod_graceful.model.endings import OUTCOMES, UNKNOWN
 from hyperpod_graceful.webhook import certificates
-from tests.support import released
-from tests.support.released import FILES, assert_keeps
-from tools import released as history
+from tests.support.released import assert_keeps, each_release_with
+from tools import released
 from tools.toolchain import ROOT
 
 CHART = ROOT / "charts/hyperpod-graceful"
@@ -31,7 +30,7 @@ def render(chart, *options):
 
 
 def promised(value):
-    """Without what a release may change: its version, and the wording and queries of its alerts."""
+    """Without what a release may change: its version, its wording, and the queries of alerts and panels."""
     if isinstance(value, list):
         return [promised(item) for item in value]
     if not isinstance(value, dict):
@@ -40,35 +39,40 @@ def promised(value):
         return {"alert": value["alert"]}
     if value.get("name") == "HYPERPOD_GRACEFUL_CONFIG":
         return json.loads(value["value"])
-    return {key: promised(item) for key, item in value.items() if key != "app.kubernetes.io/version"}
+    if "hyperpod-graceful.json" in value:
+        return {"dashboard": json.loads(value["hyperpod-graceful.json"])["uid"]}
+    free = ("app.kubernetes.io/version", "description")
+    return {key: promised(item) for key, item in value.items() if key not in free}
 
 
-def test_a_values_file_for_the_release_has_every_effect_that_it_had():
-    today = render(CHART, "--values", FILES / "values-changed.yaml")
+def test_a_values_file_for_the_release_has_every_effect_that_it_had(release):
+    today = render(CHART, "--values", release.files / "values-changed.yaml")
     by_name = {(each["kind"], each["metadata"]["name"]): each for each in today}
-    for then in released.documents("values-changed.rendered.yaml"):
+    for then in release.documents("values-changed.rendered.yaml"):
         if not then["kind"].endswith("Role"):  # which rights the operator needs is its own affair
             kind, name = then["kind"], then["metadata"]["name"]
             assert_keeps(promised(by_name[kind, name]), promised(then), f"{kind}/{name}")
 
 
-@pytest.mark.parametrize("options", [(), ("--values", FILES / "values-changed.yaml")])
-def test_reuse_values_which_hides_every_new_default_gives_the_same_installation(tmp_path, options):
+@pytest.mark.parametrize("changed", [False, True])
+def test_reuse_values_which_hides_every_new_default_gives_the_same_installation(release, tmp_path, changed):
+    options = ("--values", release.files / "values-changed.yaml") if changed else ()
     chart = shutil.copytree(CHART, tmp_path / "chart")
-    shutil.copy(FILES / "values.yaml", chart)
+    shutil.copy(release.files / "values.yaml", chart)
     assert render(chart, *options) == render(CHART, *options)
 
 
-@pytest.mark.skipif(not history.available(), reason="the release is not in this copy's git history")
-def test_the_releases_certificates_are_kept_with_their_keys():
-    then = runpy.run_path(str(history.source() / "operator/hyperpod_graceful/certificates.py"))
+def test_the_releases_certificates_are_kept_with_their_keys(release):
+    release.require_history()
+    (module,) = released.source(release.version).glob("operator/**/certificates.py")
+    then = runpy.run_path(str(module))
     host, now, year = "hyperpod-graceful.hyperpod-graceful.svc", time.time(), 365 * 86400
     issued = [then["issue"](host, now - age, year) for age in (year * 0.7, 60)]
     kept = certificates.renewed(certificates.parse(b"".join(c.pem + c.key for c in issued)), host, now, year)
     assert [(each.pem, each.key) for each in kept] == [(each.pem, each.key) for each in issued]
 
 
-def test_every_metric_is_still_offered_with_its_type():
+def test_every_metric_is_still_offered_with_its_type(release):
     """tests/upgrade compares their labels too, on a running operator's page."""
 
     def families(page):
@@ -77,12 +81,34 @@ def test_every_metric_is_still_offered_with_its_type():
 
     script = "import hyperpod_graceful.operate, prometheus_client as p; print(p.generate_latest().decode())"
     page = subprocess.run([sys.executable, "-c", script], text=True, capture_output=True, check=True).stdout
-    assert families(released.text("metrics.txt")) - families(page) == set()
+    assert families(release.text("metrics.txt")) - families(page) == set()
 
 
-@pytest.mark.parametrize("reason", released.text("event-reasons.txt").split())
-def test_every_event_reason_is_still_in_the_code_and_the_manual(reason):
+def test_every_event_reason_is_still_in_the_code_and_the_manual(release):
     code = "".join(path.read_text() for path in (ROOT / "operator").rglob("*.py"))
     endings = ["Pod" + outcome.title().replace("-", "") for outcome in (*OUTCOMES, UNKNOWN)]
-    assert f'"{reason}"' in code or reason in endings
-    assert f"`{reason}`" in (ROOT / "docs/reference/events.md").read_text()
+    manual = (ROOT / "docs/reference/events.md").read_text()
+    for reason in release.text("event-reasons.txt").split():
+        assert f'"{reason}"' in code or reason in endings, reason
+        assert f"`{reason}`" in manual, reason
+
+
+def pruned(value, schema):
+    """What the API server keeps of an object: it prunes the fields that the CRD does not know."""
+    if isinstance(value, list):
+        return [pruned(item, schema["items"]) for item in value]
+    if not isinstance(value, dict) or schema.get("x-kubernetes-preserve-unknown-fields"):
+        return value
+    others = schema.get("additionalProperties")
+    known = {**dict.fromkeys(value if others else (), others), **schema.get("properties", {})}
+    return {key: pruned(item, known[key]) for key, item in value.items() if key in known}
+
+
+@each_release_with("job-reports.json")
+def test_the_crd_still_serves_every_field_of_the_releases_reports(release):
+    (crd,) = [each for each in render(CHART) if each["kind"] == "CustomResourceDefinition"]
+    served = {f"{crd['spec']['group']}/{v['name']}": v for v in crd["spec"]["versions"] if v["served"]}
+    for report in release.data("job-reports.json"):
+        schema = served[report["apiVersion"]]["schema"]["openAPIV3Schema"]["properties"]
+        for part in ("spec", "status"):
+            assert pruned(report[part], schema[part]) == report[part]

@@ -1,25 +1,43 @@
-"""The files that the release made, and how today's output is compared with them."""
+"""The files that each release made, and how today's output is compared with them."""
 
 import json
 
+import pytest
 import yaml
 
 from tools import released
 from tools.toolchain import ROOT
 
-FILES = ROOT / f"tests/compat/v{released.VERSION}"
+
+class Release:
+    def __init__(self, version):
+        self.version, self.files = version, ROOT / f"tests/compat/v{version}"
+
+    def __str__(self):
+        return self.version
+
+    def text(self, name):
+        return (self.files / name).read_text()
+
+    def data(self, name):
+        return json.loads(self.text(name))
+
+    def documents(self, name):
+        return list(yaml.safe_load_all(self.text(name)))
+
+    def require_history(self):
+        if not released.available(self.version):
+            pytest.skip(f"release {self.version} is not in this copy's git history")
 
 
-def text(name):
-    return (FILES / name).read_text()
+RELEASES = {version: Release(version) for version in released.COMMITS}
 
 
-def data(name):
-    return json.loads(text(name))
-
-
-def documents(name):
-    return list(yaml.safe_load_all(text(name)))
+def each_release_with(name):
+    """Runs the test for every release that made this file."""
+    found = [release for release in RELEASES.values() if (release.files / name).exists()]
+    assert found, name
+    return pytest.mark.parametrize("release", found, ids=str)
 
 
 def assert_keeps(today, then, where=""):

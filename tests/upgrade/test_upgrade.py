@@ -1,4 +1,4 @@
-"""`make test-upgrade`: the latest release runs in the sandbox, and is upgraded under running jobs."""
+"""`make test-upgrade`: a release runs in the sandbox, and is upgraded under running jobs."""
 
 import contextlib
 import json
@@ -9,11 +9,11 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import released
 from tests.support.jobs import TOGETHER, agent, job, ours, template
 from tests.support.namespace import JobNamespace
+from tests.support.released import RELEASES, assert_keeps
+from tests.support.reports import report_when
 from tools import images
-from tools.released import VERSION
 from tools.sandbox import cluster
 
 pytestmark = [
@@ -21,9 +21,17 @@ pytestmark = [
     pytest.mark.timeout(600),
 ]
 
+VERSION = os.environ.get("RELEASED_VERSION", "0.2.0")
+RELEASE, OLD_IMAGE = RELEASES[VERSION], images.RELEASED[VERSION]
+has_reports = pytest.mark.skipif(VERSION == "0.1.0", reason="this release wrote no reports")
+
 
 def sidecar_image(pod):
     return pod.body["spec"]["initContainers"][0]["image"]
+
+
+def cli(namespace, *words):
+    return json.loads(cluster.run("hyperpod-graceful", *words, "-n", namespace.name, "-o", "json").stdout)
 
 
 def stored_certificates():
@@ -50,7 +58,10 @@ def upgraded(tmp_path_factory):
             namespaces[-1].submit(gang)
         for namespace in namespaces:
             pods = namespace.printing("training from step 0", 2)
-            assert {sidecar_image(pod) for pod in pods} == {images.RELEASED}
+            assert {sidecar_image(pod) for pod in pods} == {OLD_IMAGE}
+        if VERSION != "0.1.0":
+            for namespace in namespaces:
+                report_when(namespace, lambda report: report.attempts, "the release's report")
         before = stored_certificates(), cluster.trusted_certificates()
         cluster.helm_upgrade(cluster.CHART, images.OURS, "--reuse-values")
         cluster.await_rollout()
@@ -73,18 +84,44 @@ def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgrade
     assert saves[0] == saves[1] != []
 
     resumed = namespace.printing(f"training from step {saves[0][0]} ", 2)
-    assert sorted(map(sidecar_image, resumed)) == sorted([images.RELEASED, images.OURS])
+    assert sorted(map(sidecar_image, resumed)) == sorted([OLD_IMAGE, images.OURS])
     for pod in resumed:
         pod.ends("completed", 0)
         assert json.loads(pod.terminated()["message"]).keys() >= {"v", "outcome", "exit", "seconds", "rank"}
     namespace.event("PodInterrupted")
     namespace.wait(lambda: len(namespace.events("PodCompleted")) == 2, "both Events", period=0.5)
-    status = cluster.run("hyperpod-graceful", "status", "job", "-n", namespace.name, "-o", "json").stdout
-    assert sorted(row["outcome"] for row in json.loads(status)["pods"]) == [
+    assert sorted(row["outcome"] for row in cli(namespace, "status", "job")["pods"]) == [
         "completed",
         "completed",
         "interrupted",
     ]
+    report = report_when(namespace, lambda report: report.verdict == "completed", "the verdict")
+    assert [attempt.outcome for attempt in report.attempts] == ["interrupted", "completed"]
+    assert len(namespace.get("jobreports")["items"]) == 1  # the release's goes on, and none is added
+
+
+@has_reports
+@pytest.mark.usefixtures("upgraded")
+def test_the_releases_reports_are_stored_whole_and_read_as_before(tmp_path):
+    with contextlib.closing(JobNamespace(tmp_path)) as namespace:
+        text = RELEASE.text("job-reports.json")
+        old_name = json.loads(text)[0]["metadata"]["namespace"]
+        for report in json.loads(text.replace(old_name, namespace.name)):
+            del report["metadata"]["resourceVersion"]
+            report["metadata"].pop("annotations")  # their times would have it expire
+            stored, warnings = namespace.admit(report, "--validate=strict")
+            assert (stored["spec"], stored["status"], warnings) == (report["spec"], report["status"], "")
+        then = json.loads(RELEASE.text("status-of-reports.json").replace(old_name, namespace.name))
+        assert_keeps(cli(namespace, "status", "job"), then["status job"])
+
+
+@has_reports
+def test_doctor_keeps_its_json(upgraded):
+    then, today = RELEASE.data("doctor.json"), cli(upgraded[0][0], "doctor")
+    assert today["healthy"] and today.keys() >= then.keys()
+    for part in ("checks", "settings"):
+        assert_keeps(today[part], [{"name": each["name"]} for each in then[part]], part)
+        assert all(each.keys() >= then[part][0].keys() for each in today[part])
 
 
 def test_the_certificate_is_kept(upgraded):
@@ -98,12 +135,12 @@ def test_every_series_of_the_release_is_still_served():
         return {(sample.name, tuple(sorted(sample.labels.items()))) for sample in samples}
 
     for page in cluster.metrics_pages():
-        assert series(released.text("metrics.txt")) - series(page) == set()
+        assert series(RELEASE.text("metrics.txt")) - series(page) == set()
 
 
 @pytest.mark.usefixtures("upgraded")
 def test_a_manifest_that_the_release_injected_runs_with_the_new_image(tmp_path):
-    text = released.text("inject/quickstart.injected.yaml").replace("your-training-image", images.TRAINING)
+    text = RELEASE.text("inject/quickstart.injected.yaml").replace("your-training-image", images.TRAINING)
     with contextlib.closing(JobNamespace(tmp_path)) as namespace:
         namespace.create(yaml.safe_load(text.replace(f"hyperpod-graceful:{VERSION}", images.OURS)))
         pod = namespace.pod()

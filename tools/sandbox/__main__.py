@@ -1,8 +1,8 @@
 """Runs a command, or a shell, beside a test cluster with the chart installed and the stand-in running.
 
-Usage: python -m tools.sandbox [--kind] [--or-skip] [--released] [--frameworks] [--tests] [COMMAND...]
+Usage: python -m tools.sandbox [--kind] [--or-skip] [--released=VERSION] [--frameworks] [--tests] [COMMAND]
 With --or-skip the command runs even if no cluster can start, with the reason in NO_SANDBOX.
-With --released the latest release is installed, in place of the working tree.
+With --released that release is installed in place of the working tree, and named in $RELEASED_VERSION.
 With --frameworks the node also has $FRAMEWORKS_IMAGE, a training image with Transformers and Lightning.
 With --tests, what the cluster tests download is fetched first, because the sandbox has no route out.
 """
@@ -20,8 +20,9 @@ from tools.sandbox import cluster, kind, local
 
 def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
-    for flag in ("--kind", "--or-skip", "--released", "--frameworks", "--tests", "--inside"):
+    for flag in ("--kind", "--or-skip", "--frameworks", "--tests", "--inside"):
         parser.add_argument(flag, action="store_true")
+    parser.add_argument("--released", choices=images.RELEASED)
     parser.add_argument("command", nargs=argparse.REMAINDER)
     args = parser.parse_args()
     command = args.command or ["bash"]
@@ -40,6 +41,8 @@ def main() -> int:
         )
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environ = {**os.environ, "PATH": path, "TRAINING_IMAGE": images.TRAINING, "SANDBOX": "1"}
+    if args.released:
+        environ["RELEASED_VERSION"] = args.released
     if args.frameworks:
         environ["FRAMEWORKS_IMAGE"] = images.FRAMEWORKS
     if args.tests:
@@ -50,13 +53,13 @@ def main() -> int:
     return code
 
 
-def inside(command: list[str], released: bool) -> int:
+def inside(command: list[str], released: str | None) -> int:
     node = cluster.get("nodes")["items"][0]["metadata"]["name"]
     gpus = '{"status": {"capacity": {"nvidia.com/gpu": "8"}}}'
     cluster.kubectl("patch", "node", node, "--subresource=status", "--patch", gpus)
     cluster.install_crd()
     if released:
-        cluster.install_release()
+        cluster.install_release(released)
     else:
         cluster.install_chart()
     stand_in = subprocess.Popen([sys.executable, "-m", "tools.stand_in"], start_new_session=True)

@@ -57,8 +57,8 @@ def install_chart(*settings: str, wait: bool = True) -> None:
         await_rollout()
 
 
-def install_release() -> None:
-    helm_upgrade(str(released.source() / "charts/hyperpod-graceful"), images.RELEASED)
+def install_release(version: str) -> None:
+    helm_upgrade(str(released.source(version) / "charts/hyperpod-graceful"), images.RELEASED[version])
     await_rollout()
 
 

@@ -21,7 +21,7 @@ def run(command: list[str], environ: dict[str, str], extras: images.Extras) -> i
     archives = [images.training(root), *([images.frameworks(root)] if extras.frameworks else [])]
     sources = {images.OURS: toolchain.ROOT}
     if extras.released:
-        sources[images.RELEASED] = released.source()
+        sources[images.RELEASED[extras.released]] = released.source(extras.released)
     for tag, source in sources.items():
         subprocess.run(["docker", "build", "--tag", tag, source], check=True)
     with tempfile.TemporaryDirectory() as state:
