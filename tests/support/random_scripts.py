@@ -147,11 +147,14 @@ class Runner:
                 self._disturb(start, case.disturbances, runs)
             except AssertionError as error:
                 why = f"start {len(runs)} did not end as it should: {str(error).strip()[-300:]}"
+            logs = [run.log for run in runs]
         may_repeat = any(way == "kill" for way, _ in case.disturbances)
-        log = "".join(f"--- start\n{run.log}{run.said}\n{list(run.risks)}\n" for run in runs)
+        log = "".join(
+            f"--- start\n{text}{run.said}\n{run.risks}\n" for run, text in zip(runs, logs, strict=True)
+        )
         if why:
             return Verdict("DIFFERS", why, log)
-        if not (why := first_difference(expected, [run.log for run in runs], may_repeat)):
+        if not (why := first_difference(expected, logs, may_repeat)):
             return Verdict("equal", log=log)
         if warnings := [text for text in runs[0].risks if _INEXACT.search(text)]:
             return Verdict("warned", warnings[0], log)
