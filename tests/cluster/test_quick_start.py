@@ -10,7 +10,7 @@ from tools import images
 from tools.sandbox import cluster
 from tools.toolchain import ROOT
 
-pytestmark = [pytest.mark.long, pytest.mark.alone, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.alone, pytest.mark.timeout(600)]
 
 
 def numbered_steps():
@@ -22,7 +22,8 @@ def numbered_steps():
 @pytest.fixture
 def shared_claim(namespace):
     both = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    folder = {"path": f"/run/tests/{namespace.name}", "type": "DirectoryOrCreate"}
+    # This folder is on the node's disk. A job is rightly called unprotected under /run, which is in memory.
+    folder = {"path": f"/var/lib/kubelet/{namespace.name}", "type": "DirectoryOrCreate"}
     specs = {
         "PersistentVolume": {"capacity": {"storage": "1Gi"}, "hostPath": folder},
         "PersistentVolumeClaim": {
@@ -58,6 +59,7 @@ def test_the_quick_start_installs_and_its_job_loses_no_step_to_an_eviction(
     saved = int(re.search(r"resuming from step (\d+)", done.stdout)[1])
     assert f"last checkpoint: step {saved}, /data/quick-start/checkpoint-{saved}" in done.stdout
     assert "interrupted" in done.stdout
+    assert "not protected" not in done.stdout
     for pod in namespace.pods(3):
         pod.terminated()
     steps = sorted(int(step) for pod in namespace.seen for step in re.findall(r"^step (\d+)$", pod.log, re.M))
