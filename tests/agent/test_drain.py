@@ -140,10 +140,14 @@ def test_the_post_train_script_does_not_start_after_interrupted_training(agent):
     assert "post:" not in job.log
 
 
-def test_a_running_post_train_script_is_not_signalled_and_may_finish(agent):
-    job = agent(*stages("--finish", "--finish-on=go"), WORKER, "--finish").start().prints("post: training")
+def test_a_running_post_train_script_is_not_signalled_and_may_finish(agent, folder):
+    (folder / "post.sh").write_text(
+        f"#!/bin/sh\npython {WORKER} --name post --finish-on=go\nsleep 0.2\necho published"
+    )
+    (folder / "post.sh").chmod(0o755)
+    job = agent("--post-train-script=./post.sh", WORKER, "--finish").start().prints("post: training")
     job.terminate().prints("letting the post-train script finish").touch("go").ends("completed", 0)
-    assert "post: finished" in job.log
+    assert "post: finished\npublished" in job.log
 
 
 def test_a_post_train_script_is_killed_at_the_deadline(agent):

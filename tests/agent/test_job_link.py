@@ -85,6 +85,20 @@ def test_a_plain_stop_drains_a_healthy_gang_and_not_one_with_a_dead_rank(pods):
     assert hub.terminate().ends("interrupted", 143) == "cut short by /stop"
 
 
+def test_a_start_with_the_same_fault_count_inherits_nothing_although_the_hub_gets_it_last(pods):
+    hub, peer = both = train(pods(*SAVING, "--finish-on=go"))
+    for pod in both:
+        pod.stop()
+    hub.reaches("ready")
+    place = {"nnodes": 2, "master_addr": hub.api.host}
+    peer.trains(rank=1, **place)
+    hub.prints('/v1/link HTTP/1.1" 409').trains(rank=0, **place).prints('/v1/link HTTP/1.1" 200', 2).touch(
+        "go"
+    )
+    for pod in both:
+        pod.reaches("completed").terminate().ends("completed", 0)
+
+
 def test_a_rank_that_only_lost_the_evicted_pod_is_interrupted_and_its_agent_keeps_running(pods):
     peer, evicted = train(pods(PROGRAMS / "collective.py", env={}))
     evicted.terminate().ends("interrupted", 143)

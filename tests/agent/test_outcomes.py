@@ -45,9 +45,11 @@ def test_a_failed_worker_gives_its_code_even_after_stop(agent, how, code, words)
     assert job.stop().reaches("ready").terminate().ends("failed", code) == f"rank 1 {words}"
 
 
-def test_only_the_latest_attempt_counts(agent):
-    job = agent(WORKER, "--fail=3", "--first-attempt-only").start().reaches("faulted").stop()
+def test_only_the_latest_attempt_counts_and_no_log_of_an_earlier_one_stays_open(agent, folder):
+    tee = ("--tee=3", f"--log_dir={folder}/logs")
+    job = agent(*tee, WORKER, "--fail=3", "--first-attempt-only").start().reaches("faulted").stop()
     job.start(faultCount=1).reaches("completed").stop().reaches("ready")
+    assert [file.path for file in psutil.Process(job.process.pid).open_files() if "/logs/" in file.path] == []
     job.terminate().ends("completed", 0)
 
 

@@ -105,6 +105,14 @@ def test_idlers_get_sigterm_after_the_quiet_period_but_not_while_anything_works(
     assert job.log.index("uploaded") < job.log.index("sending SIGTERM to what has been idle for 10s")
 
 
+@pytest.mark.long
+def test_a_background_loop_that_only_prints_does_not_hold_the_pod(agent, folder):
+    (folder / "worker.sh").write_text(f'while sleep 0.2; do echo "$(date)"; done &\npython {WORKER} --save=0')
+    job = agent("--no-python", "bash", "worker.sh", run=LONG_DRAIN).trains()
+    job.terminate().ends("interrupted", 143)
+    assert "sending SIGTERM to what has been idle for 10s" in job.log
+
+
 def test_an_upload_that_outlives_training_is_waited_for_under_completed(agent, folder):
     upload = "until [ -e go ]; do sleep 0.05; done; echo uploaded"
     (folder / "upload.py").write_text(f"import subprocess; subprocess.Popen({upload!r}, shell=True)")

@@ -41,6 +41,7 @@ class Pod(Host):
         clock = self.supervisor.history.clock
         self.supervisor.history.clock = lambda: clock() + self.skipped
         self.supervisor.sidecar.send = lambda state: setattr(self, "state", state)
+        self.supervisor.report("ready", "")
         self._outcome = Future()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]

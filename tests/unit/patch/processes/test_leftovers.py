@@ -1,35 +1,55 @@
-"""Whether what a worker has left is working, judged on real processes."""
+"""Whether what a worker has left is working, on a clock that only the waiting moves."""
 
-import os
 import signal
 import subprocess
-import time
+import types
 
 import pytest
 
 from hyperpod_graceful_patch.processes import leftovers, proc
+from hyperpod_graceful_patch.processes.proc import Usage
 
-UPLOAD = "while sleep 0.05; do head -c 200000 /dev/zero >/dev/null; done"
+
+class Leftover:
+    """A process that uses so much each second, until it is signalled."""
+
+    name, pid = "sh", 0
+
+    def __init__(self, clock, rates):
+        self._clock, self._rates, self.signals = clock, rates, []
+        self.send = self.signals.append
+
+    def usage(self):
+        return Usage(*(rate * self._clock.now for rate in self._rates))
 
 
 @pytest.mark.parametrize(
-    ("script", "works"),
+    ("each_second", "works"),
     [
-        # At this pace the loop's commands read more in the short quiet period than work does.
-        ("while sleep 0.002; do echo alive; done", False),
-        (UPLOAD, True),
-        ("while :; do :; done", True),
+        pytest.param((0.001, 0.003, 0, 12_000, 30), False, id="a loop that echoes"),
+        pytest.param((0.001, 0.1, 0, 80_000, 2000), False, id="a loop of nvidia-smi"),
+        pytest.param((0.001, 0.01, 0, 1_000_000, 0), True, id="a loop of small uploads"),
+        pytest.param((0.001, 0.01, 0, 0, 50_000), True, id="a loop of small copies"),
+        pytest.param((0.001, 0, 50_000, 0, 0), True, id="a slow upload"),
+        pytest.param((0.1, 0, 0, 0, 0), True, id="a conversion"),
     ],
 )
-def test_a_loop_of_short_commands_is_work_only_if_it_moves_data(monkeypatch, script, works):
-    monkeypatch.setattr(leftovers, "QUIET_SECONDS", 2.0 if works else 0.5)
-    monkeypatch.setattr(leftovers, "_SHORT_COMMAND_SECONDS", 0.1)
-    monkeypatch.setattr(leftovers, "_WORK_CPU_SECONDS", 0.05 if works else 0.2)
-    with subprocess.Popen(["sh", "-c", script], stdout=subprocess.DEVNULL, start_new_session=True) as shell:
-        deadline = time.monotonic() + (3.5 if works else 10)
-        leftovers.wait(
-            lambda: [each for each in proc.everything() if each.session == shell.pid], lambda: deadline
-        )
-        if (code := shell.poll()) is None:
-            os.killpg(shell.pid, signal.SIGKILL)
-    assert code == (None if works else -signal.SIGTERM)
+def test_only_what_works_is_waited_for_beyond_the_quiet_period(monkeypatch, each_second, works):
+    clock = types.SimpleNamespace(now=0.0)
+    clock.monotonic, clock.sleep = (
+        lambda: clock.now,
+        lambda seconds: setattr(clock, "now", clock.now + seconds),
+    )
+    monkeypatch.setattr(leftovers, "time", clock)
+    left = Leftover(clock, each_second)
+    leftovers.wait(lambda: [] if left.signals else [left], lambda: 60)
+    assert (round(clock.now), left.signals) == ((60, []) if works else (10, [signal.SIGTERM]))
+
+
+def test_what_a_shells_finished_commands_have_read_is_not_its_own():
+    script = "head -c 1000000 /dev/zero >/dev/null; echo; read _"
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        usage = proc.find(shell.pid).usage()
+    assert usage.bytes_read < 100_000
+    assert min(usage.childrens_bytes_read, usage.all_bytes_written) >= 1_000_000

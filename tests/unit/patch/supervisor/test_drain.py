@@ -79,13 +79,12 @@ def test_what_a_worker_left_running_is_waited_for(pod):
     assert (done.folder / "uploaded").exists()
 
 
-@pytest.mark.parametrize("first", ["cat", "cat | cat", "sh -c 'cat; true'"])
+@pytest.mark.parametrize("first", ["sh -c 'echo; read _'", "sh -c 'echo; read _' | cat"])
 def test_a_post_train_script_goes_on_from_one_command_to_the_next(pod, first):
-    done = pod().begin(f"(echo; exec {first}); sleep 0.1; touch published", stage=POST_TRAIN).terminate()
+    done = pod().begin(f"{first}; sleep 0.1; touch published", stage=POST_TRAIN).terminate()
     soon(lambda: "letting the post-train script finish" in done.state.text)
-    with open(f"/proc/{done.processes[0].pid}/fd/0"), open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), done.processes[0].stdin.fileno())  # This ends `cat`.
-        assert done.ends() == ("completed", 0, "every stage finished")
+    done.processes[0].stdin.write(b"\n")
+    assert done.ends() == ("completed", 0, "every stage finished")
     assert (done.folder / "published").exists()
 
 
