@@ -10,7 +10,7 @@ import time
 
 from . import codec, protocol, waiting
 
-_PATIENCE = 0.2  # a full pipe must not hold up the drain
+_PATIENCE = 0.2  # A full pipe must not hold up the drain.
 
 
 def say(text: str, *more: str) -> None:
@@ -21,14 +21,14 @@ def say(text: str, *more: str) -> None:
 
 
 def say_last(text: str, patience: float, until_read: bool) -> None:
-    """Writes a line and closes the output, so that no thread of the agent can write after it."""
+    """Writes a line and closes the output, so that no thread of the host can write after it."""
     waiting.within(patience, _flush)
     streams = []
     with contextlib.suppress(OSError):
         for descriptor in (1, 2):
             streams.append(os.dup(descriptor))
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    _wait_until_read(streams)  # otherwise the log could show our line before earlier ones of stderr
+    _wait_until_read(streams)  # Otherwise the log could show our line before earlier ones of stderr.
     waiting.within(patience, lambda: _write(text, streams))
     if until_read:
         _wait_until_read(streams)

@@ -26,7 +26,7 @@ class AfterImport:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in self._callbacks or name in self._finding:
             return None
-        self._finding.add(name)  # another import hook may ask all finders in turn, as this one does
+        self._finding.add(name)  # Another import hook may ask all finders in turn, as this one does.
         try:
             finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)

@@ -1,4 +1,4 @@
-"""What the operator, the sidecar, the launcher, the patch and the ranks agree on.
+"""What the operator, the sidecar, the entrypoint, the patch and the ranks agree on.
 
 A pod outlives an upgrade of the operator, and `inject` output is kept in git. So names here never
 change meaning, fields are only ever added, and readers ignore what they do not know.
@@ -68,7 +68,7 @@ DEFAULT_AGENT_PORT = 8080
 DEFAULT_DRAIN_TIMEOUT = 25.0
 DEFAULT_CHECKPOINT_DRAIN_TIMEOUT = 300.0
 
-# The launcher's detail for a command that fails before any agent has started. It leaves no record, so
+# The entrypoint's detail for a command that fails before any agent has started. It leaves no record, so
 # that the kubelet puts the log's last lines, the closing line among them, in the termination message.
 COMMAND_ENDED = "the command ended before the agent started"
 
@@ -91,7 +91,7 @@ class Failure:
     at: float
     elapsed: float  # seconds into the attempt, by the clock of node rank 0 wherever that could be asked
     rank: int | None = None  # the global one
-    effect: bool = False  # it only shows that another rank was lost, as a collective's timeout does
+    effect: bool = False  # A secondary failure, such as a collective's timeout, only shows a lost rank.
     lines: tuple[str, ...] = ()  # the last lines of its traceback, stack or log
 
 
@@ -244,7 +244,7 @@ class HookExpected:
     """The training container has a preStop hook of the user's, which may stop the workers."""
 
 
-# From a rank to its agent.
+# From a rank to its supervisor.
 
 
 @dataclass(frozen=True)
@@ -309,7 +309,7 @@ class Fresh:
 
 @dataclass(frozen=True)
 class Risk:
-    """An early warning. The agent prints each text once, however many ranks send it."""
+    """An early warning. The supervisor prints each text once, however many ranks send it."""
 
     text: str
     protected: bool = False  # whether a preemption would keep the work all the same
@@ -317,19 +317,19 @@ class Risk:
 
 @dataclass(frozen=True)
 class Say:
-    """A line for the trainer's log. The agent prints each text once an attempt."""
+    """A line for the trainer's log. The supervisor prints each text once an attempt."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Offer:
-    """This rank's part of an exchange among all ranks, which the agent answers with Exchanged."""
+    """This rank's part of an exchange among all ranks, which the supervisor answers with Exchanged."""
 
     name: str  # the same on every rank; it may be used again once it has been answered
     value: Verbatim
     world: int  # how many ranks take part
-    local: bool = False  # they all run under this agent, so the job link is not needed
+    local: bool = False  # All of them run in this pod, so the job link is not needed
 
 
 @dataclass(frozen=True)
@@ -349,7 +349,7 @@ class Declined:
     wants_signal: bool = False  # it stays, and is to get the drain signal; otherwise a stop ends it
 
 
-# From the agent to a rank.
+# From the supervisor to a rank.
 
 
 @dataclass(frozen=True)
@@ -378,7 +378,7 @@ class Broken:
 
 @dataclass(frozen=True)
 class NodeOffer:
-    """The offers of one agent's ranks to an exchange that has no answer yet."""
+    """The offers of one pod's ranks to an exchange that has no answer yet."""
 
     name: str
     values: tuple[Verbatim, ...]
@@ -388,36 +388,36 @@ class NodeOffer:
 
 @dataclass(frozen=True)
 class PeerState:
-    """From each agent to the hub, which is the agent of node rank 0."""
+    """From each pod to the hub, which is node rank 0."""
 
-    run: str  # empty if the agent was given no run id
+    run: str  # It is empty if the pod was given no run id.
     attempt: str
     node: int
     clock: float = 0.0  # seconds into the attempt when this was sent
-    alive: bool = True  # all its workers are running
+    alive: bool = True  # All the pod's workers are running.
     notice: str | None = None
-    suspended: bool = False  # the notice is of a suspension
+    suspended: bool = False  # The notice is of a suspension.
     fault: str | None = None
     cannot_save_reason: str | None = field(default=None, metadata={"key": "outsider"})
-    stop_seen: bool = False  # it asks for a roll call
-    present: bool = False  # its answer to the roll call
+    stop_seen: bool = False  # The pod was told to stop, and asks for a roll call.
+    present: bool = False  # This is the pod's answer to the roll call.
     offers: tuple[NodeOffer, ...] = ()
     save_requests: tuple[str, ...] = ()
     failure: Failure | None = None
-    hub_id: str | None = None  # that of the hub which this pod has joined, so that no other admits it
+    hub_id: str | None = None  # It names the hub that this pod has joined, so that no other admits it.
 
 
 @dataclass(frozen=True)
 class JobState:
-    """From the hub to every agent."""
+    """From the hub to every pod."""
 
     notice: str | None = None
     suspended: bool = False
     fault: str | None = None  # with this, a notice or a /stop starts no drain
     broken: str | None = None  # with this, no checkpoint can become whole
     leaving: bool = False  # the hub's own workers are ending, so the link's end is no loss
-    roll_call: Literal["open", "failed"] | None = None  # one that succeeds ends in a notice
-    hub_id: str | None = None  # new for each attempt, whereas the attempt's key can come again
+    roll_call: Literal["open", "failed"] | None = None  # A roll call that succeeds ends in a notice.
+    hub_id: str | None = None  # It is new for each attempt, whereas the attempt's key can come again.
     exchanged: tuple[Exchanged, ...] = ()  # the latest few
     save_requests: tuple[str, ...] = ()
     failure: Failure | None = None

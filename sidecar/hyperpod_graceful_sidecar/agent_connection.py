@@ -51,7 +51,7 @@ class AgentConnection:
             async for line in reader:
                 self._take(codec.decode(AgentState, line))
         except ConnectionError:
-            pass  # the agent exited with a message of ours unread
+            pass  # The agent exited with a message of ours unread.
         except (ValueError, OverflowError) as error:
             note("warning", f"dropping the agent's connection after a bad message ({error!r})")
         writer.close()

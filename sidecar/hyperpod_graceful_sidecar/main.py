@@ -27,4 +27,4 @@ def main(_args: object = None) -> int:
 
 def leave(*_: object) -> None:
     note("leaving", "told to stop")
-    os._exit(0)  # nothing is buffered, and the pod is waiting for us
+    os._exit(0)  # Nothing is buffered, and the pod is waiting for us.

@@ -42,7 +42,7 @@ async def _listen(agent: AgentConnection, folder: str) -> None:
     path = os.path.join(folder, protocol.SOCKET)
     try:
         server = await asyncio.start_unix_server(agent.follow, path, limit=4 * protocol.MOST_REPORT_BYTES)
-        os.chmod(path, 0o666)  # the trainer may run as anyone
+        os.chmod(path, 0o666)  # The trainer may run as anyone.
     except OSError as error:
         note("warning", f"cannot follow the agent ({error}); SIGTERM still drains it")
         return
@@ -94,7 +94,7 @@ async def _serve(app: Starlette, host: str, port: int) -> None:
 class _QuietServer(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # main.leave handles them
+        yield  # `main.leave` handles the signals.
 
     async def main_loop(self) -> None:
-        await asyncio.Event().wait()  # uvicorn's own loop would wake ten times a second in every pod
+        await asyncio.Event().wait()  # uvicorn's own loop would wake ten times a second.

@@ -6,7 +6,7 @@ import time
 from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 from hyperpod_graceful_sidecar.timeline import note
 
-NO_AGENT_SECONDS = 600.0  # long enough for a large image to be pulled and packages to be installed
+NO_AGENT_SECONDS = 600.0  # This allows for pulling a large image and installing packages.
 _PERIOD = 2.0
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.agent import CLI, PROGRAMS, WORKER
 from tests.support.closing import closing
+from tests.support.gang import SAVING
+from tests.support.ranks import FRAMEWORKS, OFFLINE
 
 pytestmark = pytest.mark.matrix
 
@@ -108,6 +110,7 @@ def test_a_command_that_fails_before_the_agent_says_so_in_a_pod_and_leaves_the_m
     assert not (folder / "record").exists()
 
 
+@pytest.mark.long
 def test_ranks_with_no_handler_get_an_early_warning_and_others_do_not(agent, folder):
     (folder / "sitecustomize.py").write_text(
         "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.supervisor.protection'):\n"
@@ -118,3 +121,28 @@ def test_ranks_with_no_handler_get_an_early_warning_and_others_do_not(agent, fol
     agent(WORKER, **options).trains().prints("not protected: the ranks have no handler for SIGTERM")
     handles.terminate().ends("interrupted", 143)
     assert "not protected" not in handles.log
+
+
+FINALLY = """
+import os, torch, transformers
+class Announce(transformers.TrainerCallback):
+    def on_step_end(self, *_, **__): os.write(1, b"rank 0: training\\n")
+model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1))
+args = transformers.TrainingArguments("out", max_steps=10**6, use_cpu=True, report_to="none")
+rows = [{"input_ids": [1, 2], "labels": [1, 2]}] * 8
+try:
+    result = transformers.Trainer(model, args, train_dataset=rows, callbacks=[Announce()]).train()
+finally:
+    print(result.metrics)
+"""
+
+
+@pytest.mark.long
+def test_an_exception_in_finally_after_the_drains_save_is_no_failure(agent, folder):
+    (folder / "train.py").write_text(FINALLY)
+    job = agent("train.py", ranks=1, run=SAVING, env=OFFLINE, environment=FRAMEWORKS).start()
+    job.wait(lambda: ": training" in job.log, "the first step", 240)
+    assert job.terminate().exit_code() == 143
+    outcome, _, detail = closing(job.log)
+    assert (outcome, detail.startswith("saved step ")) == ("interrupted", True)
+    assert detail.endswith("; on the way out, rank 0 raised NameError: name 'result' is not defined")

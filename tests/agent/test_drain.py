@@ -11,6 +11,7 @@ pytestmark = pytest.mark.matrix
 HELD = (WORKER, "--save=0", "--save-until=go")
 
 
+@pytest.mark.long
 def test_a_forty_second_checkpoint_completes_under_a_one_minute_timeout(agent):
     job = agent("--shutdown-timeout=2", WORKER, "--save=40", run=["--drain-timeout", "1m"]).trains()
     job.terminate().ends("interrupted", 143)
@@ -26,7 +27,7 @@ def test_dataloader_workers_go_on_serving_batches_after_the_signal(agent):
 @pytest.mark.parametrize(
     "script",
     [
-        'python "$@"; echo "script went on"',
+        pytest.param('python "$@"; echo "script went on"', marks=pytest.mark.long),
         'python "$@" 2>&1 | tee -a worker.log',
         "trap 'kill $child' TERM; python \"$@\" & child=$!; wait $child; wait $child",
         'uv run --offline --no-project --python "$(command -v python)" python "$@"',
@@ -44,17 +45,12 @@ def test_a_worker_behind_a_script_gets_the_signal_once_and_is_waited_for(agent, 
     assert job.log.count("saved after 1 signal") == 2
 
 
+@pytest.mark.long
 def test_a_script_whose_command_just_dies_does_not_go_on_to_the_next(agent, folder):
     (folder / "worker.sh").write_text(f"python {WORKER}; python {WORKER} --name next")
     job = agent("--no-python", "bash", "worker.sh").trains()
     job.terminate().ends("interrupted", 143)
     assert "next:" not in job.log
-
-
-def test_a_worker_that_ignores_the_signal_is_killed_at_the_deadline_and_named(agent):
-    job = agent(WORKER, "--ignore", ranks=1, run=["--drain-timeout", "1"]).trains(rank=3, nnodes=4)
-    detail = job.terminate().ends("timed-out", 124)
-    assert detail == f"killed at the deadline: rank 3 (pid {job.worker_pids()[0]})"
 
 
 def test_a_worker_that_cannot_be_killed_does_not_keep_the_agent(agent):
@@ -70,12 +66,7 @@ def test_a_worker_that_cannot_be_killed_does_not_keep_the_agent(agent):
         ptrace(detach, pid, None, None)
 
 
-def test_a_failed_save_gives_its_code_and_the_others_still_save(agent):
-    job = agent(WORKER, "--save=1", "--failed-save=7").trains()
-    assert job.terminate().ends("failed", 7) == "rank 0 exited with code 7"
-    assert "rank 1: saved" in job.log
-
-
+@pytest.mark.long
 def test_what_a_worker_started_is_waited_for_and_then_killed(agent):
     helper = "until [ -e go ]; do sleep 0.05; done; echo uploaded; exec sleep 600"
     job = agent(WORKER, "--save=0", "--spawn", helper, ranks=1, run=["--drain-timeout", "10"]).trains()
@@ -128,6 +119,7 @@ def stages(pre, post):
     )
 
 
+@pytest.mark.long
 def test_no_stage_starts_after_an_interrupted_pre_train_script(agent):
     job = agent(*stages("--save=0.2", "--finish"), WORKER).start().prints("pre: training")
     assert job.terminate().ends("interrupted", 143) == "the pre-train script exited after SIGTERM"
@@ -150,11 +142,6 @@ def test_a_running_post_train_script_is_not_signalled_and_may_finish(agent, fold
     assert "post: finished\npublished" in job.log
 
 
-def test_a_post_train_script_is_killed_at_the_deadline(agent):
-    job = agent(*stages("--finish", ""), WORKER, "--finish", run=["--drain-timeout=1"])
-    assert "the post-train script" in job.start().prints("post: training").terminate().ends("timed-out", 124)
-
-
 @pytest.mark.since_1_1
 def test_a_script_for_elastic_events_checkpoints_on_usr1(agent):
     job = agent(PROGRAMS / "elastic.py", ranks=1, run=["--drain-signal", "usr1"]).trains()
@@ -162,6 +149,7 @@ def test_a_script_for_elastic_events_checkpoints_on_usr1(agent):
     assert "rank 0: saved" in job.log
 
 
+@pytest.mark.long
 def test_the_users_own_signal_coordination_is_kept(agent):
     mine = {"HYPERPOD_SIGNAL_COORDINATION": "disabled"}
     job = agent(WORKER, "--show", ranks=1, run=["--drain-signal", "usr1"], env=mine).trains()

@@ -109,6 +109,7 @@ def test_a_rank_that_only_lost_the_evicted_pod_is_interrupted_and_its_agent_keep
     assert "FAULTED" not in peer.log
 
 
+@pytest.mark.long
 def test_the_first_failure_is_the_rank_that_raised_first_although_it_exits_last(pods, folder):
     both = train(pods(PROGRAMS / "collective.py", env={}))
     both[0].touch("go").reaches("faulted")
@@ -144,6 +145,7 @@ def link(pod, *lines):
     return connection
 
 
+@pytest.mark.long
 def test_a_message_of_another_run_or_attempt_changes_nothing_and_a_cut_link_comes_back(pods):
     hub, peer = train(pods(*SAVING, env={**GANG, "HYPERPOD_GRACEFUL_RUN_ID": "ours"}))
     state = {"run": "ours", "attempt": "0/2", "node": 1, "notice": "a stranger"}

@@ -53,16 +53,7 @@ def test_only_the_latest_attempt_counts_and_no_log_of_an_earlier_one_stays_open(
     job.terminate().ends("completed", 0)
 
 
-def test_an_attempt_that_was_stopped_is_interrupted(agent):
-    job = agent(WORKER).trains().stop().reaches("ready")
-    assert job.terminate().ends("interrupted", 143) == "cut short by /stop"
-
-
-def test_workers_with_no_handler_die_of_the_signal_and_have_not_failed(agent):
-    detail = agent(WORKER).trains().terminate().ends("interrupted", 143)
-    assert detail == "2 of 2 workers had no handler for SIGTERM and died of it, saving nothing"
-
-
+@pytest.mark.long
 def test_a_log_rule_fault_gives_one(agent, folder):
     rule = {"name": "Hang", "logPattern": "never", "expectedStartCutOffInSeconds": "1"}
     job = agent("--tee=3", f"--log_dir={folder}/logs", WORKER).trains(log_monitoring_configuration=[rule])
@@ -99,6 +90,7 @@ def test_orphans_are_reaped(agent, folder):
     job.terminate().ends("interrupted", 143)
 
 
+@pytest.mark.long
 def test_a_workers_traceback_stays_visible(agent, folder):
     (folder / "broken.py").write_text("raise KeyError('lr')")
     job = agent("broken.py", ranks=1).start().reaches("faulted").terminate()

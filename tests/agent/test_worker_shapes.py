@@ -12,7 +12,7 @@ from tests.support.worker_shapes import WORKER_SHAPES
 pytestmark = pytest.mark.matrix
 
 LONG_DRAIN = ["--drain-timeout=1h"]
-IN_CI = ("call", "system", "pipe", "forward", "fork", "mp.spawn", "entry-then-torchrun")
+IN_CI = ("pipe", "mp.spawn", "entry-then-torchrun")  # The unit tests find the ranks of the others.
 
 
 @pytest.mark.parametrize("shape", long_except(WORKER_SHAPES, *IN_CI))
@@ -73,6 +73,7 @@ def test_a_script_that_saves_for_ranks_that_ignore_the_signal_gets_it_itself(age
     assert "rank 0: finished" in job.log
 
 
+@pytest.mark.long
 def test_a_pool_gets_no_signal_while_its_rank_saves(agent, folder):
     (folder / "pool.py").write_text(
         "import multiprocessing, signal, time\n"
@@ -90,6 +91,7 @@ def test_a_pool_gets_no_signal_while_its_rank_saves(agent, folder):
     assert "pool is whole: True" in job.log
 
 
+@pytest.mark.long
 def test_idlers_get_sigterm_after_the_quiet_period_but_not_while_anything_works(agent, folder):
     # The upload has a session and an environment of its own, and works for longer than the quiet period.
     upload = "for i in $(seq 26); do head -c 200000 /dev/zero >/dev/null; sleep 0.5; done; echo uploaded"
@@ -113,6 +115,7 @@ def test_a_background_loop_that_only_prints_does_not_hold_the_pod(agent, folder)
     assert "sending SIGTERM to what has been idle for 10s" in job.log
 
 
+@pytest.mark.long
 def test_an_upload_that_outlives_training_is_waited_for_under_completed(agent, folder):
     upload = "until [ -e go ]; do sleep 0.05; done; echo uploaded"
     (folder / "upload.py").write_text(f"import subprocess; subprocess.Popen({upload!r}, shell=True)")
@@ -129,6 +132,7 @@ def test_what_a_finished_attempt_left_is_killed_before_the_next(agent, folder):
     job.stop().reaches("ready").wait(lambda: len(job.processes()) == 1, "the sleep to be killed")
 
 
+@pytest.mark.long
 def test_143_answers_any_drain_signal(agent):
     job = agent(PROGRAMS / "entry.py", "call", WORKER, "--save=0", "--exit=143", run=["--drain-signal=usr1"])
     assert job.trains().terminate().ends("interrupted", 143) == "2 of 2 workers exited after SIGUSR1"

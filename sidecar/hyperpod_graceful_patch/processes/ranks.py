@@ -19,7 +19,7 @@ _WAITING_FOR_CHILD = re.compile("do_wait|wait4|sigsuspend")
 @dataclass
 class Tree:
     ranks: list[Process] = field(default_factory=list)
-    between: list[Process] = field(default_factory=list)  # the outermost first
+    between: list[Process] = field(default_factory=list)  # The outermost is first.
 
 
 def find(

@@ -19,7 +19,7 @@ class Stacks:
 
     def __init__(self) -> None:
         self._file, name = tempfile.mkstemp()
-        os.unlink(name)  # the ranks open it through /proc, so nothing is left behind
+        os.unlink(name)  # The ranks open it through /proc, so nothing is left behind.
         self.path = f"/proc/{os.getpid()}/fd/{self._file}"
 
     def collect(self, ranks: list[Process]) -> dict[Process, Stack]:

@@ -1,4 +1,4 @@
-"""The files through which the patch meets the launcher and the hooks. All of it is best effort."""
+"""The files through which the patch meets the entrypoint and the hooks. All of it is best effort."""
 
 import contextlib
 import os
@@ -13,15 +13,16 @@ class StateFolder:
         self._path = path
 
     def register(self) -> bool:
-        """Announces the agent, then tells whether termination began before it came.
+        """Announces the supervisor, then tells whether termination began before it came.
 
-        The launcher does the same two steps in the other order, so one of us sees the other.
+        The entrypoint does the same two steps in the other order, so one of us sees the other.
         """
-        for stale in (protocol.RESULT, protocol.HOOK, protocol.STOCK):  # from before a container restart
+        # A container that has been restarted finds its predecessor's files.
+        for stale in (protocol.RESULT, protocol.HOOK, protocol.STOCK):
             self.remove(stale)
         me = proc.find(os.getpid())
         self.write(protocol.AGENT, f"{me.identity if me else ''}\n")
-        self._prepare(protocol.RESULT, " " * 4096)  # the volume may be full by the time that it is needed
+        self._prepare(protocol.RESULT, " " * 4096)  # The volume may be full by the time that it is needed.
         return any(self.age(name) is not None for name in (protocol.STOP, protocol.POD_GOING))
 
     def step_aside(self, why: str) -> None:

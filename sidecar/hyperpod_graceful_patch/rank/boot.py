@@ -5,7 +5,7 @@ A script must see no difference: there is no thread and no excepthook, and os.en
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` would import enum, which takes 2 ms
+import _signal  # type: ignore[import-not-found]  # `signal` would import enum, which takes 2 ms.
 import atexit
 import faulthandler
 import os
@@ -99,8 +99,8 @@ def _on_subprocess(subprocess: Any) -> None:
     def with_our_path(*args: Any, **kwargs: Any) -> None:
         environ = kwargs.get("env")
         if environ is None:
-            _pass_on_to_children()  # the script may have set PYTHONPATH since
-        elif variables.RANK_SOCKET in list(environ):  # a launcher passes on a copy of os.environ
+            _pass_on_to_children()  # The script may have set PYTHONPATH since.
+        elif variables.RANK_SOCKET in list(environ):  # A launcher passes on a copy of os.environ.
             kwargs["env"] = {**environ, "PYTHONPATH": pythonpath_for(environ)}
         init(*args, **kwargs)
 
@@ -136,7 +136,7 @@ def _on_framework(module: Any) -> None:
             from . import frameworks
 
             frameworks.adapt(module.__name__, module)
-    except Exception as error:  # an error of ours must never stop training
+    except Exception as error:  # An error of ours must never stop training.
         sys.stderr.write(f"[hyperpod-graceful] {module.__name__} is left as it is, after {error!r}\n")
 
 

@@ -9,7 +9,7 @@ import pytest
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.core.attempt import POST_TRAIN
 from hyperpod_graceful_patch.protocol import Checkpoint, Declined, Loop, Raised, Saved, SaveRequest
-from tests.support.fake_host import IGNORES, OBEYS, SAVES, soon
+from tests.support.fake_host import IGNORES, OBEYS, SAVES, Rank, soon
 
 DRAIN = SaveRequest("drain", stop=True)
 SAVED = Saved(Checkpoint(7, "/out/checkpoint-7", 0.1, reason="drain"), ("drain",))
@@ -157,6 +157,16 @@ def test_a_rank_that_reaches_its_last_step_instead_has_completed(asked):
     going, rank = asked
     rank.says(Loop("finished", "transformers", 0))
     assert going.exits(0, 0).ends()[0] == "completed"
+
+
+def test_a_script_that_was_held_around_a_rank_that_finished_has_not_completed(pod):
+    script = "trap 'exit 0' TERM; sh -c 'echo $$ >rank; echo; read _'; touch published"
+    going = pod(checkpoint=True).begin(script)
+    rank = Rank(going.supervisor, int((going.folder / "rank").read_text())).trains()
+    going.terminate()
+    rank.hears(DRAIN).says(Loop("finished", "transformers", 0))
+    going.processes[0].stdin.write(b"\n")
+    assert (going.ends()[0], (going.folder / "published").exists()) == ("interrupted", False)
 
 
 def test_a_rank_that_declines_gets_the_signal(asked):
