@@ -52,6 +52,12 @@ def test_an_ending_whose_event_may_have_expired_is_not_recorded_again():
     assert ENDING in decided(None, ENDED, now=NOW + 1000)
 
 
+def test_a_suspension_is_announced_once_for_each_job_of_a_name():
+    suspended = replace(JOB, suspended=True)
+    befores = (None, JOB, replace(suspended, uid="earlier"), suspended)
+    assert [len(list(decisions.job_changed(before, suspended, NOW))) for before in befores] == [1, 1, 1, 0]
+
+
 def test_a_pod_that_is_removed_while_it_runs_ends_unknown():
     (ending,) = decided(POD, POD, deleted=True)
     assert (ending.pod, ending.outcome, ending.is_bad) == ("a", "unknown", True)

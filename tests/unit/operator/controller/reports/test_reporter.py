@@ -108,6 +108,22 @@ def test_a_takeover_stores_and_counts_everything_once(job, failures):
     play(scenario)
 
 
+def test_a_replica_that_loses_the_lease_while_it_asks_a_pod_writes_nothing(job):
+    async def scenario(start, sidecars):
+        harness = start("a", job=job)
+
+        async def lose_the_lease(_pod):
+            await harness.lease.release()
+            return TRAINING
+
+        harness.sidecars.report = lose_the_lease
+        await eventually(lambda: not harness.lease.held)
+        await harness.controller.reporter.close(30)
+        assert harness.kube.of_kind("jobreports") == []
+
+    play(scenario)
+
+
 def test_a_pod_whose_job_is_gone_finds_its_report_and_the_sweep_closes_one_with_no_job(job):
     async def scenario(start, sidecars):
         first = start("a", job=job)
