@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.reports import SKEW_SECONDS, Attempt, FirstFailure, Report
+from hyperpod_graceful_patch.core import failures as in_pod
 from hyperpod_graceful_patch.protocol import Failure
 
 
@@ -14,10 +15,10 @@ def with_node(failure: Failure | None, nodes: Mapping[str, str]) -> FirstFailure
 
 
 def first_of(known: FirstFailure | None, new: FirstFailure | None) -> FirstFailure | None:
-    """A cause comes before a secondary failure. `elapsed` orders the rest, since nodes' clocks may differ."""
+    """Orders two pods' failures as a pod orders those of its ranks."""
     if known and new and (known.pod, known.rank, known.kind) == (new.pod, new.rank, new.kind):
         return new if len(new.lines) > len(known.lines) else known  # an outcome record may have cut its lines
-    return min(filter(None, (known, new)), key=lambda each: (each.effect, each.elapsed), default=None)
+    return known if in_pod.first(known, new) is known else new
 
 
 def only_lost_a_peer(failure: Failure | None) -> bool:
