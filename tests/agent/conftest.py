@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import containers
 from tests.support.agent import ENVIRONMENT, Agent
 from tools import toolchain
 
@@ -28,6 +29,15 @@ def agent(folder):
     yield launch
     for each in started:
         each.close()
+
+
+@pytest.fixture
+def network(folder):
+    if not containers.available():
+        pytest.skip("this machine does not let us make namespaces")
+    made = containers.Network(folder)
+    yield made
+    made.close()
 
 
 # Each marker's meaning, and the environments in which its tests cannot run.

@@ -1,0 +1,1 @@
+"""The host for any command but the agent: a small process that is the command's parent."""

@@ -1,0 +1,146 @@
+"""The command's parent: a good PID 1, and the process in which the supervisor runs.
+
+With variables.PARENT set to ALWAYS it is in charge from the start. Otherwise the command may start an
+agent, or be no training at all, so it only passes on signals and the exit code until training shows itself.
+"""
+
+import contextlib
+import os
+import signal
+import threading
+import traceback
+from typing import NoReturn
+
+from ... import protocol, variables
+from ...config import PatchConfig
+from ...core.outcome import Outcome
+from ...core.worker import INTERRUPTED_CODE
+from ...processes import proc, ranks, shells
+from ...processes.proc import Process
+from ...processes.reaper import Reaper
+from ...supervisor import shutdown
+from ...supervisor.supervisor import Supervisor
+from . import announced, programs, shims
+from .command import Command
+from .host import CommandHost
+
+_DRAIN_ON = (signal.SIGTERM, signal.SIGINT)
+_PASSED_ON = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+
+
+class Unprotected(Exception):
+    """The command is to run as stock, for this reason."""
+
+
+class Parent:
+    def __init__(self, words: list[str], environ: dict[str, str], is_inside: bool) -> None:
+        """Starts the command as its last step, so after an exception the caller can still run it."""
+        if program := programs.remote_launcher(words):
+            raise Unprotected(f"{program} starts ranks where we cannot reach them")
+        self._is_inside, self._is_sure = is_inside, environ.pop(variables.PARENT, None) == variables.ALWAYS
+        self._is_in_charge = self._has_trained = self._passed_on_termination = False
+        self._host = host = CommandHost(self._on_training)
+        self._supervisor = host.supervisor = supervisor = Supervisor(PatchConfig.read(environ), host)
+        added = supervisor.workers.environment(environ, supervisor.config.checkpoint)
+        if not added:
+            raise Unprotected("the ranks could not reach us")
+        del added["PYTHONPATH"]  # It names our module already, or this process would not have been started.
+        added[variables.ADDED] = " ".join([variables.ADDED, *(added.keys() - environ.keys())])
+        added |= {} if is_inside else shims.path_with_shims(environ, supervisor.config.state)
+        self._command = host.command = Command(words, environ | added)
+        self._reaper = Reaper(supervisor.lock, self._on_exit)
+        with supervisor.lock:
+            self._reaper.start()
+            self._command.start()
+
+    def run(self) -> NoReturn:
+        try:
+            self._reaper.wake()
+            for number in _DRAIN_ON:
+                signal.signal(number, self._on_termination)
+            for number in _PASSED_ON:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    signal.signal(number, lambda number, _: self._command.send(number))
+            if self._is_sure and not self._is_inside:
+                self._take_charge()
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            self._exit(self._after(shutdown.run(self._supervisor)))
+        except BaseException:
+            traceback.print_exc()
+        self._exit(1)
+
+    def _on_training(self) -> bool:
+        if self._agent() or self._supervisor.folder.age(protocol.STOCK) is not None:
+            return False
+        self._has_trained = True
+        self._take_charge()
+        return True
+
+    def _take_charge(self) -> None:
+        if not self._is_in_charge:
+            self._is_in_charge = True
+            self._supervisor.open()
+            self._supervisor.report("loading", "the command has started")
+
+    def _agent(self) -> Process | None:
+        """A patched agent within the command, which handles a termination itself."""
+        found = proc.identified(self._supervisor.folder.read(protocol.AGENT))
+        return found if found and found.pid != os.getpid() else None
+
+    def _on_termination(self, number: int, _frame: object) -> None:
+        if self._supervisor.folder.age(protocol.RESULT) is not None:
+            return  # An agent has drained, and is ending the scripts above it one by one.
+        if agent := self._agent():
+            agent.send(number)
+        elif self._is_in_charge or (any(map(ranks.has_our_module, announced.silent_ranks())) and self._may_drain()):
+            self._supervisor.on_signal(number)
+        else:
+            self._passed_on_termination = True
+            self._command.send(signal.SIGTERM)
+
+    def _may_drain(self) -> bool:
+        if may := self._supervisor.folder.age(protocol.STOCK) is None:
+            self._supervisor.folder.register()
+        return may
+
+    def _on_exit(self, pid: int) -> bool:
+        supervisor, command = self._supervisor, self._command
+        if pid != command.pid or command.status is not None:
+            supervisor.workers.collect()  # An orphaned rank's exit code can be read only before it is reaped.
+            return False
+        command.reap()
+        if command.was_stopped or supervisor.terminating:
+            return True
+        # In a pod the record is owed. Elsewhere a command that never trained ends as if we were not there.
+        if not (self._has_trained or (self._is_in_charge and supervisor.config.record)):
+            is_cut_short = self._passed_on_termination and self._is_sure
+            self._exit(command.exit_code or (INTERRUPTED_CODE if is_cut_short else 0))
+        supervisor.catch_up()
+        attempt = supervisor.history.current
+        if supervisor.draining:
+            pass  # The drain's end decides.
+        elif attempt.abort_reason and not attempt.finished and not supervisor.peers.fault:
+            threading.Thread(target=self._host.train_again, daemon=True).start()
+        elif attempt.running and -(command.status or 0) in _DRAIN_ON:
+            supervisor.on_signal(-(command.status or 0))  # The signal went to every process, and a script died.
+        else:
+            supervisor.leave("the command's end")
+        return True
+
+    def _after(self, outcome: Outcome) -> int:
+        """Inside an entrypoint, the scripts above must not go on as if training had ended."""
+        termination = self._supervisor.termination
+        if self._is_inside and termination and termination.drains and outcome.exit:
+            shells.stop_parent_shells(self._supervisor.folder, None, [], outcome, 0)
+            shells.interrupt_first_process()
+        return outcome.exit
+
+    def _exit(self, code: int) -> NoReturn:
+        state = self._supervisor.config.state
+        if state and os.environ.get(variables.TEMPORARY) == state:
+            with contextlib.suppress(OSError):
+                for folder, _, names in os.walk(state, topdown=False):
+                    for name in names:
+                        os.unlink(os.path.join(folder, name))
+                    os.rmdir(folder)
+        os._exit(code)
