@@ -47,3 +47,19 @@ _hg_find_dropped_variables() {
     "/proc/$$/environ" 2>/dev/null)
   _hg_env=${_hg_env:+env -- $_hg_env}
 }
+
+# For a stand-in on PATH: puts the patch back, and becomes the real program of the name in $0.
+_hg_exec_real() {
+  _hg_add_patch_to_pythonpath
+  _hg_find_dropped_variables
+  _hg_rest=$PATH:
+  while [ -n "$_hg_rest" ]; do
+    _hg_real=${_hg_rest%%:*} _hg_rest=${_hg_rest#*:}
+    _hg_real=${_hg_real:-.}/${0##*/}
+    if [ -f "$_hg_real" ] && [ -x "$_hg_real" ] && [ ! "$_hg_real" -ef "$0" ]; then
+      eval "exec $_hg_env \"\$_hg_real\" \"\$@\""
+    fi
+  done
+  echo "${0##*/}: not found" >&2
+  exit 127
+}

@@ -1,10 +1,11 @@
-# The launcher: runs "$@" with the patch on PYTHONPATH. $0 is this file.
-# A direct hyperpodrun replaces it. Around anything else it stays, in one of these states:
+# The entrypoint: runs "$@" with the patch on PYTHONPATH. $0 is this file.
+# A direct hyperpodrun replaces it, and with HYPERPOD_GRACEFUL_PARENT=always so does the command's parent.
+# With "auto" the parent is its child. Around anything that may start an agent it stays, in these states:
 #   waiting    the command runs; if it ends by itself, its exit code is ours
 #   asked      SIGTERM or SIGINT has come ($_hg_asked), and has gone to the agent, or else to the command
 #   following  the agent has written `result`: wait for the scripts' traps and `tee`, then exit with its code
 # Files in $HYPERPOD_GRACEFUL_STATE, each with its writer:
-#   agent      the patch     "PID START" of the patched agent
+#   agent      the patch     "PID START" of the patched agent, or of the parent once that is in charge
 #   stock      the patch     the patch has stepped aside, so the agent runs as stock
 #   result     the patch     "CODE SECONDS", then the pids of the scripts, then those of the output's readers
 #   stop       the launcher  it was asked; an agent that starts later leaves at once
@@ -16,8 +17,8 @@ _hg_patch=${0%/*}
 _hg_add_patch_to_pythonpath
 _hg_find_dropped_variables
 
-# Inside another launcher there is nothing to add.
-[ -z "${HYPERPOD_GRACEFUL_LAUNCHER-}" ] || eval "exec $_hg_env \"\$@\""
+# Inside another entrypoint or parent there is nothing to add.
+[ -z "${HYPERPOD_GRACEFUL_LAUNCHER-}${HYPERPOD_GRACEFUL_ADDED-}" ] || eval "exec $_hg_env \"\$@\""
 # A container that was killed and restarted finds its predecessor's files.
 [ -z "${HYPERPOD_GRACEFUL_STATE-}" ] ||
   (cd "$HYPERPOD_GRACEFUL_STATE" && rm -f agent result stop stock) 2>/dev/null
@@ -32,6 +33,18 @@ if [ ! -w "${HYPERPOD_GRACEFUL_STATE-}" ]; then
   export HYPERPOD_GRACEFUL_STATE="$_hg_temporary"
 fi
 _hg_state=$HYPERPOD_GRACEFUL_STATE
+
+if [ -n "${HYPERPOD_GRACEFUL_PARENT-}" ]; then
+  # With no Python here, the first one that the command runs starts the parent.
+  _hg_python=${HYPERPOD_GRACEFUL_PYTHON:-$(command -v python3 || command -v python)}
+  unset HYPERPOD_GRACEFUL_PYTHON
+  [ -z "$_hg_python" ] || set -- "$_hg_python" -I -S "$_hg_patch/hosts/command/main.py" outside "$@"
+  if [ "$HYPERPOD_GRACEFUL_PARENT" = always ]; then
+    [ -z "$_hg_temporary" ] || export HYPERPOD_GRACEFUL_TEMPORARY="$_hg_temporary"
+    eval "exec $_hg_env \"\$@\""
+  fi
+fi
+
 _hg_running $$
 export HYPERPOD_GRACEFUL_LAUNCHER="$$ $_hg_start"
 # For scripts that overwrite PYTHONPATH. Not if the agent is missing: scripts test for it to install it.
@@ -146,6 +159,11 @@ while :; do
   [ "$_hg_before" -ne "$_hg_signals" ] || break
 done
 
+# A parent that was in charge has said and recorded how the command ended.
+if { read -r _hg_agent _hg_born <"$_hg_state/agent"; } 2>/dev/null &&
+  [ -n "${HYPERPOD_GRACEFUL_PARENT-}" ] && [ "$_hg_agent" = "$_hg_child" ]; then
+  _hg_exit "$_hg_status"
+fi
 if [ -n "$_hg_asked" ]; then
   # The signal may have reached the scripts too, and ended them while the agent is still draining.
   while _hg_agent_running && [ ! -e "$_hg_state/result" ]; do sleep 0.05; done

@@ -1,14 +1,16 @@
-"""`run`: becomes the launcher, as in a pod. It imports nothing heavy, so that it starts at once."""
+"""`run`: becomes the entrypoint, as in a pod. It imports nothing heavy, so that it starts at once."""
 
 import argparse
 import os
 import shutil
 import signal
+import sys
 
 import hyperpod_graceful_patch
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.values import quoted, seconds_text
 from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.hosts.command import programs
 
 
 def main(args: argparse.Namespace) -> int:
@@ -21,7 +23,7 @@ def main(args: argparse.Namespace) -> int:
 def words(args: argparse.Namespace) -> list[str]:
     command: list[str] = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
-        raise InputError("no command; give one after --, as in: -- hyperpodrun --nproc_per_node=2 train.py")
+        raise InputError("no command; give one after --, as in: -- torchrun --nproc_per_node=2 train.py")
     if not os.path.exists("/proc/self/stat"):
         raise InputError("this command needs Linux, with /proc mounted")
     if not shutil.which(command[0]):
@@ -45,4 +47,7 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
         environ[variables.CHECKPOINT] = "auto" if args.checkpoint else "off"
     if args.run_id:
         environ[variables.RUN_ID] = args.run_id
+    if mode := programs.parent_mode(words(args)):
+        environ.setdefault(variables.PARENT, mode)
+        environ[variables.PYTHON] = sys.executable
     return environ

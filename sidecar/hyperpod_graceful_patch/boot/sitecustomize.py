@@ -1,5 +1,5 @@
-"""Loaded by every Python that has this folder on its path. It starts the patch in the agent, and the
-module for ranks below a worker.
+"""Loaded by every Python that has this folder on its path. It starts the patch in the agent, the module
+for ranks below a worker or the parent, and the parent itself where the entrypoint could not.
 
 It must cost other processes next to nothing, and must parse on any Python 3.
 """
@@ -66,6 +66,9 @@ def _start_patch() -> None:
     # The agent has the environment that it would have had without us.
     _replace("PYTHONPATH", _HERE, [])
     _replace("PATH", os.path.join(_PATCH, "bin"), [])
+    _replace("PATH", os.environ.get("HYPERPOD_GRACEFUL_STATE", _PATCH) + "/bin", [])
+    for name in os.environ.get("HYPERPOD_GRACEFUL_ADDED", "").split():
+        os.environ.pop(name, None)
     try:
         _load("hosts.hyperpod.start").start(before, early)
     except Exception as error:
@@ -81,8 +84,27 @@ def _start_in_rank() -> None:
     try:
         if sys.version_info >= (3, 10):
             _load("rank.boot").start()
+            if "HYPERPOD_GRACEFUL_ADDED" in os.environ:
+                __import__("hyperpod_graceful_patch.hosts.command.boot", fromlist=["start"]).start()
     except Exception as error:
         sys.stderr.write("[hyperpod-graceful] the module for ranks cannot load (%r)\n" % (error,))
+
+
+def _needs_parent() -> bool:
+    """Whether this Python may train, in a container whose entrypoint we could not wrap."""
+    if os.environ.get("HYPERPOD_GRACEFUL_PARENT") != "always" or sys.version_info < (3, 10):
+        return False
+    program = sys.orig_argv[-len(sys.argv)] if sys.argv[0] == "-m" else os.path.basename(sys.argv[0])
+    is_tool = program in ("", "-", "-c", "venv", "conda") or program.rstrip("0123456789.") in ("pip", "-mpip")
+    return not (is_tool or _is_agent() or "HYPERPOD_GRACEFUL_RANK_SOCKET" in os.environ)
+
+
+def _become_parent() -> None:
+    parent = [sys.executable, "-I", "-S", os.path.join(_PATCH, "hosts", "command", "main.py"), "inside"]
+    try:
+        os.execv(sys.executable, [*parent, sys.executable, *sys.orig_argv[1:]])
+    except (OSError, ValueError) as error:
+        sys.stderr.write("[hyperpod-graceful] the parent cannot start (%r); running as stock\n" % (error,))
 
 
 def _run_theirs() -> None:
@@ -96,6 +118,8 @@ def _run_theirs() -> None:
         sys.modules.setdefault(__name__, ours)
 
 
+if _needs_parent():
+    _become_parent()
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 _restore_pythonpath("recorded-pythonpath")
 _restore_pythonpath("no-pythonpath")

@@ -4,7 +4,6 @@ With variables.PARENT set to ALWAYS it is in charge from the start. Otherwise th
 agent, or be no training at all, so it only passes on signals and the exit code until training shows itself.
 """
 
-import contextlib
 import os
 import signal
 import threading
@@ -138,9 +137,7 @@ class Parent:
     def _exit(self, code: int) -> NoReturn:
         state = self._supervisor.config.state
         if state and os.environ.get(variables.TEMPORARY) == state:
-            with contextlib.suppress(OSError):
-                for folder, _, names in os.walk(state, topdown=False):
-                    for name in names:
-                        os.unlink(os.path.join(folder, name))
-                    os.rmdir(folder)
+            import shutil  # It is imported late, because it would slow down every start.
+
+            shutil.rmtree(state, ignore_errors=True)
         os._exit(code)
