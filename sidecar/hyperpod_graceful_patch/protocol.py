@@ -65,6 +65,7 @@ NOTICE_SECONDS = 30.0  # how long a notice is valid
 LINK_ROUTE = "/hyperpod-graceful/v1/link"  # on the agent's own port: PeerStates up, JobStates down
 
 DEFAULT_AGENT_PORT = 8080
+DEFAULT_LINK_PORT = 17071  # What the injection gives a pod with no agent as variables.LINK_PORT.
 DEFAULT_DRAIN_TIMEOUT = 25.0
 DEFAULT_CHECKPOINT_DRAIN_TIMEOUT = 300.0
 

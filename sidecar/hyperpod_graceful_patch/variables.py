@@ -13,6 +13,14 @@ TRACE = "HYPERPOD_GRACEFUL_TRACE"  # from `rehearse`: the folder in which the ra
 TRACE_STEPS = "HYPERPOD_GRACEFUL_TRACE_STEPS"  # "N,K": save at step N (0 is never) and record K steps
 RECORD = "HYPERPOD_GRACEFUL_RECORD"
 LAUNCHER = "HYPERPOD_GRACEFUL_LAUNCHER"  # The "PID START" of an entrypoint script that stays.
+PARENT = "HYPERPOD_GRACEFUL_PARENT"  # ALWAYS or AUTO gives the command our parent. An agent needs none.
+ALWAYS, AUTO = "always", "auto"  # With AUTO the command may still start an agent, which then takes charge.
+LINK_PORT = "HYPERPOD_GRACEFUL_LINK_PORT"  # The port of the parent's job link. Without it, we choose one.
+PYTHON = "HYPERPOD_GRACEFUL_PYTHON"  # `run` names the interpreter for the parent.
+TEMPORARY = "HYPERPOD_GRACEFUL_TEMPORARY"  # The entrypoint names a state folder that the parent must remove.
+
+# Set by the parent for its command: the names of all that it has added, which an agent takes out again.
+ADDED = "HYPERPOD_GRACEFUL_ADDED"
 
 # Set by the supervisor for the workers.
 RANK_SOCKET = "HYPERPOD_GRACEFUL_RANK_SOCKET"  # The name of an abstract Unix socket.

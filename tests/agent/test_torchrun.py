@@ -25,7 +25,7 @@ SHAPES = {
     "deaf": "trap '' TERM; TRAIN; echo went on",
     "run-path": "torchrun --nproc-per-node=2 --run-path WORKER; echo went on",
     "logs": "torchrun --nproc-per-node=2 --tee=3 --log-dir=logs WORKER; echo went on",
-    "worker-script": "echo 'python \"$@\"; echo went on' >w; torchrun --nproc-per-node=2 --no-python bash w WORKER",
+    "worker-script": """torchrun --nproc-per-node=2 --no-python sh -c 'python WORKER; echo went on'""",
 }
 
 
@@ -36,7 +36,9 @@ def in_shell(script, options="--save=0.2"):
 
 @pytest.mark.matrix
 def test_torchrun_does_not_see_the_signal_until_the_ranks_have_left(network):
-    node = network.start("node", *TORCHRUN, "--max-restarts=3", WORKER, "--save=0", "--save-until=go", "--exit=143")
+    node = network.start(
+        "node", *TORCHRUN, "--max-restarts=3", WORKER, "--save=0", "--save-until=go", "--exit=143"
+    )
     node.prints(": training", 2).terminate().prints("got SIGTERM", 2)
     network.touch("go")
     assert node.ends("interrupted", 143) == "2 of 2 workers exited after SIGTERM"
@@ -128,7 +130,9 @@ def test_a_signal_to_torchrun_alone_drains_it_and_the_script_goes_on(network):
 @pytest.mark.long
 @pytest.mark.parametrize("then", ["echo uploaded", "TRAIN"])
 def test_the_commands_after_finished_training_may_run_but_not_train(network, then):
-    node = network.start("node", *in_shell(f"TRAIN; echo over; until [ -e go ]; do :; done; {then}", "--finish"))
+    node = network.start(
+        "node", *in_shell(f"TRAIN; echo over; until [ -e go ]; do :; done; {then}", "--finish")
+    )
     node.prints("over").terminate()
     network.touch("go")
     node.ends(*(("interrupted", 143) if then == "TRAIN" else ("completed", 0)))
@@ -146,7 +150,9 @@ def test_dataloader_workers_are_left_alone(network):
 def test_a_transformers_script_saves_and_resumes(network, launcher):
     def start(**env):
         options = {"run": ["--checkpoint=auto", "--run-id=llama"], "environment": FRAMEWORKS, "env": env}
-        return network.start("node", "bash", "-c", f"{launcher} {SCRIPTS}/with_transformers.py | cat", **options)
+        return network.start(
+            "node", "bash", "-c", f"{launcher} {SCRIPTS}/with_transformers.py | cat", **options
+        )
 
     first = start(EVENTS=json.dumps({"begin 3": "pause"})).prints("paused at", 1 + ("torchrun" in launcher))
     first.terminate().prints("finish their step and save")

@@ -146,7 +146,9 @@ def test_the_node_that_hosts_the_store_leaves_last(network, backend):
     job = Job(network, backend, HANDLER, ranks=1, pauses=["begin 2", "1:saved 2"]).start(0, 1)
     host, other = job.drain(0, at="begin 2").all
     other.prints("paused at saved 2")
-    host.wait(lambda: (host.state / "record").exists() and len(host.find(HANDLER.name)) == 1, "its rank's exit")
+    host.wait(
+        lambda: (host.state / "record").exists() and len(host.find(HANDLER.name)) == 1, "its rank's exit"
+    )
     assert host.find("torchrun")
     network.touch("go saved 2")
     host.ends("interrupted", 143)
@@ -206,7 +208,9 @@ def test_a_failed_rank_is_named_on_the_other_node_too(network):
 
 @pytest.mark.long
 def test_in_a_second_training_command_the_nodes_that_stay_begin_with_the_first_again(network):
-    first = f"{WORKER} --finish && torchrun --nnodes=2 --master-addr=node0 --master-port=29501 --node-rank=INDEX"
+    first = (
+        f"{WORKER} --finish && torchrun --nnodes=2 --master-addr=node0 --master-port=29501 --node-rank=INDEX"
+    )
     job = Job(network, "static", *first.split(), HANDLER, ranks=1, pauses=["begin 2"])
     job._command = job._command.replace("'&&'", "&&")
     job.start(0, 1).evict(1, at="begin 2").start(1).completes(6)

@@ -18,7 +18,9 @@ from tools import toolchain
 from tools.waiting import until
 
 _TOOLS = "/usr/sbin:/usr/bin:/sbin:/bin"
-_ETCD_CLIENT = toolchain.Environment(("python=3.10",), ("python-etcd==0.4.5", "urllib3==2.5.0", "dnspython==2.7.0"))
+_ETCD_CLIENT = toolchain.Environment(
+    ("python=3.10",), ("python-etcd==0.4.5", "urllib3==2.5.0", "dnspython==2.7.0")
+)
 
 
 def available():
@@ -130,7 +132,9 @@ class Container:
     def wait(self, condition, what, seconds=180):
         def met():
             running, value = self.running, condition()
-            assert value or running, f"exited with {self._process.returncode} before {what}:\n{self.log[-4000:]}"
+            assert value or running, (
+                f"exited with {self._process.returncode} before {what}:\n{self.log[-4000:]}"
+            )
             return value
 
         until(met, lambda: f"{what}:\n{self.log[-4000:]}", seconds)

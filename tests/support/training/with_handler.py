@@ -1,8 +1,7 @@
-"""A DDP script that saves when any rank gets SIGTERM, and knows nothing of us. Usage: with_handler.py [STEPS]"""
+"""A DDP script that saves when any rank gets SIGTERM, and knows nothing of us."""
 
 import os
 import signal
-import sys
 
 import torch
 import torch.distributed as dist
@@ -11,7 +10,7 @@ from events import event, show_weights
 received = []
 signal.signal(signal.SIGTERM, lambda *_: received.append(1))
 dist.init_process_group("gloo")
-rank, last = dist.get_rank(), int(sys.argv[1]) if sys.argv[1:] else 6
+rank = dist.get_rank()
 torch.manual_seed(7)
 model, step = torch.nn.Linear(4, 1), 0
 if os.path.exists("saved.pt"):
@@ -19,7 +18,7 @@ if os.path.exists("saved.pt"):
     model.load_state_dict(weights)
 event(f"world {dist.get_world_size()}", show=True)
 
-while step < last:
+while step < 6:
     step += 1
     event(f"begin {step}")
     batch = torch.randn(8, 4, generator=torch.Generator().manual_seed(100 * step + rank))

@@ -2,19 +2,22 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable
 
 from ... import protocol
 from ...core.attempt import Start
 from ...core.worker import INTERRUPTED_CODE, Worker, WorkerState
 from ...links.ranks import RankConnection
-from ...processes import proc, ranks
-from ...processes.hold import Hold
+from ...processes import ranks
 from ...processes.proc import Process
+from ...processes.worker_tree import WorkerTree
 from ...supervisor.supervisor import Supervisor
 from . import command
 from .command import Command
 from .launcher import Launcher
+
+_HOLD_SECONDS = 0.3
 
 
 class AnnouncedRanks(Launcher):
@@ -27,7 +30,7 @@ class AnnouncedRanks(Launcher):
         self._supervisor, self._command = supervisor, whole
         self._processes: list[Process] = []
         self._in_loop: dict[Worker, bool] = {}
-        self._hold: Hold | None = None
+        self._held: list[Process] = []
 
     def adopt(self, process: Process) -> None:
         rank = process.variable("RANK").decode(errors="replace")
@@ -41,20 +44,22 @@ class AnnouncedRanks(Launcher):
         self._supervisor.report("running", text)
 
     def on_message(self, connection: RankConnection, message: object) -> None:
-        if isinstance(message, protocol.Loop):
-            if worker := ranks.worker_of(connection.pid, self._attempt.workers):
-                self._in_loop[worker] = message.state == "training"
+        if not isinstance(message, protocol.Loop):
+            return
+        if worker := ranks.worker_of(connection.pid, self._attempt.workers):
+            self._in_loop[worker] = message.state == "training"
 
     def hold(self) -> None:
         running = [each for each in self._processes if each.alive()]
         above = [each for process in running for each in command.ancestors(process.pid)]
-        self._hold = Hold(list(dict.fromkeys(above)), running)
-        self._hold.begin()
-        self._hold.wait()
+        self._held = list(dict.fromkeys(above))
+        tree = WorkerTree(self._attempt.workers[0], ranks.Tree(running, self._held))
+        tree.hold()
+        tree.await_hold(time.monotonic() + _HOLD_SECONDS)
 
     def release(self) -> None:
-        if self._hold:
-            self._hold.release()
+        for process in self._held:
+            process.send(signal.SIGCONT)
 
     def restart(self) -> bool:
         return False
@@ -94,6 +99,6 @@ def is_from_rank(message: object) -> bool:
 
 def silent_ranks() -> list[Process]:
     """The innermost Pythons that have loaded torch. They may be loading a model, or use no process group."""
-    found = [each for each in command.processes() if each.has_loaded("libtorch") and not ranks.is_helper(each)]
+    found = [each for each in command.processes() if command.has_torch(each) and not ranks.is_helper(each)]
     above = {each for process in found for each in command.ancestors(process.pid)}
     return [each for each in found if each not in above]

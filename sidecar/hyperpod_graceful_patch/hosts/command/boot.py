@@ -23,7 +23,9 @@ def start() -> None:
             text = f"this torchrun is not one that we know ({error!r}), so its ranks must announce themselves"
             sys.stderr.write(f"[hyperpod-graceful] warning: {text}\n")
 
-    AfterImport({"torch.distributed.launcher.api": on_torchrun, "hyperpod_elastic_agent.run": _on_agent}).install()
+    AfterImport(
+        {"torch.distributed.launcher.api": on_torchrun, "hyperpod_elastic_agent.run": _on_agent}
+    ).install()
 
 
 def _on_agent(_module: object) -> None:

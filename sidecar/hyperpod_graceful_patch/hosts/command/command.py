@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Collection, Mapping
+from typing import NoReturn
 
 from ... import waiting
 from ...processes import proc
@@ -28,19 +29,30 @@ class Command:
         return 128 - status if status < 0 else status
 
     def start(self) -> None:
-        """Raises OSError. In a session of its own, Ctrl-C cannot end the command or `tee` before a drain."""
-
-        def spawn(words: list[str]) -> int:
-            restored = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT)
-            return os.posix_spawnp(words[0], words, self._environ, setsid=True, setsigmask=(), setsigdef=restored)
-
         self.status, self.was_stopped = None, False
+        # Until the child has dropped our handlers, a signal for it must wait.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
+        self.pid = os.fork()
+        if self.pid == 0:
+            self._become()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _become(self) -> NoReturn:
+        """In a session of its own, Ctrl-C cannot end the command or its `tee` before the drain."""
+        code = 126
         try:
-            self.pid = spawn(self._words)
+            os.setsid()
+            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            os.execvpe(self._words[0], self._words, self._environ)
         except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-            self.pid = spawn(["/bin/sh", "-c", '"$@"', "sh", *self._words])  # It is a script with no #! line.
+            if error.errno == errno.ENOEXEC:  # It is a script with no #! line.
+                os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *self._words], self._environ)
+            code = 127 if error.errno == errno.ENOENT else code
+            os.write(2, os.fsencode(f"{self._words[0]}: {error.strerror}\n"))
+        finally:
+            os._exit(code)
 
     def reap(self) -> None:
         self.status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
@@ -62,7 +74,7 @@ class Command:
             process.send(signal.SIGCONT)
 
     def sweep(self, seconds: float, awaited: Collection[int]) -> None:
-        """Waits for the command and those processes, and ends whatever is left, as a container's end would."""
+        """Waits for the command and those processes, and then ends whatever is left."""
 
         def have_ended() -> bool:
             return self.status is not None and not any(map(proc.find, awaited))
@@ -85,6 +97,24 @@ def ancestors(pid: int) -> list[Process]:
     while process and process.parent != os.getpid() and (process := proc.find(process.parent)):
         found.append(process)
     return found[::-1]
+
+
+def has_torch(process: Process) -> bool:
+    return b"libtorch" in _read(process, "maps")
+
+
+def environment_of(process: Process) -> dict[str, str]:
+    """As it was when the process started."""
+    pairs = (entry.partition("=") for entry in os.fsdecode(_read(process, "environ")).split("\0"))
+    return {name: value for name, _, value in pairs}
+
+
+def _read(process: Process, name: str) -> bytes:
+    try:
+        with open(f"/proc/{process.pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
 def _children_before_exec() -> set[Process]:

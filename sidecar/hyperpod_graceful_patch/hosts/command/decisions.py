@@ -39,10 +39,14 @@ def final_outcome(ranks: Outcome, ending: Ending) -> Outcome:
     if ranks.name == "idle":
         return Outcome("idle", INTERRUPTED_CODE, ranks.detail)
     if ranks.name == "completed":
-        name, code = ("timed-out", TIMED_OUT_CODE) if ending.missed_deadline else ("interrupted", INTERRUPTED_CODE)
+        name, code = (
+            ("timed-out", TIMED_OUT_CODE) if ending.missed_deadline else ("interrupted", INTERRUPTED_CODE)
+        )
         return Outcome(name, code, "a training run had finished, but the command had not")
     if ending.attempt_was_over and ranks.name != "interrupted":
-        return Outcome("interrupted", INTERRUPTED_CODE, f"training was about to start again, after: {ranks.detail}")
+        return Outcome(
+            "interrupted", INTERRUPTED_CODE, f"training was about to start again, after: {ranks.detail}"
+        )
     return ranks
 
 

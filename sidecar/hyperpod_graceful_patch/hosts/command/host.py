@@ -1,6 +1,8 @@
 """The command host: finds the launcher within the command, and decides what follows a drain."""
 
+import contextlib
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -32,8 +34,8 @@ class CommandHost(Host):
     supervisor: Supervisor
     command: Command
 
-    def __init__(self, take_charge: Callable[[], bool]) -> None:
-        self._take_charge = take_charge
+    def __init__(self, take_charge: Callable[[], bool], link_port: int | None) -> None:
+        self._take_charge, self._link_port = take_charge, link_port
         self._launcher: Launcher | None = None
         self._listener: Listener | None = None
         self._launchers: set[Process] = set()  # Their exceptions only repeat those of their ranks.
@@ -47,7 +49,6 @@ class CommandHost(Host):
     # Messages. The lock is held.
 
     def on_message(self, connection: RankConnection, message: object) -> None:
-        launcher = self._launcher
         if isinstance(message, messages.Launching):
             self._on_torchrun(connection)
         elif message and not self._is_known(connection.pid) and (process := proc.find(connection.pid)):
@@ -62,7 +63,9 @@ class CommandHost(Host):
             return True
         launcher = self._launcher
         is_torchrun = isinstance(launcher, Torchrun) and launcher.is_connected
-        return bool(launcher and is_torchrun and launcher.pid in [pid, *(each.pid for each in command.ancestors(pid))])
+        return bool(
+            launcher and is_torchrun and launcher.pid in [pid, *(each.pid for each in command.ancestors(pid))]
+        )
 
     def _on_torchrun(self, connection: RankConnection) -> None:
         supervisor, before = self.supervisor, self._launcher
@@ -71,11 +74,13 @@ class CommandHost(Host):
         if is_second or supervisor.history.current.running or not self._take_charge():
             if self._launcher:
                 console.say("not protected: a second launcher runs beside the first, and runs as stock")
-            connection.hang_up()
+            _hang_up(connection)
             return
         self._launchers.update(command.ancestors(connection.pid), filter(None, [proc.find(connection.pid)]))
         self._begin_launcher()
-        self._launcher = Torchrun(supervisor, connection, self._listen, self._train_again_soon, self._is_rejoining)
+        self._launcher = Torchrun(
+            supervisor, connection, self._listen, self._train_again_soon, self._is_rejoining
+        )
 
     def _on_stranger(self, connection: RankConnection, process: Process, message: object) -> None:
         above = command.ancestors(process.pid)
@@ -83,13 +88,14 @@ class CommandHost(Host):
             self._lightning.add(process)
         elif isinstance(self._launcher, Torchrun) and self._launcher.is_connected:
             if isinstance(message, protocol.Loop):
-                connection.hang_up()  # It belongs to a second launcher, and must not wait for our answers.
+                _hang_up(connection)  # It belongs to a second launcher, and must not wait for our answers.
         elif announced.is_from_rank(message):
             # Lightning's first process starts the other ranks before it joins their group itself.
             is_started = isinstance(message, protocol.Announce) and message.stage == "started"
             self._adopt(above[-1] if is_started and above and above[-1] in self._lightning else process)
         elif isinstance(message, protocol.Raised) and process not in self._launchers:
-            if process.has_loaded("libtorch") and not self.supervisor.history.current.running:
+            is_only_one = not self.supervisor.history.current.running
+            if is_only_one and command.has_torch(process):
                 self._adopt(process)
 
     def _adopt(self, process: Process) -> None:
@@ -102,10 +108,10 @@ class CommandHost(Host):
             return
         if not (isinstance(self._launcher, AnnouncedRanks) and supervisor.history.current.running):
             self._begin_launcher()
-            start = decisions.place(process.environment(), supervisor.config.link_port)
+            start = decisions.place(command.environment_of(process), self._link_port)
             if start.nodes > 1 and start.node_rank == 0:
                 self._listen(start.port)
-            self._launcher = AnnouncedRanks(supervisor, self.command, start)
+            self._launcher, self._is_cut_short = AnnouncedRanks(supervisor, self.command, start), False
         self._launcher.adopt(process)
         self._launchers |= self._launcher.around
 
@@ -125,7 +131,7 @@ class CommandHost(Host):
         if self._listener:
             waiting.within(0, self._listener.close)
         problem = None
-        for candidate in [port] if port else [self.supervisor.config.link_port or 0, 0]:
+        for candidate in [port] if port else [self._link_port or 0, 0]:
             try:
                 self._listener = Listener(self.supervisor.peers.accept, candidate)
                 return self._listener.port
@@ -134,17 +140,25 @@ class CommandHost(Host):
         console.say(f"no job link, because this pod cannot listen ({problem}); each pod drains alone")
         return 0
 
-    # A drain. The lock is not held, except in `before_termination` and `final_outcome`.
+    # A drain. The lock is not held, except in `final_outcome`.
 
-    def before_termination(self) -> None:
+    def before_drain(self) -> None:
+        with self.supervisor.lock:
+            self._adopt_silent_ranks()
+        if self._launcher:
+            self._launcher.hold()
+
+    def _adopt_silent_ranks(self) -> None:
         self.supervisor.workers.collect()
         is_torchrun = isinstance(self._launcher, Torchrun) and self._launcher.is_connected
-        if not (is_torchrun or self.supervisor.history.current.running):
+        if self.supervisor.terminating and not (is_torchrun or self.supervisor.history.current.running):
             for process in announced.silent_ranks():
                 if process not in self._launchers and not _is_launcher(process):
                     self._adopt(process)
                     if not ranks.has_our_module(process):
-                        console.say(f"warning: pid {process.pid} runs without our module: is PYTHONPATH reset?")
+                        console.say(
+                            f"warning: pid {process.pid} runs without our module: is PYTHONPATH reset?"
+                        )
 
     def offspring(self) -> list[Process]:
         pids = {worker.pid for worker in self.supervisor.history.current.running}
@@ -156,10 +170,6 @@ class CommandHost(Host):
 
         roots = [each for each in tree if each.pid in pids or is_orphan(each)]
         return list(dict.fromkeys([*roots, *proc.descendants([each.pid for each in roots], tree)]))
-
-    def before_drain(self) -> None:
-        if self._launcher:
-            self._launcher.hold()
 
     def after_drain(self) -> None:
         supervisor, launcher = self.supervisor, self._launcher
@@ -201,7 +211,7 @@ class CommandHost(Host):
 
     def _let_finish(self) -> None:
         """Training has reached its end, so the commands after it may run for as long as they do any work."""
-        activity = leftovers.Activity()
+        activity = leftovers._Activity()
         while self.command.status is None and not self._is_cut_short:
             self._missed_deadline = time.monotonic() >= self.supervisor.deadline()
             if self._missed_deadline or activity.quiet_for(command.processes()) >= leftovers.QUIET_SECONDS:
@@ -213,9 +223,13 @@ class CommandHost(Host):
         # After a termination, a command that ends while its training has not finished was ended by it.
         is_own = self.command.status is not None and not self.command.was_stopped
         if termination and termination.drains:
-            is_own = is_own and attempt.finished and not self._is_cut_short and (self.command.status or 0) >= 0
+            is_own = (
+                is_own and attempt.finished and not self._is_cut_short and (self.command.status or 0) >= 0
+            )
         own_code = self.command.exit_code if is_own else None
-        return decisions.final_outcome(outcome, decisions.Ending(own_code, attempt.stopped, self._missed_deadline))
+        return decisions.final_outcome(
+            outcome, decisions.Ending(own_code, attempt.stopped, self._missed_deadline)
+        )
 
     def close(self, seconds: float) -> None:
         termination = self.supervisor.termination
@@ -230,6 +244,11 @@ class CommandHost(Host):
             if launcher:
                 launcher.leave(max(0.0, seconds - _CLOSING_SECONDS))
         self.command.sweep(seconds, awaited=told)
+
+
+def _hang_up(connection: RankConnection) -> None:
+    with contextlib.suppress(OSError):
+        connection.socket.shutdown(socket.SHUT_RDWR)
 
 
 def _is_launcher(process: Process) -> bool:

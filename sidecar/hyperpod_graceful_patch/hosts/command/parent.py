@@ -38,7 +38,8 @@ class Parent:
             raise Unprotected(f"{program} starts ranks where we cannot reach them")
         self._is_inside, self._is_sure = is_inside, environ.pop(variables.PARENT, None) == variables.ALWAYS
         self._is_in_charge = self._has_trained = self._passed_on_termination = False
-        self._host = host = CommandHost(self._on_training)
+        port = environ.get(variables.LINK_PORT, "")
+        self._host = host = CommandHost(self._on_training, int(port) if port.isdecimal() else None)
         self._supervisor = host.supervisor = supervisor = Supervisor(PatchConfig.read(environ), host)
         added = supervisor.workers.environment(environ, supervisor.config.checkpoint)
         if not added:
@@ -46,6 +47,7 @@ class Parent:
         del added["PYTHONPATH"]  # It names our module already, or this process would not have been started.
         added[variables.ADDED] = " ".join([variables.ADDED, *(added.keys() - environ.keys())])
         added |= {} if is_inside else shims.path_with_shims(environ, supervisor.config.state)
+        environ.pop(variables.TEMPORARY, None)
         self._command = host.command = Command(words, environ | added)
         self._reaper = Reaper(supervisor.lock, self._on_exit)
         with supervisor.lock:
@@ -91,7 +93,9 @@ class Parent:
             return  # An agent has drained, and is ending the scripts above it one by one.
         if agent := self._agent():
             agent.send(number)
-        elif self._is_in_charge or (any(map(ranks.has_our_module, announced.silent_ranks())) and self._may_drain()):
+        elif self._is_in_charge or (
+            any(map(ranks.has_our_module, announced.silent_ranks())) and self._may_drain()
+        ):
             self._supervisor.on_signal(number)
         else:
             self._passed_on_termination = True
@@ -121,7 +125,9 @@ class Parent:
         elif attempt.abort_reason and not attempt.finished and not supervisor.peers.fault:
             threading.Thread(target=self._host.train_again, daemon=True).start()
         elif attempt.running and -(command.status or 0) in _DRAIN_ON:
-            supervisor.on_signal(-(command.status or 0))  # The signal went to every process, and a script died.
+            supervisor.on_signal(
+                -(command.status or 0)
+            )  # The signal went to every process, and a script died.
         else:
             supervisor.leave("the command's end")
         return True
@@ -131,7 +137,7 @@ class Parent:
         termination = self._supervisor.termination
         if self._is_inside and termination and termination.drains and outcome.exit:
             shells.stop_parent_shells(self._supervisor.folder, None, [], outcome, 0)
-            shells.interrupt_first_process()
+            _interrupt_first_shell()
         return outcome.exit
 
     def _exit(self, code: int) -> NoReturn:
@@ -141,3 +147,12 @@ class Parent:
 
             shutil.rmtree(state, ignore_errors=True)
         os._exit(code)
+
+
+def _interrupt_first_shell() -> None:
+    """A shell that is PID 1 cannot be killed. It does give up its script when its command dies of Ctrl-C."""
+    first = proc.find(1)
+    if first and os.getpid() != 1 and first.has_variable(protocol.STATE) and first.program().endswith("sh"):
+        first.send(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)

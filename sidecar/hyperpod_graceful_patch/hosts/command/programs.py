@@ -15,7 +15,9 @@ _LAUNCHER = re.compile(
 # Where a shell expects a command. A package or an option of the same name does not match.
 _COMMAND = r"(?:^|-l?c |[;&|(\n]\s*|\bexec )(?:\w+=\S* )*(?:\S*/)?"
 _DEEPSPEED = re.compile(_COMMAND + r"deepspeed\s")
-_REMOTE = re.compile(_COMMAND + r"(mpirun|mpiexec|horovodrun|srun|ray|deepspeed(?= [^;&|\n]*(?:--hostfile|-H)\b))\s")
+_REMOTE = re.compile(
+    _COMMAND + r"(mpirun|mpiexec|horovodrun|srun|ray|deepspeed(?= [^;&|\n]*(?:--hostfile|-H)\b))\s"
+)
 
 
 def parent_mode(command: Sequence[str]) -> str | None:

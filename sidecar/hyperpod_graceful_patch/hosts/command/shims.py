@@ -6,11 +6,13 @@ from collections.abc import Mapping
 
 from .programs import LAUNCHERS
 
-_SHIM = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))), "bin/launcher")
+_SHIM = os.path.join(
+    os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))), "bin/launcher"
+)
 
 
 def path_with_shims(environ: Mapping[str, str], state: str | None) -> dict[str, str]:
-    """The PATH to set, if any. A launcher that is missing gets none, since scripts test for it to install it."""
+    """The PATH to set, if any. A missing launcher gets no shim, as scripts may test for it."""
     folders = environ.get("PATH", "").split(os.pathsep)
     names = [name for name in LAUNCHERS if any(os.access(f"{each}/{name}", os.X_OK) for each in folders)]
     if not (state and names and os.access(_SHIM, os.X_OK)):

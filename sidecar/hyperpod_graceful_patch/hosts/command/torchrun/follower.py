@@ -180,7 +180,9 @@ class Torchrun(Launcher):
             worker.signalled(signal.SIGKILL)
         self._follows_failure = bool(supervisor.peers.fault)
         supervisor.stop_attempt("is stopping its workers")
-        supervisor.report("faulted" if self._follows_failure else "stopping", "torchrun is stopping its workers")
+        supervisor.report(
+            "faulted" if self._follows_failure else "stopping", "torchrun is stopping its workers"
+        )
 
     def _on_signalled(self, name: str) -> None:
         """It may be meant for torchrun alone, as by `timeout`, so the scripts around it are left alone."""

@@ -103,7 +103,9 @@ class _Launch:
         self._in_c10d_round = False
         return waiting.forever()
 
-    def assign_ranks(self, original: Original, agent: Any, store: Any, rank: int, nodes: int, spec: Any) -> Any:
+    def assign_ranks(
+        self, original: Original, agent: Any, store: Any, rank: int, nodes: int, spec: Any
+    ) -> Any:
         self._in_c10d_round = False
         joined = Round(store, rank, nodes, self._config.rdzv_backend, self._config.rdzv_endpoint)
         if joined.is_over():
@@ -161,7 +163,9 @@ class _Launch:
             popens = {local: handler.proc for local, handler in self._context.subprocess_handlers.items()}
             found = {local: (each.pid, each.poll()) for local, each in popens.items()}
         else:  # --run-path uses multiprocessing
-            found = {local: (each.pid, each.exitcode) for local, each in enumerate(self._context._pc.processes)}
+            found = {
+                local: (each.pid, each.exitcode) for local, each in enumerate(self._context._pc.processes)
+            }
         return tuple(messages.WorkerStatus(local, self._ranks[local], *found[local]) for local in found)
 
     def _on_order(self, order: messages.Draining | messages.Leave) -> None:
