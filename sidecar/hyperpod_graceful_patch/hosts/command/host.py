@@ -238,7 +238,7 @@ class CommandHost(Host):
 
     def _end_command(self, seconds: float) -> None:
         launcher = self._launcher
-        told = [launcher.pid] if isinstance(launcher, Torchrun) and launcher.is_connected else []
+        told = [launcher.connection.pid] if isinstance(launcher, Torchrun) and launcher.is_connected else []
         with self.supervisor.lock:
             self.command.stop(spared=told)
             if launcher:

@@ -162,7 +162,7 @@ class Torchrun(Launcher):
         # Nodes also wait at the rendezvous when one has restarted after a failure, and then nothing can save.
         if next_step == "resize" and not (peers.fault or peers.unreachable):
             supervisor.notify(RESIZE)
-        if attempt.notice and next_step != "monitor" and not failures.cause_of(attempt):
+        if attempt.notice and next_step != "monitor" and not failures.root_cause(attempt):
             supervisor.drain_gang(attempt.notice)
             if attempt.state is AttemptState.RUNNING and not supervisor.terminating:
                 self._train_again()  # The workers have all exited, perhaps with 0, but have not finished.

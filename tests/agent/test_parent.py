@@ -1,0 +1,137 @@
+"""The command's parent as PID 1, its choice of host, and what it leaves as stock."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+import hyperpod_graceful_patch
+from hyperpod_graceful_patch import variables
+from tests.support.agent import CLI, WORKER, training_environ
+from tests.support.closing import assert_clean_end
+from tests.support.ranks import SCRIPTS
+
+ALWAYS = {variables.PARENT: variables.ALWAYS}
+
+
+def launch(*command, env=None, **options):
+    environ = {"PATH": "/usr/bin:/bin", **(env or {})}
+    words = [CLI, "run", "--", *map(str, command)]
+    return subprocess.run(words, env=environ, text=True, capture_output=True, timeout=60, **options)
+
+
+def test_it_reaps_orphans(network):
+    node = network.start("node", "sh", "-c", "(sleep 600 &); echo up; exec sleep 700", env=ALWAYS).prints("up")
+    (orphan,) = node.wait(lambda: node.find("600"), "the orphan").find("600")[-1:]
+    assert orphan.ppid() == node.first.pid
+    orphan.kill()
+    node.wait(lambda: not psutil.pid_exists(orphan.pid), "the orphan to be reaped")
+
+
+@pytest.mark.parametrize("name", ["HUP", "QUIT", "USR1", "USR2"])
+def test_it_passes_on_other_signals(network, name):
+    node = network.start("node", "sh", "-c", f"trap 'exit 7' {name}; echo up; sleep 600 & wait", env=ALWAYS)
+    node.prints("up").terminate(signal.Signals[f"SIG{name}"])
+    assert node.ends("failed", 7) == "the command exited with code 7"
+
+
+def test_a_command_that_is_killed_gives_a_shells_code(network):
+    assert network.start("node", "sh", "-c", "kill -9 $$", env=ALWAYS).ends("failed", 137)
+
+
+@pytest.mark.parametrize("env", [ALWAYS, {}], ids=["always", "auto"])
+def test_a_command_that_never_trains_keeps_its_input_output_and_code(env, tmp_path):
+    done = launch("sh", "-c", "cat; exit 5", input="hello", env={**env, "TMPDIR": str(tmp_path)})
+    assert (done.returncode, done.stdout, done.stderr) == (5, "hello", "")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_command_gets_its_variables_and_signals_as_they_were():
+    status = launch("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status", env=ALWAYS).stdout
+    assert [int(mask, 16) & 0xFFFFFFF for mask in re.findall(r"\t(\w+)", status)] == [0, 0]
+    seen = launch("env", "-0", env={**ALWAYS, "my.setting": "it's\nodd"}).stdout.strip("\0").split("\0")
+    others = [entry for entry in seen if not re.match("HYPERPOD_GRACEFUL_|PYTHONPATH=|PWD=|LC_CTYPE=", entry)]
+    assert sorted(others) == ["PATH=/usr/bin:/bin", "my.setting=it's\nodd"]
+
+
+def test_a_script_with_no_first_line_runs(tmp_path):
+    (tmp_path / "script").write_text("echo ran $1")
+    (tmp_path / "script").chmod(0o755)
+    assert launch(tmp_path / "script", "so", env=ALWAYS).stdout == "ran so\n"
+
+
+def test_ctrl_c_at_a_terminal_is_a_drain_that_tee_outlives(folder):
+    ours, theirs = pty.openpty()
+    script = f"read word; echo $word; torchrun {WORKER} --save=0.2 2>&1 | tee log; echo went on"
+    words = ["setsid", "--ctty", "--wait", CLI, "run", "--", "bash", "-c", script]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen(words, env=training_environ(folder), cwd=folder, **streams) as process:
+        seen = b""
+        for typed, awaited in ((b"hello\n", b": training"), (b"\x03", b'SIGTERM"')):
+            os.write(ours, typed)
+            while awaited not in seen:
+                seen += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert_clean_end(seen.decode(), process.returncode, "interrupted", 143)
+    assert seen.count(b"hello") == 2 and b"went on" not in seen
+    assert "saved after 1 signal" in (folder / "log").read_text()
+
+
+def test_if_it_cannot_start_the_command_runs_as_stock(tmp_path):
+    patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, tmp_path / "patch")
+    (patch / "hosts/command/host.py").write_text("half a file (")
+    words = ["sh", patch / "launch.sh", "sh", "-c", "echo $$; exit 3"]
+    environ = {**training_environ(tmp_path), **ALWAYS}
+    with subprocess.Popen(words, env=environ, text=True, stdout=-1, stderr=-1) as process:
+        output, errors = process.communicate()
+    assert (process.returncode, output) == (3, f"{process.pid}\n")
+    assert re.fullmatch(r".* not protected: the parent cannot start \(SyntaxError.*running as stock\n", errors)
+
+
+def test_ranks_on_other_machines_get_one_line_and_run_as_stock():
+    done = launch("sh", "-c", "echo $PPID; exit 4; mpirun -H a,b python train.py")
+    assert (done.returncode, done.stdout) == (4, f"{os.getpid()}\n")
+    assert done.stderr == (
+        "[hyperpod-graceful] not protected: mpirun starts ranks where we cannot reach them; running as stock\n"
+    )
+
+
+def test_an_agent_that_a_script_starts_takes_charge(agent, folder):
+    # The words of the command do not name the agent, so it starts below the parent.
+    (folder / "train.sh").write_text('"hyper""podrun" "$@"; echo went on')
+    job = agent(WORKER, "--save=0.3", "--show", shape="exec bash train.sh ARGS").trains()
+    assert variables.ADDED not in json.loads(re.search(r"sees (.*)", job.log)[1])["environ"]
+    assert any("command/main.py" in " ".join(each.info["cmdline"]) for each in job.processes())
+    job.terminate().ends("interrupted", 143)
+    assert job.log.count("saved after 1 signal") == 2
+    assert "went on" not in job.log
+
+
+def test_a_script_that_may_yet_start_an_agent_is_idle_with_zero(network, folder):
+    (folder / "train.sh").write_text("echo installing; sleep 600; hyperpodrun")
+    assert network.start("node", "bash", "train.sh").prints("installing").terminate().ends("idle", 0)
+
+
+@pytest.mark.long
+def test_plain_python_that_announces_nothing_is_drained_all_the_same(network, folder):
+    (folder / "train.py").write_text(f"import runpy, torch; runpy.run_path({WORKER!r})")
+    node = network.start("node", "bash", "-c", "python train.py --save=0.2 | cat; echo went on")
+    assert node.prints(": training").terminate().ends("interrupted", 143) == "1 of 1 workers exited after SIGTERM"
+    assert "saved after 1 signal" in node.log and "went on" not in node.log
+
+
+@pytest.mark.long
+def test_plain_python_that_fails_behind_a_pipe_is_called_failed(network):
+    env = {"MASTER_ADDR": "node", "MASTER_PORT": "23456", "RANK": "0", "WORLD_SIZE": "1"}
+    env["EVENTS"] = json.dumps({"begin 2": "full"})
+    node = network.start("node", "bash", "-c", f"python {SCRIPTS}/with_handler.py | cat", env=env)
+    assert (node.exit_code(), node.record["outcome"]) == (0, "failed")
+    assert "No space left on device" in node.record["detail"]
