@@ -28,7 +28,9 @@ def launch(*command, env=None, **options):
 
 
 def test_it_reaps_orphans(network):
-    node = network.start("node", "sh", "-c", "(sleep 600 &); echo up; exec sleep 700", env=ALWAYS).prints("up")
+    node = network.start("node", "sh", "-c", "(sleep 600 &); echo up; exec sleep 700", env=ALWAYS).prints(
+        "up"
+    )
     (orphan,) = node.wait(lambda: node.find("600"), "the orphan").find("600")[-1:]
     assert orphan.ppid() == node.first.pid
     orphan.kill()
@@ -93,7 +95,9 @@ def test_if_it_cannot_start_the_command_runs_as_stock(tmp_path):
     with subprocess.Popen(words, env=environ, text=True, stdout=-1, stderr=-1) as process:
         output, errors = process.communicate()
     assert (process.returncode, output) == (3, f"{process.pid}\n")
-    assert re.fullmatch(r".* not protected: the parent cannot start \(SyntaxError.*running as stock\n", errors)
+    assert re.fullmatch(
+        r".* not protected: the parent cannot start \(SyntaxError.*running as stock\n", errors
+    )
 
 
 def test_ranks_on_other_machines_get_one_line_and_run_as_stock():
@@ -124,7 +128,10 @@ def test_a_script_that_may_yet_start_an_agent_is_idle_with_zero(network, folder)
 def test_plain_python_that_announces_nothing_is_drained_all_the_same(network, folder):
     (folder / "train.py").write_text(f"import runpy, torch; runpy.run_path({WORKER!r})")
     node = network.start("node", "bash", "-c", "python train.py --save=0.2 | cat; echo went on")
-    assert node.prints(": training").terminate().ends("interrupted", 143) == "1 of 1 workers exited after SIGTERM"
+    assert (
+        node.prints(": training").terminate().ends("interrupted", 143)
+        == "1 of 1 workers exited after SIGTERM"
+    )
     assert "saved after 1 signal" in node.log and "went on" not in node.log
 
 
