@@ -103,9 +103,8 @@ def test_if_it_cannot_start_the_command_runs_as_stock(tmp_path):
 def test_ranks_on_other_machines_get_one_line_and_run_as_stock():
     done = launch("sh", "-c", "echo $PPID; exit 4; mpirun -H a,b python train.py")
     assert (done.returncode, done.stdout) == (4, f"{os.getpid()}\n")
-    assert done.stderr == (
-        "[hyperpod-graceful] not protected: mpirun starts ranks where we cannot reach them; running as stock\n"
-    )
+    line = "not protected: mpirun starts ranks where we cannot reach them; running as stock"
+    assert done.stderr == f"[hyperpod-graceful] {line}\n"
 
 
 def test_an_agent_that_a_script_starts_takes_charge(agent, folder):

@@ -14,12 +14,12 @@ from ... import protocol, variables
 from ...config import PatchConfig
 from ...core.outcome import Outcome
 from ...core.worker import INTERRUPTED_CODE
-from ...processes import proc, ranks, shells
+from ...processes import proc, ranks
 from ...processes.proc import Process
 from ...processes.reaper import Reaper
 from ...supervisor import shutdown
 from ...supervisor.supervisor import Supervisor
-from . import announced, programs, shims
+from . import announced, entrypoint, programs, shims
 from .command import Command
 from .host import CommandHost
 
@@ -136,8 +136,7 @@ class Parent:
         """Inside an entrypoint, the scripts above must not go on as if training had ended."""
         termination = self._supervisor.termination
         if self._is_inside and termination and termination.drains and outcome.exit:
-            shells.stop_parent_shells(self._supervisor.folder, None, [], outcome, 0)
-            _interrupt_first_shell()
+            entrypoint.stop(self._supervisor.folder, outcome)
         return outcome.exit
 
     def _exit(self, code: int) -> NoReturn:
@@ -147,12 +146,3 @@ class Parent:
 
             shutil.rmtree(state, ignore_errors=True)
         os._exit(code)
-
-
-def _interrupt_first_shell() -> None:
-    """A shell that is PID 1 cannot be killed. It does give up its script when its command dies of Ctrl-C."""
-    first = proc.find(1)
-    if first and os.getpid() != 1 and first.has_variable(protocol.STATE) and first.program().endswith("sh"):
-        first.send(signal.SIGINT)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGINT)
