@@ -141,3 +141,11 @@ def test_plain_python_that_fails_behind_a_pipe_is_called_failed(network):
     node = network.start("node", "bash", "-c", f"python {SCRIPTS}/with_handler.py | cat", env=env)
     assert (node.exit_code(), node.record["outcome"]) == (0, "failed")
     assert "No space left on device" in node.record["detail"]
+
+
+def test_a_rank_that_a_script_has_started_through_mpi_gets_the_line_too(network, folder):
+    ranks = "OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2 LOCAL_RANK=0"
+    (folder / "train.sh").write_text(f"for _ in 1 2; do {ranks} python {WORKER} & done; wait")
+    node = network.start("node", "bash", "train.sh").prints(": training", 2).terminate()
+    assert node.ends("interrupted", 143) == "nothing was saved: MPI starts ranks where we cannot reach them"
+    assert node.log.count("not protected") == 1

@@ -191,7 +191,7 @@ def test_without_gang_a_node_whose_ranks_stop_with_the_evicted_one_does_not_succ
 @pytest.mark.long
 def test_a_node_whose_hub_runs_without_us_says_so_once_and_drains_alone(network):
     job = Job(network, "static", WORKER, "--save=0", ranks=1).start(0, stock=True).start(1)
-    job.nodes[1].prints(": training").terminate().ends("interrupted", 143)
+    job.nodes[1].prints("no job link").terminate().ends("interrupted", 143)
     assert job.nodes[1].log.count("no job link") == 1
     assert "saved after 1 signal" in job.nodes[1].log
 

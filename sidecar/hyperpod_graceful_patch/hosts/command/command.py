@@ -99,6 +99,10 @@ def ancestors(pid: int) -> list[Process]:
     return found[::-1]
 
 
+def contains(process: Process) -> bool:
+    return [*ancestors(process.pid), process][0].parent == os.getpid()
+
+
 def has_torch(process: Process) -> bool:
     return b"libtorch" in _read(process, "maps")
 

@@ -33,8 +33,7 @@ def final_outcome(ranks: Outcome, ending: Ending) -> Outcome:
         if ranks.name not in ("idle", "completed"):
             return Outcome(ranks.name, code, ranks.detail)
         if code:
-            after = " after training had finished" if ranks.name == "completed" else ""
-            return Outcome("failed", code, f"the command exited with code {code}{after}")
+            return Outcome("failed", code, f"the command exited with code {code}")
         return Outcome("completed", 0, ranks.detail if ranks.name == "completed" else "the command finished")
     if ranks.name == "idle":
         return Outcome("idle", INTERRUPTED_CODE, ranks.detail)
@@ -59,6 +58,19 @@ def joins_again(error: str, is_rejoining: bool, follows_failure: bool) -> bool:
     if follows_failure or "RendezvousClosedError" in error:
         return False
     return bool(_CONNECTION_LOST.search(error) or (is_rejoining and _TIMEOUT.search(error)))
+
+
+def remote_launcher(environ: Mapping[str, str]) -> str | None:
+    """The launcher of a rank whose peers may be on machines that we cannot reach."""
+    if "RAY_RAYLET_PID" in environ:
+        return "Ray"
+    for size, local_size in (
+        ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+        ("PMI_SIZE", "MPI_LOCALNRANKS"),
+    ):
+        if environ.get(size) != environ.get(local_size):
+            return "MPI"
+    return None
 
 
 def place(environ: Mapping[str, str], link_port: int | None) -> Start:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ... import console, protocol, waiting
 from ...core.attempt import Event
 from ...core.outcome import Outcome
+from ...core.worker import INTERRUPTED_CODE
 from ...links.ranks import RankConnection
 from ...processes import leftovers, proc, ranks
 from ...processes.proc import Process
@@ -44,15 +45,27 @@ class CommandHost(Host):
         self._had_earlier_stage = False  # The command has finished a training run together with other pods.
         self._is_cut_short = False  # More training was about to begin while the command was left to finish.
         self._missed_deadline = False
+        self._unprotected: str | None = None
         self._born = 0  # The time, in the kernel's ticks, at which the attempt's first worker started.
 
     # Messages. The lock is held.
 
     def on_message(self, connection: RankConnection, message: object) -> None:
+        try:
+            self._on_message(connection, message)
+        except Exception as error:  # torchrun waits for our answers, so an error of ours must cut it loose.
+            console.say(f"not protected: an error in hyperpod-graceful ({error!r}); running as stock")
+            _hang_up(connection)
+
+    def _on_message(self, connection: RankConnection, message: object) -> None:
+        sender = proc.find(connection.pid) if message else None
+        if sender and not command.contains(sender):
+            _hang_up(connection)
+            return
         if isinstance(message, messages.Launching):
             self._on_torchrun(connection)
-        elif message and not self._is_known(connection.pid) and (process := proc.find(connection.pid)):
-            self._on_stranger(connection, process, message)
+        elif sender and not self._is_known(sender.pid):
+            self._on_stranger(connection, sender, message)
         if launcher := self._launcher:
             launcher.on_message(connection, message)
         if not self._born and (workers := self.supervisor.history.current.workers):
@@ -87,8 +100,7 @@ class CommandHost(Host):
         if message == protocol.Imported("lightning"):
             self._lightning.add(process)
         elif isinstance(self._launcher, Torchrun) and self._launcher.is_connected:
-            if isinstance(message, protocol.Loop):
-                _hang_up(connection)  # It belongs to a second launcher, and must not wait for our answers.
+            pass  # It belongs to a second launcher.
         elif announced.is_from_rank(message):
             # Lightning's first process starts the other ranks before it joins their group itself.
             is_started = isinstance(message, protocol.Announce) and message.stage == "started"
@@ -97,18 +109,26 @@ class CommandHost(Host):
             is_only_one = not self.supervisor.history.current.running
             if is_only_one and command.has_torch(process):
                 self._adopt(process)
+        if isinstance(message, protocol.Loop) and not self._is_known(process.pid):
+            _hang_up(connection)  # It runs as stock, and must not wait for our answers.
 
     def _adopt(self, process: Process) -> None:
         supervisor = self.supervisor
         supervisor.workers.collect()
         if not self._take_charge():
             return
+        environ = command.environment_of(process)
+        if remote := decisions.remote_launcher(environ):
+            if not self._unprotected:
+                self._unprotected = programs.out_of_reach(remote)
+                console.say(f"not protected: {self._unprotected}; running as stock")
+            return
         if Event.TERMINATED in supervisor.history.current.times:
             self._is_cut_short = True
             return
         if not (isinstance(self._launcher, AnnouncedRanks) and supervisor.history.current.running):
             self._begin_launcher()
-            start = decisions.place(command.environment_of(process), self._link_port)
+            start = decisions.place(environ, self._link_port)
             if start.nodes > 1 and start.node_rank == 0:
                 self._listen(start.port)
             self._launcher, self._is_cut_short = AnnouncedRanks(supervisor, self.command, start), False
@@ -185,6 +205,8 @@ class CommandHost(Host):
     def train_again(self) -> None:
         """Another pod is leaving, so this one starts its ranks again and they wait for the replacement."""
         supervisor, launcher = self.supervisor, self._launcher
+        while supervisor.folder.age(protocol.POD_GOING) is not None and not supervisor.terminating:
+            time.sleep(_PERIOD)  # It is this pod that leaves, once the user's preStop hook has ended.
         with supervisor.lock:
             if supervisor.terminating or launcher is None:
                 return
@@ -226,6 +248,8 @@ class CommandHost(Host):
             is_own = (
                 is_own and attempt.finished and not self._is_cut_short and (self.command.status or 0) >= 0
             )
+        if self._unprotected and outcome.name == "idle" and not is_own:
+            return Outcome("interrupted", INTERRUPTED_CODE, f"nothing was saved: {self._unprotected}")
         own_code = self.command.exit_code if is_own else None
         return decisions.final_outcome(
             outcome, decisions.Ending(own_code, attempt.stopped, self._missed_deadline)

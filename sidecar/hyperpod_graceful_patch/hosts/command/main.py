@@ -25,6 +25,13 @@ def _become(command: "list[str]", environ: "dict[str, str]") -> None:
     os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh"] + command, environ)
 
 
+def _remove_temporary_folder() -> None:
+    try:
+        os.rmdir(os.environ["HYPERPOD_GRACEFUL_TEMPORARY"])
+    except (KeyError, OSError):
+        return
+
+
 def _main(place: str, command: "list[str]") -> None:
     # A signal that comes while the parent loads must wait for its handler.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
@@ -42,6 +49,7 @@ def _main(place: str, command: "list[str]") -> None:
         sys.stderr.write("[hyperpod-graceful] not protected: %s; running as stock\n" % (why,))
         sys.stderr.flush()
         environ.pop("HYPERPOD_GRACEFUL_PARENT", None)
+        _remove_temporary_folder()
         _become(command, environ)
     started.run()
 

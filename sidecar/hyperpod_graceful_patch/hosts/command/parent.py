@@ -35,7 +35,7 @@ class Parent:
     def __init__(self, words: list[str], environ: dict[str, str], is_inside: bool) -> None:
         """Starts the command as its last step, so after an exception the caller can still run it."""
         if program := programs.remote_launcher(words):
-            raise Unprotected(f"{program} starts ranks where we cannot reach them")
+            raise Unprotected(programs.out_of_reach(program))
         self._is_inside, self._is_sure = is_inside, environ.pop(variables.PARENT, None) == variables.ALWAYS
         self._is_in_charge = self._has_trained = self._passed_on_termination = False
         port = environ.get(variables.LINK_PORT, "")

@@ -35,3 +35,7 @@ def remote_launcher(command: Sequence[str]) -> str | None:
     found = _REMOTE.search(text)
     is_local = found and found[1] == "deepspeed" and "--no_ssh" in text
     return found[1] if found and not is_local else None
+
+
+def out_of_reach(launcher: str) -> str:
+    return f"{launcher} starts ranks where we cannot reach them"

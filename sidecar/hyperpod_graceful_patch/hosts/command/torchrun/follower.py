@@ -92,6 +92,8 @@ class Torchrun(Launcher):
         self.connection.send(messages.Leave(restart, seconds))
 
     def _go(self) -> None:
+        if self.has_left:
+            return  # It may still be serving its store, and must do nothing else.
         attempts = self._supervisor.history.attempts
         number = attempts[-1].start.number + 1 if attempts and attempts[-1].start else 0
         self.connection.send(messages.Go(number, self._port))
@@ -146,9 +148,9 @@ class Torchrun(Launcher):
         supervisor, attempt, question = self._supervisor, self.attempt, self._question
         if question is None or attempt is None:
             return
-        if not (self._is_released or attempt.stopped) and self._is_held(attempt, question.next_step):
+        if not self._is_released and self._is_held(attempt, question.next_step):
             return
-        if question.next_step != "monitor" and attempt.state is not AttemptState.STOPPED:
+        if question.next_step != "monitor" and not attempt.stopped:
             self._before_stop(attempt)
         elif attempt.stopped and not attempt.running:
             supervisor.end_attempt()
@@ -159,6 +161,8 @@ class Torchrun(Launcher):
     def _is_held(self, attempt: Attempt, next_step: str) -> bool:
         """May begin a drain or a restart, which then decides what torchrun does next."""
         supervisor, peers = self._supervisor, self._supervisor.peers
+        if attempt.state is not AttemptState.RUNNING:
+            return True
         # Nodes also wait at the rendezvous when one has restarted after a failure, and then nothing can save.
         if next_step == "resize" and not (peers.fault or peers.unreachable):
             supervisor.notify(RESIZE)
@@ -167,10 +171,10 @@ class Torchrun(Launcher):
             if attempt.state is AttemptState.RUNNING and not supervisor.terminating:
                 self._train_again()  # The workers have all exited, perhaps with 0, but have not finished.
             return True
-        return supervisor.draining or attempt.state is AttemptState.DRAINED
+        return supervisor.draining
 
     def _before_stop(self, attempt: Attempt) -> None:
-        supervisor = self._supervisor
+        supervisor, self._is_released = self._supervisor, True
         if attempt.finished:
             supervisor.complete_attempt()
             supervisor.report("completed", f"{len(attempt.workers)} workers finished")
