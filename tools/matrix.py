@@ -17,7 +17,7 @@ print(platform.python_version(), *map(version, sys.argv[1:]), sep=" | ")
 @dataclass(frozen=True)
 class Matrix:
     environments: tuple[str, ...]
-    variable: str  # names the environment to the tests
+    variable: str | None  # names the environment to the tests, unless they name it themselves
     packages: tuple[str, ...]
     tests: tuple[str, ...]
 
@@ -49,6 +49,15 @@ MATRICES = (
         ("torch", "transformers", "deepspeed"),
         ("-m", "long", "tests/agent/test_deepspeed.py"),
     ),
+    *(
+        Matrix(
+            (name,),
+            None,
+            ("torch", "transformers", name),
+            ("-m", "long", "-k", keyword, "tests/agent/test_fine_tuners.py"),
+        )
+        for name, keyword in (("llamafactory", "llamafactory"), ("ms-swift", "swift"))
+    ),
 )
 
 
@@ -56,7 +65,8 @@ def _row(matrix: Matrix, name: str) -> tuple[str, bool]:
     python = toolchain.prefix(name) / "bin/python"
     versions = subprocess.check_output([python, "-c", _VERSIONS, *matrix.packages], text=True).strip()
     pytest = [sys.executable, "-m", "pytest", "-q", *matrix.tests]
-    passed = subprocess.run(pytest, env={**os.environ, matrix.variable: name}).returncode == 0
+    environ = {**os.environ, **({matrix.variable: name} if matrix.variable else {})}
+    passed = subprocess.run(pytest, env=environ).returncode == 0
     return f"| {versions} | {'passed' if passed else 'FAILED'} |", passed
 
 

@@ -1,0 +1,155 @@
+"""Runs a fine-tuning tool as its users do, on one node: by its own command, or under the agent."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from dataclasses import dataclass, field
+
+from hyperpod_graceful.rehearsal.agent_api import free_port
+from tests.support.agent import CLI, Agent, training_environ
+from tests.support.closing import assert_clean_end
+from tests.support.fine_tuning.texts import questions
+from tests.support.gang import SAVING
+from tests.support.ranks import OFFLINE
+from tools import toolchain
+from tools.waiting import until
+
+PATIENCE = 900  # seconds for one start
+_QUIET = {**OFFLINE, "USE_HF": "1", "WANDB_MODE": "disabled", "GRADIO_ANALYTICS_ENABLED": "False"}
+
+
+@dataclass(frozen=True)
+class Job:
+    environment: str
+    command: tuple  # the tool's own
+    module: str  # the file that this command hands to torchrun, and that users hand to `hyperpodrun`
+    words: tuple
+    files: dict  # its settings and data by file name; they are written as JSON, which is YAML too
+    env: dict = field(default_factory=dict)
+
+
+def losses(log):
+    """What the tool printed for each step."""
+    return re.findall(r"\{'loss': '?([\d.e-]+)", log)
+
+
+class Node:
+    """A folder in which a job is started, again and again."""
+
+    def __init__(self, folder, job, launcher, ranks):
+        self.folder, self._job, self._launcher, self._ranks = folder, job, launcher, ranks
+        self._env = {**_QUIET, "PYTHONUNBUFFERED": "1", **job.env}
+        for name, content in job.files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(json.dumps(content))
+
+    def run(self, stock=False, terminate_after=None):
+        """Returns the log of one start, which completes unless it is terminated after that many steps."""
+        start = self._under_the_agent if self._launcher == "agent" else self._by_its_own_command
+        return start(stock, terminate_after)
+
+    def forget(self):
+        shutil.rmtree(self.folder / "out")
+
+    def _under_the_agent(self, stock, steps):
+        job = self._job
+        (file,) = toolchain.prefix(job.environment).glob(f"lib/python3.??/site-packages/{job.module}")
+        options = {"ranks": self._ranks, "run": SAVING, "stock": stock, "env": self._env}
+        with contextlib.closing(
+            Agent(
+                self.folder,
+                "--server-log-level=warning",
+                file,
+                *job.words,
+                environment=job.environment,
+                **options,
+            )
+        ) as agent:
+            agent.start()
+            if steps:
+                agent.wait(lambda: len(losses(agent.log)) >= steps, f"{steps} steps", PATIENCE)
+                agent.terminate().exit_code(PATIENCE)
+                agent.ends("interrupted", 143)
+            else:
+                agent.wait(lambda: agent.api.state() in ("completed", "faulted"), "the end", PATIENCE)
+                assert agent.api.state() == "completed", agent.log[-8000:]
+            return agent.log
+
+    def _by_its_own_command(self, stock, steps):
+        job, path = self._job, self.folder / "log"
+        environ = {**training_environ(self.folder, job.environment), **self._env}
+        environ |= {"NPROC_PER_NODE": str(self._ranks), "MASTER_PORT": str(free_port())}
+        command = [*(() if stock else (CLI, "run", *SAVING, "--")), *job.command, *job.words]
+        with path.open("w") as log:
+            process = subprocess.Popen(
+                command, env=environ, cwd=self.folder, stdout=log, stderr=log, start_new_session=True
+            )
+        try:
+            if steps:
+                until(
+                    lambda: len(losses(path.read_text())) >= steps or process.poll() is not None,
+                    path.read_text,
+                    PATIENCE,
+                )
+                process.terminate()
+            code = process.wait(PATIENCE)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if steps:
+            assert_clean_end(path.read_text(), code, "interrupted", 143)
+        else:
+            assert code == 0, path.read_text()[-6000:]
+        return path.read_text()
+
+
+# An epoch of 12 rows is three steps on two ranks, and six on one.
+_TRAINING = {
+    "output_dir": "out",
+    "max_steps": 5,
+    "per_device_train_batch_size": 1,
+    "gradient_accumulation_steps": 2,
+    "learning_rate": 1e-4,
+    "lr_scheduler_type": "cosine",
+    "logging_steps": 1,
+    "use_cpu": True,
+    "ddp_backend": "gloo",
+    "bf16": False,
+    "fp16": False,
+    "report_to": "none",
+}
+_ROWS = list(questions(12))
+
+
+def llamafactory(model, stage, kind):
+    answers = {"chosen": "chosen", "rejected": "rejected"} if stage == "rm" else {"response": "chosen"}
+    dataset = {"file_name": "sums.json", "ranking": stage == "rm", "columns": {"prompt": "prompt", **answers}}
+    settings = {"model_name_or_path": str(model), "stage": stage, "do_train": True, "finetuning_type": kind}
+    settings |= {"dataset": "sums", "template": "chatml", "overwrite_output_dir": True, "save_steps": 500}
+    settings |= {"lora_dropout": 0.1, "disable_gradient_checkpointing": True, **_TRAINING}
+    files = {
+        "train.yaml": settings,
+        "data/dataset_info.json": {"sums": dataset},
+        "data/sums.json": [dict(zip(("prompt", "chosen", "rejected"), row, strict=True)) for row in _ROWS],
+    }
+    command = ("llamafactory-cli", "train")
+    return Job(
+        "llamafactory", command, "llamafactory/launcher.py", ("train.yaml",), files, {"FORCE_TORCHRUN": "1"}
+    )
+
+
+def swift(model, **more):
+    settings = {"model": model, "model_type": "llama", "template": "chatml", "dataset": "sums.json"}
+    settings |= {"tuner_type": "lora", "torch_dtype": "float32", "gradient_checkpointing": False}
+    settings |= {"dataloader_num_workers": 0, **_TRAINING, **more}
+    words = tuple(word for name, value in settings.items() for word in (f"--{name}", str(value)))
+    rows = [
+        {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
+        for question, answer, _ in _ROWS
+    ]
+    return Job("ms-swift", ("swift", "sft"), "swift/cli/sft.py", words, {"sums.json": rows})
