@@ -66,7 +66,7 @@ def save_and_exit() -> None:
 
 
 def adapter_cost() -> None:
-    """What an adapter adds to a step, and to the import of its framework"""
+    """What an adapter adds to the import of its framework"""
     python = toolchain.prefix("frameworks") / "bin/python"
     command = [str(python), str(SCRIPTS / "adapter_cost.py"), str(toolchain.ROOT / "sidecar")]
     with tempfile.TemporaryDirectory() as folder:

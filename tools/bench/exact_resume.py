@@ -1,0 +1,129 @@
+"""What an exact, checked resume costs. The same script runs under the stock agent and under ours."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from tests.support.gang import gang
+from tests.support.ranks import SCRIPTS
+from tools.bench.figures import rounds_or
+
+_FRAMEWORKS = ("transformers", "lightning")
+_AGENTS = {"stock": True, "ours": False}
+
+# By the name of a moment: its `wall` and `cpu` seconds, `peak` MiB and samples `loaded` so far.
+Notes = dict[str, dict[str, float]]
+
+
+def _run(
+    folder: str, framework: str, options: dict[str, Any], stock: bool, hold: int, ranks: int = 1
+) -> Notes:
+    """Runs until step `hold` begins, and is killed there. A second start in the folder resumes."""
+    resumes = Path(folder, "out").exists()
+    env = {"HOLD": str(hold), **({"RESUME": "1"} if stock and resumes else {})}
+    script = (SCRIPTS / "measured.py", framework, options)
+    with gang(folder, "--server-log-level=warning", *script, pods=1, ranks=ranks, stock=stock, env=env) as (
+        agent,
+    ):
+        agent.wait(lambda: '"held"' in agent.log or agent.api.state() == "faulted", f"step {hold}", 1800)
+        assert '"held"' in agent.log, agent.tail
+    notes = {each["name"]: each for each in map(json.loads, re.findall(r"^measured (.*)", agent.log, re.M))}
+    assert not (resumes and "begin 1" in notes), f"it did not resume:\n{agent.tail}"
+    return notes
+
+
+def _between(notes: Notes, first: str, last: str, clock: str = "wall") -> float:
+    return notes[last][clock] - notes[first][clock]
+
+
+def _save(notes: Notes, step: int, clock: str = "wall") -> float:
+    return _between(notes, f"end {step}", f"begin {step + 1}", clock)
+
+
+def _compare(measure: Callable[[str, str, bool], dict[str, float]], rounds: int) -> None:
+    """Alternates the agents, and prints the median of each figure."""
+    for framework in _FRAMEWORKS:
+        samples: dict[str, list[dict[str, float]]] = {name: [] for name in _AGENTS}
+        for _ in range(rounds_or(rounds)):
+            for name, stock in _AGENTS.items():
+                with tempfile.TemporaryDirectory() as folder:
+                    samples[name].append(measure(folder, framework, stock))
+        for figure in samples["stock"][0]:
+            theirs, ours = (median(each[figure] for each in samples[name]) for name in _AGENTS)
+            change = f"{ours - theirs:+.3f}, {ours / theirs - 1:+.1%}" if theirs else f"{ours:+.3f}"
+            print(
+                f"  {framework:<13}{figure:<30}stock {theirs:9.3f}  ours {ours:9.3f}  ({change})", flush=True
+            )
+
+
+def save_and_resume(layers: int = 25) -> None:
+    """A save and a resume of 105M parameters, 400 MiB, with AdamW. Target: 5% more, and no second copy"""
+    options = {"width": 2048, "layers": layers, "save": 2}
+
+    def measure(folder: str, framework: str, stock: bool) -> dict[str, float]:
+        first = _run(folder, framework, options, stock, hold=7)
+        second = _run(folder, framework, options, stock, hold=8)
+        # The check may come as late as the first update, so that step is counted, less an ordinary one.
+        step = median(_between(first, f"begin {each}", f"end {each}") for each in range(2, 7))
+        return {
+            "a save, s": median(_save(first, each) for each in (2, 4, 6)),
+            "a resume, s": _between(second, "call", "end 7") - step,
+            "peak while saving, MiB": first["begin 7"]["peak"],
+            "peak while resuming, MiB": second["end 7"]["peak"],
+        }
+
+    _compare(measure, 3)
+
+
+def added_to_a_step(steps: int = 2000) -> None:
+    """The calls that a step makes only with us, by a profile. Target: 5 µs, and no collective"""
+    for framework in _FRAMEWORKS:
+        profiles = []
+        for stock in _AGENTS.values():
+            with tempfile.TemporaryDirectory() as folder:
+                _run(folder, framework, {"profile_from": 10}, stock, hold=10 + steps, ranks=2)
+                profiles.append(json.loads(Path(folder, "profile-0.json").read_text()))
+        theirs, ours = profiles
+        added = {name: count - theirs.get(name, [0])[0] for name, (count, _) in ours.items()}
+        added = {name: count for name, count in added.items() if count > 0}
+        seconds = sum(count * ours[name][1] / ours[name][0] for name, count in added.items())
+        collectives = sum(count for name, count in added.items() if "c10d_logger" in name)
+        print(
+            f"  {framework:<13}{seconds / steps * 1e6:.1f} µs in {sum(added.values()) / steps:.1f} calls, "
+            f"and {collectives} collectives in {steps} steps",
+            flush=True,
+        )
+
+
+def deep_in_the_data(batches: int = 100_000) -> None:
+    """Resuming at batch 100,000 of an indexed dataset. Target: 1 s, with no skipped sample loaded"""
+    options = {"rows": 2 * batches, "accumulate": 10, "save": batches // 10}
+
+    def measure(folder: str, framework: str, stock: bool) -> dict[str, float]:
+        _run(folder, framework, options, stock, hold=batches // 10 + 1)
+        notes = _run(folder, framework, options, stock, hold=batches // 10 + 2)
+        return {
+            "seconds": _between(notes, "call", "first batch"),
+            "samples loaded": notes["first batch"]["loaded"],
+        }
+
+    _compare(measure, 1)
+    print("  Stock Lightning skips nothing: it begins the epoch's data again.")
+
+
+def many_saves(saves: int = 500) -> None:
+    """A rank's CPU for the first and the last of 500 saves, all kept. Target: our part does not grow"""
+
+    def measure(folder: str, framework: str, stock: bool) -> dict[str, float]:
+        notes = _run(folder, framework, {"save": 1}, stock, hold=saves + 1)
+        costs = [_save(notes, step, "cpu") * 1e3 for step in range(1, saves + 1)]
+        return {"an early save, ms": median(costs[:10]), "a late save, ms": median(costs[-10:])}
+
+    _compare(measure, 3)
+
+
+ALL = [save_and_resume, added_to_a_step, deep_in_the_data, many_saves]
