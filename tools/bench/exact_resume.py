@@ -90,13 +90,15 @@ def added_to_a_step(steps: int = 2000) -> None:
         theirs, ours = profiles
         added = {name: count - theirs.get(name, [0])[0] for name, (count, _) in ours.items()}
         added = {name: count for name, count in added.items() if count > 0}
-        seconds = sum(count * ours[name][1] / ours[name][0] for name, count in added.items())
+        costs = {name: count * ours[name][1] / ours[name][0] / steps * 1e6 for name, count in added.items()}
         collectives = sum(count for name, count in added.items() if "c10d_logger" in name)
         print(
-            f"  {framework:<13}{seconds / steps * 1e6:.1f} µs in {sum(added.values()) / steps:.1f} calls, "
+            f"  {framework:<13}{sum(costs.values()):.1f} µs in {sum(added.values()) / steps:.1f} calls, "
             f"and {collectives} collectives in {steps} steps",
             flush=True,
         )
+        for name in sorted(costs, key=costs.__getitem__, reverse=True)[:3]:
+            print(f"    {costs[name]:.1f} µs: ...{name[-80:]}")
 
 
 def deep_in_the_data(batches: int = 100_000) -> None:

@@ -3,11 +3,13 @@
 With $RESUME it resumes by itself, as a script without us has to. It stops for good at step $HOLD.
 """
 
+import collections
 import cProfile
 import glob
 import json
 import os
 import pstats
+import re
 import resource
 import sys
 import time
@@ -56,11 +58,13 @@ def show_profile():
         timeit.timeit(empty, number=calls)
     profiled = pstats.Stats(calibration).stats[cProfile.label(empty.__code__)][2]
     overhead = max(0, profiled - timeit.timeit(empty, number=calls)) / calls
-    rows = pstats.Stats(profiler).stats.items()
+    functions = collections.defaultdict(lambda: [0, 0.0])
+    for name, (_, count, own, *_) in pstats.Stats(profiler).stats.items():
+        totals = functions[re.sub(" at 0x[0-9a-f]+", "", str(name))]  # an address differs in each process
+        totals[0] += count
+        totals[1] += max(0, own - count * overhead)
     with open(f"profile-{os.environ['RANK']}.json", "w") as file:
-        json.dump(
-            {str(name): (count, max(0, own - count * overhead)) for name, (_, count, own, *_) in rows}, file
-        )
+        json.dump(functions, file)
 
 
 class Rows(torch.utils.data.Dataset):
