@@ -99,6 +99,7 @@ def test_a_stop_at_the_same_moment_does_not_cut_the_checkpoint_short(agent, fold
     assert job.log.count("saved after 1 signal") == 2
 
 
+@pytest.mark.long
 def test_a_stop_that_is_under_way_no_longer_kills_at_its_own_timeout(agent):
     job = agent("--shutdown-signal=SIGTERM", "--shutdown-timeout=8", WORKER, "--save=10").trains()
     job.stop().prints("got SIGTERM", 2).terminate().ends("interrupted", 143)

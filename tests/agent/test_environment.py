@@ -8,6 +8,7 @@ import pytest
 
 import hyperpod_graceful_patch
 from tests.support.agent import CLI, WORKER, training_environ
+from tests.support.marks import long_except
 from tools import toolchain
 
 AWKWARD = ["two words", 'it\'s "quoted"', "$$", "$(HOME)", "*", "", "line\nbreak"]
@@ -22,10 +23,10 @@ def seen_by_worker(job):
     ("inherited", "shape"),
     [
         (None, None),
-        ("/a:/b", None),
+        pytest.param("/a:/b", None, marks=pytest.mark.long),
         ("/a", "export PYTHONPATH=/x:$PYTHONPATH; AGENT; true"),
-        (None, "export PYTHONPATH=$PYTHONPATH:/x; AGENT; true"),
-        ("/a", "export PYTHONPATH=/x; AGENT; true"),
+        pytest.param(None, "export PYTHONPATH=$PYTHONPATH:/x; AGENT; true", marks=pytest.mark.long),
+        pytest.param("/a", "export PYTHONPATH=/x; AGENT; true", marks=pytest.mark.long),
     ],
 )
 def test_workers_see_what_they_would_without_us(agent, inherited, shape):
@@ -73,18 +74,18 @@ def test_an_agent_with_unknown_internals_runs_as_stock(agent, folder):
     assert job.log.count("[hyperpod-graceful]") == 1
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "del api.MultiprocessContext._close; api.MultiprocessContext._close = lambda self, signal: None",
-        "api.MultiprocessContext.__init__ = lambda self: None",
-        "close = api.SubprocessHandler.close; api.SubprocessHandler.close = lambda s, **k: close(s, **k)",
-        "init = api.SubprocessHandler.__init__; api.SubprocessHandler.__init__ = lambda s, **k: init(s, **k)",
-        "del argparse._ActionsContainer._remove_action",
-    ],
-    ids=["_close", "_pc", "close", "proc", "argparse"],
-)
-def test_a_torch_with_unknown_internals_leaves_the_agent_stock(folder, change):
+TORCH_CHANGES = {
+    "_close": "del api.MultiprocessContext._close; api.MultiprocessContext._close = lambda s, signal: None",
+    "_pc": "api.MultiprocessContext.__init__ = lambda self: None",
+    "close": "f = api.SubprocessHandler.close; api.SubprocessHandler.close = lambda s, **k: f(s, **k)",
+    "proc": "f = api.SubprocessHandler.__init__; api.SubprocessHandler.__init__ = lambda s, **k: f(s, **k)",
+    "argparse": "del argparse._ActionsContainer._remove_action",
+}
+
+
+@pytest.mark.parametrize("name", long_except(TORCH_CHANGES, "proc"))
+def test_a_torch_with_unknown_internals_leaves_the_agent_stock(folder, name):
+    change = TORCH_CHANGES[name]
     imports = "import argparse; from torch.distributed.elastic.multiprocessing import api"
     (folder / "sitecustomize.py").write_text(f"import sys\nif 'run' not in sys.argv: {imports}; {change}")
     environ = {**training_environ(folder), "PYTHONPATH": str(folder)}

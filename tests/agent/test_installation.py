@@ -8,7 +8,7 @@ from tests.support.shapes import SHAPES
 from tools import toolchain, wheels
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installation_outside_the_checkout_ends_a_completed_job_cleanly(agent, folder, source):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     python = folder / "venv/bin/python"

@@ -37,7 +37,8 @@ def test_an_agent_that_is_still_importing_torch_ends_idle(agent):
 
 
 @pytest.mark.parametrize(
-    ("how", "code", "words"), [(3, 3, "exited with code 3"), (-9, 137, "died of SIGKILL")]
+    ("how", "code", "words"),
+    [(3, 3, "exited with code 3"), pytest.param(-9, 137, "died of SIGKILL", marks=pytest.mark.long)],
 )
 def test_a_failed_worker_gives_its_code_even_after_stop(agent, how, code, words):
     job = agent(WORKER, f"--fail={how}").start().reaches("faulted")

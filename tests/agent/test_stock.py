@@ -14,6 +14,7 @@ def test_a_completed_job_ends_with_two_tracebacks_and_one(agent):
     assert "SignalException" in job.log
 
 
+@pytest.mark.long
 def test_a_checkpoint_longer_than_the_shutdown_timeout_is_lost(agent):
     job = agent("--shutdown-timeout=1", WORKER, "--save=40", stock=True).trains().terminate()
     assert job.exit_code() == 1

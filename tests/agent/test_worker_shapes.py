@@ -138,6 +138,7 @@ def test_143_answers_any_drain_signal(agent):
     assert job.trains().terminate().ends("interrupted", 143) == "2 of 2 workers exited after SIGUSR1"
 
 
+@pytest.mark.long
 def test_workers_that_a_pre_stop_hook_ends_with_zero_have_not_completed(agent, folder):
     post = (f"--post-train-script={WORKER}", "--post-train-args=--name post --finish")
     job = agent(*post, WORKER, "--finish-on=go", env={"HYPERPOD_GRACEFUL_STATE": str(folder)}).trains()
