@@ -6,6 +6,7 @@ DRAIN_TIMEOUT = "HYPERPOD_GRACEFUL_DRAIN_TIMEOUT"
 DRAIN_SIGNAL = "HYPERPOD_GRACEFUL_DRAIN_SIGNAL"
 GANG = "HYPERPOD_GRACEFUL_GANG"
 CHECKPOINT = "HYPERPOD_GRACEFUL_CHECKPOINT"  # Any value but "auto" turns it off.
+CHECKPOINT_EVERY = "HYPERPOD_GRACEFUL_CHECKPOINT_EVERY"  # "auto" or seconds. Without it, there is no timer.
 RUN_ID = "HYPERPOD_GRACEFUL_RUN_ID"  # Without it, the supervisor makes one up for its ranks.
 JOB = "HYPERPOD_GRACEFUL_JOB"  # the job's UID; several jobs can share a run id
 POD_NAME = "HYPERPOD_GRACEFUL_POD"  # Without it, the host name is used.

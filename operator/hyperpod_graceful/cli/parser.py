@@ -107,6 +107,12 @@ def _launch_options(parser: argparse.ArgumentParser) -> None:
         type=_read(values.checkpoint_mode),
         help="auto saves and resumes Transformers and Lightning, and implies --gang (default off)",
     )
+    add(
+        "--checkpoint-every",
+        metavar="D|auto|off",
+        type=_read(values.checkpoint_interval),
+        help="with --checkpoint auto, also save when D has passed since the last checkpoint (default off)",
+    )
     add("--run-id", metavar="ID", type=_read(values.run_id), help="resume this run (default: a new one)")
     add("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
 

@@ -45,6 +45,12 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
         environ[variables.GANG] = "true"
     if args.checkpoint is not None:
         environ[variables.CHECKPOINT] = "auto" if args.checkpoint else "off"
+    if args.checkpoint_every == "off":
+        environ.pop(variables.CHECKPOINT_EVERY, None)
+    elif args.checkpoint_every:
+        if environ.get(variables.CHECKPOINT) != "auto":
+            raise InputError("--checkpoint-every saves nothing unless you also give --checkpoint auto")
+        environ[variables.CHECKPOINT_EVERY] = args.checkpoint_every
     if args.run_id:
         environ[variables.RUN_ID] = args.run_id
     if mode := programs.parent_mode(words(args)):

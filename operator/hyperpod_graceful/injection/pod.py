@@ -158,6 +158,7 @@ def _configure_patch(
         protocol.GANG: str(settings.gang).lower(),
         protocol.RECORD: trainer.get("terminationMessagePath") or "/dev/termination-log",
         protocol.CHECKPOINT: "auto" if settings.checkpoint else "off",
+        variables.CHECKPOINT_EVERY: settings.timer,
         protocol.RUN_ID: run_id,
         variables.JOB: job_uid if settings.checkpoint else None,
     }

@@ -9,6 +9,7 @@ from hyperpod_graceful.kinds.kind import Group
 from hyperpod_graceful.model.fields import field, items, mapping
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.names import PREFIX
+from hyperpod_graceful.model.settings import TIMER_NEEDS_CHECKPOINT
 from hyperpod_graceful.model.values import quoted, switch
 
 # Volumes of these kinds are read-only, or are deleted with their pod.
@@ -21,6 +22,7 @@ _OUTPUT_OPTIONS = ("output-dir", "trainer.default-root-dir")  # of Transformers 
 def check_checkpointing(group: Group, elastic: bool) -> Iterator[Finding]:
     settings = group.settings
     if not settings.checkpoint:
+        yield from _check_timer(group)
         return
     place = group.annotated.get("checkpoint", group.path)
     if not settings.enabled:
@@ -45,6 +47,13 @@ def check_checkpointing(group: Group, elastic: bool) -> Iterator[Finding]:
         cause = "the job is elastic, but DeepSpeed's ZeRO cannot resume on another number of ranks"
         fix = "drop elasticPolicy, unless the ZeRO stage is 0"
         yield Finding("checkpoint-deepspeed-resize", "warning", option.path, cause, fix)
+
+
+def _check_timer(group: Group) -> Iterator[Finding]:
+    place = group.annotated.get("checkpoint-every", ())
+    if group.settings.enabled and group.settings.checkpoint_every != "off" and "annotations" in place:
+        fix = f'set {PREFIX}checkpoint to "auto", or remove checkpoint-every'
+        yield Finding("timer-without-checkpoint", "warning", place, TIMER_NEEDS_CHECKPOINT, fix)
 
 
 def _check_storage(group: Group, output: Word | None) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "gang": values.switch,
     "container": values.container_name,
     "checkpoint": values.checkpoint_mode,
+    "checkpoint-every": values.checkpoint_interval,
     "run-id": values.run_id,
     "release-after": values.duration_or_off,
 }
@@ -29,6 +30,8 @@ READERS: dict[str, Callable[[str], Any]] = {
 CHECKPOINT_REQUEST = f"{PREFIX}checkpoint-request"  # `checkpoint JOB` sets it on the job
 SAVE_RESULT = f"{PREFIX}save-result"  # the operator sets it on the Event that answers that request
 EXPLANATION = f"{PREFIX}explanation"  # the webhook fills it in on a dry run of `doctor`
+
+TIMER_NEEDS_CHECKPOINT = f"{PREFIX}checkpoint-every saves nothing unless {PREFIX}checkpoint is auto"
 
 Annotations = Mapping[str, object]
 
@@ -44,12 +47,18 @@ class Settings:
     checkpoint: bool = False
     run_id: str | None = None  # None: whoever injects the pod supplies one
     release_after: float | None = None
+    checkpoint_every: str = "off"  # or "auto", or a number of seconds
     gang_implied: bool = field(default=False, compare=False)  # `gang` is on only because `checkpoint` is
 
     def __post_init__(self) -> None:
         if self.checkpoint and not self.gang:
             object.__setattr__(self, "gang", True)
             object.__setattr__(self, "gang_implied", True)
+
+    @property
+    def timer(self) -> str | None:
+        """The value of `checkpoint-every`, if it has an effect."""
+        return self.checkpoint_every if self.checkpoint and self.checkpoint_every != "off" else None
 
     def timing(self, grace: int | None) -> tuple[float, int]:
         """The drain timeout and the grace period, for a pod that asks for `grace`."""
@@ -84,13 +93,18 @@ class Setting:
 def resolve(layers: Iterable[Annotations], defaults: Settings) -> tuple[Settings, list[str]]:
     """The settings and the warnings. The first layer that has a key decides it, even with a bad value."""
     layers = list(layers)
-    chosen = {name.replace("-", "_"): value for name, (_, value) in _decide(layers).items()}
+    decided = _decide(layers)
+    chosen = {name.replace("-", "_"): value for name, (_, value) in decided.items()}
     chosen.setdefault("gang", defaults.gang and not defaults.gang_implied)
     settings = replace(defaults, **chosen, gang_implied=False)
     warnings = [problem.message for layer in layers for problem in problems(layer)]
     if (settings.drain_timeout or 0) > settings.max_drain_timeout:
         limit = values.seconds_text(settings.max_drain_timeout)
         warnings.append(f"{PREFIX}drain-timeout is capped at this cluster's maxDrainTimeout of {limit}s")
+    if settings.enabled and settings.checkpoint_every != "off" and not settings.checkpoint:
+        # A job may turn `checkpoint` off in a namespace that has a timer.
+        depths = [decided.get(name, (len(layers),))[0] for name in ("checkpoint-every", "checkpoint")]
+        warnings += [TIMER_NEEDS_CHECKPOINT] if depths[0] <= depths[1] else []
     return settings, list(dict.fromkeys(warnings))
 
 
@@ -110,6 +124,8 @@ def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[Setti
         "gang": str(settings.gang).lower(),
         "container": settings.container or "",
         "checkpoint": "auto" if settings.checkpoint else "off",
+        "checkpoint-every": settings.checkpoint_every
+        + ("s" if settings.checkpoint_every[0].isdigit() else ""),
         "run-id": settings.run_id or "",
         "release-after": f"{values.seconds_text(settings.release_after)}s"
         if settings.release_after

@@ -33,6 +33,17 @@ def checkpoint_mode(text: str) -> bool:
     return word not in _FALSE
 
 
+def checkpoint_interval(text: str) -> str:
+    """`off`, `auto` or a number of seconds. The last two are as the ranks read them."""
+    if text.strip().lower() == "auto":
+        return "auto"
+    try:
+        seconds = duration_or_off(text)
+    except ValueError:
+        raise ValueError("expected auto, off, or a duration above zero such as 10m or 1h30m") from None
+    return seconds_text(seconds) if seconds else "off"
+
+
 def run_id(text: str) -> str:
     name = text.strip()
     if not (0 < len(name) <= _LONGEST_RUN_ID and name.isprintable()):
