@@ -74,7 +74,11 @@ DEFAULT_CHECKPOINT_DRAIN_TIMEOUT = 300.0
 COMMAND_ENDED = "the command ended before the agent started"
 
 
-CHECKPOINT_PASSED_BY = "checkpoint-passed-by"  # a kind of Incident
+# The kinds of Incident.
+CHECKPOINT_PASSED_BY = "checkpoint-passed-by"
+INEXACT_RESUME = "inexact-resume"
+TIMED_SAVE_FAILED = "timed-save-failed"
+
 CHECKED = "checked"  # of a resume in which all that was loaded equals what was saved
 
 
@@ -113,7 +117,7 @@ class Checkpoint:
 class Incident:
     """Something that cost work or may have, which the job's owner must hear of. A rank sends it, too."""
 
-    kind: str  # CHECKPOINT_PASSED_BY; a reader shows a kind that it does not know all the same
+    kind: str  # one of those above; a reader shows a kind that it does not know all the same
     text: str
 
 

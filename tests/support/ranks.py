@@ -25,7 +25,10 @@ FRAMEWORKS = os.environ.get("FRAMEWORKS_ENVIRONMENT", "frameworks")
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 DRAIN = protocol.SaveRequest("drain", stop=True)
 
-_KINDS = (protocol.Loop, protocol.Risk, protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined)
+_KINDS = (
+    *(protocol.Loop, protocol.Risk, protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
+    *(protocol.Checked, protocol.Fresh, protocol.Incident),
+)
 _NUMBERS = itertools.count()
 
 

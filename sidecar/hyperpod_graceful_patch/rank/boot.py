@@ -135,7 +135,7 @@ def _on_framework(module: Any) -> None:
         if os.environ.get(variables.CHECKPOINT) == "auto":
             from . import frameworks
 
-            frameworks.adapt(module.__name__, module)
+            frameworks.adapt(FRAMEWORKS[module.__name__], module)
     except Exception as error:  # An error of ours must never stop training.
         sys.stderr.write(f"[hyperpod-graceful] {module.__name__} is left as it is, after {error!r}\n")
 

@@ -1,33 +1,41 @@
-"""A rank's connection to its own agent."""
+"""A rank's connection to its supervisor."""
 
 import contextlib
 import os
 import socket
+import struct
 import threading
 from collections.abc import Callable
 
 from .. import codec, protocol
+from ..links import framing
 
 _INCOMING = (protocol.SaveRequest, protocol.Exchanged, protocol.Broken)
+_SEND_TIMEOUT = struct.pack("ll", 5, 0)  # seconds and microseconds
 
 
 class Connection:
     def __init__(self) -> None:
-        """Raises OSError if there is no agent."""
+        """Raises OSError if there is no supervisor."""
         self._socket = socket.socket(socket.AF_UNIX)
         self._sending = threading.Lock()
         try:
             self._socket.settimeout(None)  # the script may have set a default
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
             self._socket.connect("\0" + os.environ.get(protocol.RANK_SOCKET, "hyperpod-graceful-none"))
         except OSError:
             self.close()
             raise
-        # A DataLoader worker that kept a copy would hide the rank's death from the agent.
+        # A DataLoader worker that kept a copy would hide the rank's death from the supervisor.
         os.register_at_fork(after_in_child=self._forget)
 
     def send(self, message: object) -> None:
+        """A supervisor that has stopped reading is cut off, so that it cannot block training."""
         with self._sending, contextlib.suppress(OSError):
-            self._socket.sendall(codec.encode_line(message), socket.MSG_NOSIGNAL)
+            try:
+                self._socket.sendall(codec.encode_line(message), socket.MSG_NOSIGNAL)
+            except BlockingIOError:
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     def listen(self, receive: Callable[[object], None]) -> None:
         """Calls `receive` on a thread of its own. The connection's end comes as Broken."""
@@ -41,14 +49,10 @@ class Connection:
         self.close()
 
     def _read(self, receive: Callable[[object], None]) -> None:
-        # Not makefile(), which would keep the descriptor open in a forked child.
-        rest = b""
         try:
-            while chunk := self._socket.recv(65536):
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    with contextlib.suppress(ValueError):
-                        receive(codec.decode_line(line, *_INCOMING))
+            for line in framing.read_lines(self._socket.recv):
+                with contextlib.suppress(ValueError):
+                    receive(codec.decode_line(line, *_INCOMING))
         except OSError:
             pass
         finally:

@@ -5,7 +5,7 @@ import os as _os
 import sys as _sys
 
 from ..core.agreement import Stage as _Stage
-from . import member as _member
+from . import client as _client
 
 __all__ = ["should_stop"]
 
@@ -14,19 +14,19 @@ _LOOP = "loop"
 
 def should_stop() -> bool:
     """Whether to save and exit now. Call it once a step on every rank; all get True at the same step."""
-    member = _member.current()
-    if member is None:
+    client = _client.current()
+    if client is None:
         return False
-    if not member.in_loop:
-        member.enter(_LOOP, *_rank_and_world(), _Stage.TRAINING)
-        _atexit.register(_finish, member)
-    if member.framework != _LOOP:  # a framework's loop saves and stops by itself
+    if not client.in_loop:
+        client.enter(_LOOP, *_rank_and_world(), _Stage.TRAINING)
+        _atexit.register(_finish, client)
+    if client.framework != _LOOP:  # a framework's loop saves and stops by itself
         return False
-    if not member.ending and (due := member.reach()):
-        member.ending = any(request.stop for request in due)
-        member.decline([request for request in due if not request.stop], "its own loop saves only to stop")
-        member.take(due)
-    return member.ending
+    if not client.ending and (due := client.at_safe_point()):
+        client.ending = any(request.stop for request in due)
+        client.decline([request for request in due if not request.stop], "its own loop saves only to stop")
+        client.take(due)
+    return client.ending
 
 
 def _rank_and_world() -> tuple[int, int]:
@@ -36,7 +36,7 @@ def _rank_and_world() -> tuple[int, int]:
     return int(_os.environ.get("RANK", 0)), int(_os.environ.get("WORLD_SIZE", 1))
 
 
-def _finish(member: _member.Member) -> None:
+def _finish(client: _client.RankClient) -> None:
     """Only the script knows its last step. One that exits without being told to stop has reached it."""
-    if member.in_loop and not member.ending:
-        member.finish()
+    if client.in_loop and not client.ending:
+        client.finish()

@@ -1,19 +1,30 @@
-"""The marker inside a checkpoint, which says whose it is and that every rank finished it."""
+"""The marker inside a checkpoint, which says whose it is and that every rank finished it.
+
+Each of our files is written once, and never renamed or appended to, because a volume on S3 allows
+no more. What we learn of a checkpoint later goes in a note of its own beside the marker.
+"""
 
 import contextlib
 import dataclasses
-import itertools
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from ... import codec
+from ...protocol import Verbatim
 
-NAME = "hyperpod-graceful.json"
+PREFIX = "hyperpod-graceful."  # of every file of ours in a checkpoint
+NAME = f"{PREFIX}json"
 FORMAT = 1
-# Prefixes for the names of folders that are set aside.
-INCOMPLETE, PREVIOUS = "incomplete", "previous"
+
+SAVING = f"{PREFIX}saving"  # the marker of a checkpoint that is still being written
+NOT_OURS = f"{PREFIX}unmarked"  # cancels SAVING on a volume that lets us delete nothing
+FINISHED = f"{PREFIX}finished"  # holds Marker.finished_under
+BAD = f"{PREFIX}bad"  # holds the reason why the checkpoint is passed by
+LOAD_ERROR = f"{PREFIX}load-error-"  # one for each start at which loading raised
+
+_LARGEST = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -31,23 +42,31 @@ class Marker:
     reason: str = "periodic"
     files: int = 0
     size: int = 0
-    target: str | None = None  # the checkpoint, where it is not the marker's own folder
+    target: Verbatim | None = None  # the checkpoint, where it is not the marker's own folder
     modified: str | None = None  # the target's mtime in nanoseconds, since the script may write it again
     pending: tuple[str, ...] = ()  # what the step still had to do: "evaluate", "save"
-    finished_under: str | None = None  # the agent under which its loop reached the last step
+    finished_under: str | None = None  # the supervisor under which its loop reached the last step
+    # Version 0.2 wrote none of the fields below.
+    serial: int = 0  # counts the loop's saves, which orders them without anyone's clock
+    state: int = 0  # the version of the ranks' state files, or 0 if there are none
+    finite: bool = True  # whether the weights that train were all finite
+    job: str | None = None  # a digest, as are the next three
+    output: str | None = None  # the output folder that it was written in, which a copy's is not
+    host: str | None = None  # the machine that wrote it
+    warm_start: str | None = None  # the path that the script itself had chosen to start from
 
 
 def read(folder: Path) -> Marker | None:
     """None if there is no marker. Raises ValueError if there is one that cannot be used."""
     try:
-        marker = codec.decode(Marker, (folder / NAME).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise ValueError(error.strerror) from None
-    if marker.format != FORMAT:
-        raise ValueError(f"it has format {marker.format}, and this version reads {FORMAT}")
-    return marker
+        marker = _decode(folder / NAME)
+    except ValueError:
+        if not (folder / SAVING).exists():
+            raise
+        marker = None  # the writer died in the middle of the marker
+    if marker is None:
+        return None if (folder / NOT_OURS).exists() else _decode(folder / SAVING)
+    return dataclasses.replace(marker, finished_under=read_note(folder, FINISHED) or marker.finished_under)
 
 
 def read_if_valid(folder: Path) -> Marker | None:
@@ -57,12 +76,25 @@ def read_if_valid(folder: Path) -> Marker | None:
 
 
 def write(folder: Path, marker: Marker) -> None:
-    partial = folder / f".{NAME}.partial"
-    with open(partial, "w") as file:
-        json.dump(codec.to_json(marker), file, indent=1)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(folder / NAME)
+    _create(folder / (NAME if marker.whole else SAVING), json.dumps(codec.to_json(marker), indent=1))
+
+
+def read_note(folder: Path, name: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return codec.printable(_read(folder / name)[:_LARGEST].decode(errors="replace"))
+    return None
+
+
+def write_note(folder: Path, name: str, text: str) -> None:
+    """Its presence is what counts, so an empty note on a full disk still serves."""
+    with contextlib.suppress(OSError):
+        (folder / name).write_text(text, encoding="utf-8", errors="replace")
+
+
+def remove(folder: Path, pattern: str) -> None:
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def content(folder: Path, marker: Marker) -> Path:
@@ -70,14 +102,21 @@ def content(folder: Path, marker: Marker) -> Path:
     return folder / marker.target if marker.target else folder
 
 
+def state_file(folder: Path, rank: int) -> Path:
+    return folder / f"{PREFIX}rank-{rank}.state"
+
+
 def sealed(folder: Path, marker: Marker) -> Marker:
     """The marker for the checkpoint as it is now. Raises OSError if nothing was written."""
     path = content(folder, marker)
-    sizes = _sizes(path)
-    if not sizes:
+    stats = [file.stat() for file in files(path)]
+    if not stats:
         raise FileNotFoundError(f"nothing was written to {path}")
-    modified = str(path.stat().st_mtime_ns) if os.path.isabs(marker.target or "") else None
-    return dataclasses.replace(marker, whole=True, files=len(sizes), size=sum(sizes), modified=modified)
+    # A save over a folder's files leaves the folder's own mtime, which version 0.2 stored, as it was.
+    latest = max(found.st_mtime_ns for found in stats) if marker.serial else path.stat().st_mtime_ns
+    modified = str(latest) if os.path.isabs(marker.target or "") else None
+    size = sum(found.st_size for found in stats)
+    return dataclasses.replace(marker, whole=True, files=len(stats), size=size, modified=modified)
 
 
 def is_intact(folder: Path, marker: Marker) -> bool:
@@ -89,12 +128,42 @@ def is_intact(folder: Path, marker: Marker) -> bool:
     return now.files >= marker.files and now.size >= marker.size and now.modified == marker.modified
 
 
-def set_aside(folder: Path, prefix: str) -> Path:
-    """Renames it, so that a search for `checkpoint-*` passes it by."""
-    names = (f"{prefix}{number or ''}-{folder.name}" for number in itertools.count())
-    return folder.rename(next(path for path in map(folder.with_name, names) if not path.exists()))
+def files(path: Path) -> list[Path]:
+    """The framework's own files in a checkpoint, which is a folder or one file."""
+    found = path.rglob("*") if path.is_dir() else [path]
+    return [file for file in found if PREFIX not in file.name and file.is_file()]
 
 
-def _sizes(path: Path) -> list[int]:
-    files = path.rglob("*") if path.is_dir() else [path]
-    return [file.stat().st_size for file in files if file.is_file() and NAME not in file.name]
+def _decode(path: Path) -> Marker | None:
+    try:
+        text = _read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    if len(text) > _LARGEST:
+        raise ValueError(f"it is larger than {_LARGEST} bytes")
+    marker = codec.decode(Marker, text)
+    if marker.format != FORMAT:
+        raise ValueError(f"it has format {marker.format}, and this version reads {FORMAT}")
+    return marker
+
+
+def _read(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(_LARGEST + 1)
+
+
+def _create(path: Path, text: str) -> None:
+    """Leaves a whole file or none."""
+    with contextlib.suppress(FileNotFoundError):
+        path.unlink()
+    try:
+        with open(path, "x") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        with contextlib.suppress(OSError):
+            path.unlink()
+        raise

@@ -1,110 +1,98 @@
 """The start of a training loop: all ranks choose the same checkpoint, or none does."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import codec, protocol
-from ..member import NO_LINK, Exchange, Member
-from . import markers, volumes
+from ... import codec, waiting
+from ..client import NO_LINK, Exchange, RankClient
+from ..process_group import collective_timeout
+from . import choosing, markers, volumes
+from .choosing import Choice, Wishes
 from .store import Store
 
-_ARRIVAL_PATIENCE = 1800.0  # as long as torch lets a rank be late for a collective
 _VISIBLE_WITHIN = 3.0  # a network file system may remember for a moment that a file was not there
+_CHECKPOINT_VISIBLE_WITHIN = 65.0  # or for a minute, if the script itself has looked for it too early
 _SEES_ALL, _NO_PROBE, _NO_CHECKPOINT = "", "no probe", "no checkpoint"
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What rank 0 tells the others."""
-
-    probe: str | None = None  # a file that it has just made in the output folder
-    path: str | None = None
-    step: int = 0
-    world: int = 0
-    pending: tuple[str, ...] = ()
+class Start:
+    choice: Choice = dataclasses.field(default_factory=Choice)
+    # After an upgrade a job can have pods of version 0.2, whose ranks keep no state files and check nothing.
+    all_current: bool = False
 
 
-def choose(member: Member, store: Store | None, name: str, output: Path, subfolder: str) -> Choice | None:
-    """The checkpoint to resume from. Also warns of an output folder that would not keep the next one."""
+def agree(client: RankClient, store: Store | None, name: str, output: Path, wishes: Wishes) -> Start:
+    """Also warns of an output folder that would not keep the next checkpoint."""
     if where := volumes.why_it_dies_with_the_pod(output):
-        member.send(protocol.Risk(f"the output folder {output} is {where}, so it dies with the pod"))
-    with member.rounds(name, 3) as exchange, contextlib.ExitStack() as cleanup:
+        client.warn(f"the output folder {output} is {where}, so it dies with the pod")
+    # Exchanges are answered in order, so this one has its answer below unless an old rank never joins it.
+    roll_call, patience = client.post(f"{name}/current", ""), collective_timeout()
+    with client.rounds(name, 3) as exchange, contextlib.ExitStack() as cleanup:
         # The probe is made only once all are here, so that a rank that is killed is unlikely to leave it.
-        if exchange("", _ARRIVAL_PATIENCE) != ("",):
-            return _without_peers(member)
-        offer = json.dumps(codec.to_json(_look(member, store, output, subfolder, cleanup))) if store else ""
-        offers = [each for each in exchange(offer, _ARRIVAL_PATIENCE) or () if each]
+        if exchange("", patience) != ("",):
+            return _without_peers(client)
+        offer = ""
+        if store:
+            choice = choosing.choose(client, store, wishes)
+            offer = json.dumps(
+                codec.to_json(dataclasses.replace(choice, probe=_probe(client, output, cleanup)))
+            )
+        offers = [each for each in exchange(offer, patience) or () if each]
         if len(offers) != 1 or not offers[0].startswith("{"):
-            return _without_peers(member)
+            return _without_peers(client)
         choice = codec.decode(Choice, offers[0])
-        agreed = _all_see(member, exchange, choice, output)
-    if not (agreed and choice.path):
-        return None
-    resized = f"; it was saved by {choice.world} ranks, and there are now {member.world}"
-    text = f"resuming from step {choice.step}: {choice.path}{resized if choice.world != member.world else ''}"
-    member.send(protocol.Say(text))
-    member.announce("training", choice.step)
-    return choice
+        if not _all_see(client, exchange, choice, output):
+            choice = Choice()
+    if choice.path:
+        resized = f"; it was saved by {choice.world} ranks, and there are now {client.world}"
+        client.say(
+            f"resuming from step {choice.step}: {choice.path}{resized * (choice.world != client.world)}"
+        )
+        client.announce("training", choice.step)
+    return Start(choice, roll_call == [("",)])
 
 
-def advice_on_failure(choice: Choice, world: int) -> str:
-    """For a loop that raised before its first step."""
-    advice = "set another run-id to start without it"
-    if choice.world != world:  # DeepSpeed's ZeRO, for one, loads only on as many ranks as saved
-        advice = f"go back to {choice.world} ranks, which saved it, or {advice}"
-    return f"no step finished after resuming from {choice.path}; if that checkpoint is the cause, {advice}"
-
-
-def _look(
-    member: Member, store: Store, output: Path, subfolder: str, cleanup: contextlib.ExitStack
-) -> Choice:
-    probe, name = output / f".hyperpod-graceful-{os.urandom(8).hex()}", None
+def _probe(client: RankClient, output: Path, cleanup: contextlib.ExitStack) -> str | None:
+    probe = output / f".hyperpod-graceful-{os.urandom(8).hex()}"
     try:
         output.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        cleanup.callback(probe.unlink, missing_ok=True)
-        name = probe.name
+        probe.write_bytes(b"\n")
     except OSError as error:
-        member.send(protocol.Risk(f"the output folder {output} cannot be written ({error.strerror})"))
-    if found := store.newest(output, subfolder):
-        folder, marker = found
-        return Choice(name, str(markers.content(folder, marker)), marker.step, marker.world, marker.pending)
-    return Choice(name)
+        client.warn(f"the output folder {output} cannot be written ({error.strerror})")
+        return None
+    finally:
+        cleanup.callback(markers.remove, output, probe.name)
+    return probe.name
 
 
-def _all_see(member: Member, exchange: Exchange, choice: Choice, output: Path) -> bool:
-    seen = _SEES_ALL
-    if choice.path and not _appears(Path(choice.path)):
+def _all_see(client: RankClient, exchange: Exchange, choice: Choice, output: Path) -> bool:
+    shared = not choice.probe or _appears(output / choice.probe, _VISIBLE_WITHIN)
+    seen = _SEES_ALL if shared else _NO_PROBE
+    seconds = min(_CHECKPOINT_VISIBLE_WITHIN, collective_timeout() / 2) if shared else 0.0
+    if choice.path and not _appears(Path(choice.path), seconds):
         seen = _NO_CHECKPOINT
-    elif choice.probe and not _appears(output / choice.probe):
-        seen = _NO_PROBE
-    answers = exchange(seen, _ARRIVAL_PATIENCE)
+    answers = exchange(seen, collective_timeout())
     if answers is None or not {*answers} <= {_SEES_ALL, _NO_PROBE, _NO_CHECKPOINT}:
-        _without_peers(member)
+        _without_peers(client)
         return False
-    if member.rank == 0 and answers != (_SEES_ALL,):
-        member.send(protocol.Risk(f"the ranks do not all share the output folder {output}"))
+    if client.rank == 0 and answers != (_SEES_ALL,):
+        client.warn(f"the ranks do not all share the output folder {output}")
         if _NO_CHECKPOINT in answers:
-            member.send(protocol.Say(f"not resuming from {choice.path}: not every rank can see it"))
+            client.say(f"not resuming from {choice.path}: not every rank can see it")
     return _NO_CHECKPOINT not in answers
 
 
-def _appears(path: Path) -> bool:
-    deadline = time.monotonic() + _VISIBLE_WITHIN
-    while not path.exists():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.1)
-    return True
+def _appears(path: Path, seconds: float) -> bool:
+    return waiting.until(path.exists, time.monotonic() + seconds, 0.1)
 
 
-def _without_peers(member: Member) -> Choice | None:
-    if not member.stopping:
-        member.send(
-            protocol.Risk(f"{member.broken or NO_LINK}, so the script's own choice of checkpoint holds")
-        )
-    return None
+def _without_peers(client: RankClient) -> Start:
+    if not client.stopping:
+        client.warn(f"{client.broken or NO_LINK}, so the script's own choice of checkpoint holds")
+    return Start()

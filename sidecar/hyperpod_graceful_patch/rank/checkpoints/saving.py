@@ -1,98 +1,148 @@
-"""One save by all ranks. It is marked whole only once every rank has said that it finished."""
+"""One save by all ranks. It is marked whole only once every rank has said that it finished.
 
+The ranks meet three times: when the folder is ready, when they have written, and when it is marked.
+"""
+
+import contextlib
+import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
-from ... import protocol
-from ..member import NO_LINK, Answers, Exchange, Member
+from ..client import NO_LINK, Answers, Exchange, RankClient
+from ..errors import describe
+from ..process_group import collective_timeout
 from .store import Save, Store
 
-# How long a rank waits for the others when training is to go on. A callback can ask for a save on
-# one rank alone. In a drain there is no such limit: the agent's deadline is the limit.
-PATIENCE = 20.0
-ROUNDS = 3  # ready, written, marked
+ROUNDS = 3
 _AFTER_FAILURE = 5.0
 _FINE = ("",)
+_MOVED = "@"  # before the name of the folder that rank 0 has chosen instead of an occupied one
 
 
 class NotSaved(Exception):
     """The ranks are still in step, but there is no new whole checkpoint. The text says why."""
 
 
-class Unmarked(NotSaved):
-    """The framework's save went ahead as it would have without us, but we cannot vouch for it."""
+@dataclass(frozen=True)
+class Saver:
+    client: RankClient
+    store: Store | None
+    private: Path  # our own folder, to which a save is moved
 
+    def save(self, name: str, save: Save, write: Callable[[Save], object]) -> Save:
+        """A save that the script did not ask for. In a drain an exception of `write` comes through."""
+        client, store = self.client, self.store
+        patience = None if client.stopping else collective_timeout()  # A drain has its own deadline.
+        with client.rounds(name, ROUNDS) as exchange:
+            save, problem = self._begin(exchange, save, patience)
+            problem = problem or self._problem(self._write(exchange, save, write, patience))
+            if problem:
+                if store:
+                    store.abandon(save)
+                raise NotSaved(problem)
+            # From here a peer may exit at any moment, and the supervisor may take that for a loss.
+            client.ending = save.reason == "drain"
+            if problem := self._commit(exchange, save, patience):
+                raise NotSaved(problem)
+        return save
 
-def save_together(
-    member: Member, store: Store | None, name: str, save: Save, write: Callable[[], object]
-) -> protocol.Checkpoint:
-    """`write` is the framework's own saving. Its exception comes through, unless training can go on."""
-    began = time.monotonic()
-    with member.rounds(name, ROUNDS) as exchange:
-        ready = exchange(_on_rank_zero(store, Store.begin, save), PATIENCE if save.scheduled else None)
-        if ready != _FINE:
-            if store:
+    def mark(
+        self, name: str, save: Save, write: Callable[[Save], object], then: Callable[[Save, str | None], None]
+    ) -> threading.Thread | None:
+        """A save of the script's own, which goes ahead whatever happens to us.
+
+        `then` gets the reason why it is not marked, or None. Healthy ranks must not wait long for a
+        stuck one, so this may return a thread that is still waiting, and will call `then` itself.
+        """
+        client, store = self.client, self.store
+        with contextlib.ExitStack() as stack:
+            exchange = stack.enter_context(client.rounds(name, ROUNDS))
+            save, problem = self._begin(exchange, save, client.patience())
+            if problem and store:
                 store.unmark(save)
-            if not save.scheduled:
-                raise NotSaved(why(member, ready))
-            write()
-            if not store:  # rank 0 may only be late, and can then still mark it
-                exchange("", 0)
-                exchange("", 0)
-            raise Unmarked(why(member, ready))
+            began, written = time.monotonic(), ""
+            try:
+                write(save)
+            except NotSaved as incomplete:
+                written = str(incomplete)
+            except Exception as error:
+                self._fail(exchange, save, error)
+                raise
+            # Rank 0 may only be late, and can then still mark it, so the other ranks go on.
+            if problem and (store or not client.link_is_slow):
+                then(save, problem)
+                return None
+            patience = min(client.patience() + time.monotonic() - began, collective_timeout() / 4)
+            rounds = stack.pop_all()
 
-        written = _write(member, store, exchange, save, write)
-        if written is None and save.scheduled and not member.broken:  # only the link was lost
-            if store:
-                store.unmark(save)
-            raise Unmarked(NO_LINK)
-        if written != _FINE:
-            if store:
-                store.abandon(save)
-            raise NotSaved(why(member, written))
-        marked = exchange(_on_rank_zero(store, Store.commit, save), None)
-        if marked != _FINE:
-            if store and save.folder not in store.own:
-                store.unmark(save)  # it is whole, so the script's own search may have it
-            raise Unmarked(why(member, marked))
-    return protocol.Checkpoint(save.step, str(save.path), time.monotonic() - began, time.time(), save.reason)
+        def finish() -> None:
+            with rounds:
+                problem = self._finish(exchange, save, written)
+            then(save, problem)
 
+        thread = threading.Thread(target=finish, daemon=True)
+        thread.start()
+        thread.join(0 if problem else patience)
+        return thread if thread.is_alive() else None
 
-def why(member: Member, answers: Answers) -> str:
-    return max(answers, key=len) if answers else member.broken or NO_LINK
+    def _finish(self, exchange: Exchange, save: Save, written: str) -> str | None:
+        patience = collective_timeout()
+        problem = self._problem(exchange(written, patience)) or self._commit(exchange, save, patience)
+        # After the loss of a rank it may be half-written, so it is left for the next start to delete.
+        if problem and self.store and not self.client.broken:
+            self.store.unmark(save)
+        return problem
 
+    def _begin(self, exchange: Exchange, save: Save, patience: float | None) -> tuple[Save, str | None]:
+        offer = ""
+        try:
+            if self.store and (begun := self.store.begin(save)) != save:
+                save, offer = begun, f"{_MOVED}{begun.folder.name}"
+        except Exception as error:  # The other ranks must hear of it, whatever it is.
+            offer = describe(error)
+        answers = exchange(offer, patience)
+        for answer in answers or ():
+            if answer.startswith(_MOVED) and not self.store:
+                save = save.moved_to(self.private / answer.removeprefix(_MOVED))
+        return save, self._problem(answers and tuple({"" if a.startswith(_MOVED) else a for a in answers}))
 
-def describe(error: BaseException) -> str:
-    text = " ".join(str(error).split())[:300]
-    return text if type(error).__name__ == "Unsupported" else f"{type(error).__name__}: {text}"
+    def _write(
+        self, exchange: Exchange, save: Save, write: Callable[[Save], object], patience: float | None
+    ) -> Answers:
+        try:
+            write(save)
+        except NotSaved as incomplete:
+            return exchange(str(incomplete), patience)
+        except Exception as error:
+            # The failure of such a save must not end training, provided that the other ranks came through.
+            if save.reason in ("request", "timer") and (answers := exchange(describe(error), patience)):
+                return answers
+            self._fail(exchange, save, error)
+            raise
+        return exchange("", patience)
 
+    def _fail(self, exchange: Exchange, save: Save, error: Exception) -> None:
+        self.client.ending = True
+        exchange(describe(error), _AFTER_FAILURE)
+        self.client.say(f"step {save.step} was not saved to {save.path}: {describe(error)}")
+        if self.store:
+            self.store.abandon(save)
 
-def _write(
-    member: Member, store: Store | None, exchange: Exchange, save: Save, write: Callable[[], object]
-) -> Answers:
-    try:
-        write()
-    except Exception as error:
-        # A save that someone asked for must not end training, provided that the other ranks came through.
-        survivable = save.reason == "request"
-        member.ending = not survivable
-        answers = exchange(describe(error), PATIENCE if survivable else _AFTER_FAILURE)
-        if survivable and answers:
-            return answers
-        member.send(protocol.Say(f"step {save.step} was not saved to {save.path}: {describe(error)}"))
-        if store:
-            store.abandon(save)
-        raise
-    answers = exchange("", None)
-    # From here a peer may exit at any moment, and the agent may take that for a loss.
-    member.ending = save.reason == "drain"
-    return answers
+    def _commit(self, exchange: Exchange, save: Save, patience: float | None) -> str | None:
+        if not self.store:
+            return self._problem(exchange("", patience))
+        try:
+            self.store.commit(save)
+        except Exception as error:
+            self.store.unmark(save)  # It is whole, so the script's own search may have it.
+            exchange(describe(error), patience)
+            return describe(error)
+        exchange("", patience)
+        return None
 
-
-def _on_rank_zero(store: Store | None, action: Callable[[Store, Save], None], save: Save) -> str:
-    try:
-        if store:
-            action(store, save)
-    except Exception as error:  # the other ranks must hear of it, whatever it is
-        return describe(error)
-    return ""
+    def _problem(self, answers: Answers) -> str | None:
+        if answers == _FINE:
+            return None
+        return max(answers, key=len) if answers else self.client.broken or NO_LINK

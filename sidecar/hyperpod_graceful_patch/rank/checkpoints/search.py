@@ -2,108 +2,109 @@
 
 import contextlib
 import glob
-import hashlib
 import os
 import re
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import codec, protocol
-from . import markers
+from . import folder_names, markers
+from .identity import Identity, digest, varying_levels
 from .markers import Marker
 
 _SEARCH_SECONDS = 10.0  # for the folders of earlier starts, which may have thousands of neighbours
-_VARYING_LEVELS = 3
-_STAMP_LENGTH = 8  # a folder's name this long is taken for a time stamp wherever the command line has it
-
-Found = tuple[Path, Marker]
+# The names that we and the frameworks give. A folder with any other name is somebody's copy.
+_NAME = re.compile(
+    r"((previous|incomplete)\d*-)*((checkpoint|step)-(?P<step>\d+)(-\d+)?|points-to-[0-9a-f]+)"
+)
 
 
 @dataclass(frozen=True)
-class Identity:
-    """Tells a training loop from the others that its run may have: several calls, or several scripts."""
+class Found:
+    folder: Path
+    marker: Marker
 
-    run: str
-    script: str
-    call: int
-    command: str
-    agent: str
-
-    @classmethod
-    def of(cls, framework: str, output: Path, earlier: list[Path]) -> "Identity":
-        """`earlier` holds the output folders of the loops that this process has already run."""
-        script, *words = sys.argv or [""]
-        script = codec.printable(f"{framework} {os.path.basename(script)}")
-        varying = [output.parts[index] for index in _varying_levels(output)]
-        words = [_without(varying, word, output) for word in words]
-        command = digest(repr((script, words, len(earlier), os.environ.get("RANK"))))
-        run = codec.printable(os.environ.get(protocol.RUN_ID, ""))
-        return cls(run, script, earlier.count(output), command, digest(os.environ[protocol.RANK_SOCKET]))
+    @property
+    def path(self) -> Path:
+        return markers.content(self.folder, self.marker)
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]
+@dataclass(frozen=True)
+class Search:
+    identity: Identity
+    subfolders: tuple[str, ...]  # of an output folder; the checkpoints are their subfolders
+    say: Callable[[str], None]
+
+    def in_folder(self, output: Path, quiet: bool = False) -> list[Found]:
+        """All that this run has marked there, whole or not."""
+        say = (lambda _: None) if quiet else self.say
+        found = (each for name in self.subfolders for each in _marked(output / name, say))
+        return [each for each in found if each.marker.run == self.identity.run]
+
+    def of_this_loop(self, output: Path, here: list[Found]) -> list[Found]:
+        """The whole checkpoints of this very loop, the one written last first."""
+        identity = self.identity
+        here = [each for each in here if each.marker.whole and each.marker.call == identity.call]
+        found = (
+            [each for each in here if identity.command in each.marker.commands]
+            # The command line may have changed, as for a resize. But a loop that finished under this
+            # very supervisor is an earlier stage of the job that shares the folder.
+            or [
+                each
+                for each in here
+                if each.marker.script == identity.script and each.marker.finished_under != identity.supervisor
+            ]
+            or list(self._of_earlier_starts(output))
+        )
+        return sorted(found, key=_age, reverse=True)
+
+    def _of_earlier_starts(self, output: Path) -> Iterator[Found]:
+        """For a script that makes up a new output folder at each start."""
+        deadline, left_alone = time.monotonic() + _SEARCH_SECONDS, []
+        for neighbour in sorted(map(Path, glob.glob(neighbours(output))), reverse=True):
+            if time.monotonic() > deadline:
+                break
+            # A neighbour whose loop finished belongs to an earlier stage of the job.
+            found = [
+                each
+                for each in self.in_folder(neighbour, quiet=True)
+                if each.marker.whole
+                and not each.marker.finished_under
+                and self.identity.command in each.marker.commands
+                and each.marker.output in (None, digest(str(neighbour)))
+            ]
+            if not found:
+                continue
+            same_job = any(each.marker.job == self.identity.job for each in found)
+            if same_job or folder_names.is_made_up(output, neighbour, folder_names.Typed.by_user()):
+                yield from found
+            else:
+                left_alone += found
+        if left_alone:
+            self.say(f"not resuming from {max(left_alone, key=_age).path}: the output folder is now {output}")
 
 
-def checkpoints(identity: Identity, output: Path, subfolder: str, say: Callable[[str], None]) -> list[Found]:
-    """The loop's own, newest first. Those that it left half-written are set aside."""
-    here = [each for each in _marked(output / subfolder, identity.run, say) if each[1].call == identity.call]
-    for folder, marker in here:
-        if not marker.whole and not folder.name.startswith(markers.INCOMPLETE):
-            with contextlib.suppress(OSError):  # it is passed by all the same
-                moved = markers.set_aside(folder, markers.INCOMPLETE)
-                say(f"{folder} was left half-written; moved it to {moved}")
-    here = [(folder, marker) for folder, marker in here if marker.whole]
-    found = (
-        [(folder, marker) for folder, marker in here if identity.command in marker.commands]
-        # The command line may have changed, as for a resize. But what finished under this very agent
-        # is an earlier stage of the job that shares the folder.
-        or [(f, m) for f, m in here if m.script == identity.script and m.finished_under != identity.agent]
-        or list(_of_earlier_starts(identity, output, subfolder))
-    )
-    return sorted(found, key=lambda each: (each[1].step, not each[1].pending), reverse=True)
+def neighbours(output: Path) -> str:
+    """A glob pattern for the output folders that earlier starts may have had."""
+    varying = varying_levels(output)
+    return os.path.join(*("*" if i in varying else glob.escape(part) for i, part in enumerate(output.parts)))
 
 
-def _of_earlier_starts(identity: Identity, output: Path, subfolder: str) -> Iterator[Found]:
-    """For a script that picks a new output folder each time. A finished neighbour is an earlier stage."""
-    varying = _varying_levels(output)
-    pattern = os.path.join(*("*" if i in varying else glob.escape(p) for i, p in enumerate(output.parts)))
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    for neighbour in sorted(glob.glob(pattern), reverse=True):
-        if time.monotonic() > deadline:
-            return
-        for folder, marker in _marked(Path(neighbour, subfolder), identity.run, lambda _: None):
-            if marker.whole and identity.command in marker.commands and not marker.finished_under:
-                yield folder, marker
+def _age(found: Found) -> tuple[int, int, bool]:
+    return found.marker.serial, found.marker.step, not found.marker.pending
 
 
-def _marked(parent: Path, run: str, say: Callable[[str], None]) -> Iterator[Found]:
-    for name in glob.glob(os.path.join(glob.escape(str(parent)), "*", markers.NAME)):
-        folder = Path(name).parent
+def _marked(parent: Path, say: Callable[[str], None]) -> Iterator[Found]:
+    names = []
+    with contextlib.suppress(OSError):
+        names = os.listdir(parent)
+    for name in filter(None, map(_NAME.fullmatch, names)):
+        folder = parent / name[0]
         try:
             marker = markers.read(folder)
         except ValueError as error:
             say(f"not resuming from {folder}: its {markers.NAME} cannot be read ({error})")
             continue
-        if marker and marker.run == run:
-            yield folder, marker
-
-
-def _varying_levels(output: Path) -> list[int]:
-    """The parts of the path that may differ between starts: the last, and those near it with a digit."""
-    last = len(output.parts) - 1
-    near = range(max(2, last + 1 - _VARYING_LEVELS), last + 1)
-    return [index for index in near if index == last or re.search(r"\d", output.parts[index])]
-
-
-def _without(varying: list[str], word: str, output: Path) -> str:
-    option, equals, value = word.rpartition("=")
-    if value and Path(os.path.abspath(value)) == output:
-        return f"{option}{equals}*"
-    for name in varying:
-        if len(name) >= _STAMP_LENGTH and re.search(r"\d", name):
-            word = word.replace(name, "*")
-    return word
+        if marker and int(name["step"] or marker.step) == marker.step:
+            yield Found(folder, marker)

@@ -1,27 +1,36 @@
-"""One training loop's checkpoints on disk. Only rank 0 has a Store, so only it chooses and marks."""
+"""One training loop's checkpoints on disk. Only rank 0 has a Store, so only it marks and deletes."""
 
+import collections
 import contextlib
 import dataclasses
+import itertools
+import os
 import shutil
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import markers, search
+from . import markers, writers
+from .identity import Identity, digest
 from .markers import Marker
+from .search import Found, Search
 
 _MOST_COMMANDS = 16
+_POINTERS_CHECKED = 4  # at each save, so that the 500th save costs no more than the first
+_ROOM = 1.1  # a checkpoint may be a little larger than the one before it
 
 
 @dataclass(frozen=True)
 class Save:
     """A checkpoint that is about to be written."""
 
-    folder: Path  # where its marker goes
+    folder: Path  # where its marker and the ranks' state files go
     step: int
     reason: str  # as in protocol.Checkpoint
     target: str | None = None  # as in Marker; an absolute one belongs to the script
     pending: tuple[str, ...] = ()
+    state: int = 0
 
     @property
     def path(self) -> Path:
@@ -32,82 +41,213 @@ class Save:
         """Whether the script would have saved without us."""
         return self.reason == "periodic"
 
+    @property
+    def is_pointer(self) -> bool:
+        return os.path.isabs(self.target or "")
+
+    def moved_to(self, folder: Path) -> "Save":
+        return dataclasses.replace(self, folder=folder, target=self.target or self.folder.name)
+
 
 class Store:
-    def __init__(self, identity: search.Identity, world: int, say: Callable[[str], None]) -> None:
-        self._identity, self._world, self._say = identity, world, say
-        self._commands: tuple[str, ...] = (identity.command,)
-        self._replaced: Path | None = None
-        self.own: list[Path] = []  # the folders of this loop's whole checkpoints, oldest first
+    def __init__(
+        self, identity: Identity, output: Path, subfolders: tuple[str, ...], say: Callable[[str], None]
+    ) -> None:
+        """The last of `subfolders` is ours alone, and takes a save whose usual place is occupied."""
+        self.search, self.output = Search(identity, subfolders, say), output
+        self.claim = writers.Claim(output, identity.run)
+        self.own: dict[Path, Marker] = {}  # the checkpoints that this loop can resume from, oldest first
+        self.passed_by: set[Path] = set()  # these are never deleted
+        self.finite = True  # of the weights in the save under way
+        self._private, self._say = output / subfolders[-1], say
+        self._template = Marker(
+            *(markers.FORMAT, identity.run, identity.script, identity.call, (identity.command,)),
+            step=0,
+            world=1,
+            whole=False,
+            job=identity.job,
+            output=digest(str(output)),
+            host=writers.this_host(),
+        )
+        self._begun: dict[Path, Marker] = {}
+        self._unscheduled: dict[Path, None] = {}
+        self._pointers: collections.deque[Path] = collections.deque()
+        self._lock = threading.RLock()  # a save that a rank finishes late is marked on another thread
 
-    def newest(self, output: Path, subfolder: str) -> search.Found | None:
-        found = search.checkpoints(self._identity, output, subfolder, self._say)
-        self.own = [folder for folder, _ in reversed(found)]
-        for folder, marker in found:
-            if markers.is_intact(folder, marker):
-                earlier = [each for each in marker.commands if each != self._identity.command]
-                self._commands = (*earlier, self._identity.command)[-_MOST_COMMANDS:]
-                return folder, marker
-            self._say(
-                f"not resuming from {markers.content(folder, marker)}: it has changed since it was saved"
-            )
-        return None
+    def adopt(self, found: list[Found], world: int, warm_start: str | None) -> None:
+        """`found` is all that earlier starts of the loop saved, the one written last first."""
+        (command,), template = self._template.commands[-1:], self._template
+        earlier = [each for each in found[0].marker.commands if each != command] if found else []
+        self._template = dataclasses.replace(
+            template,
+            commands=(*earlier, command)[-_MOST_COMMANDS:],
+            serial=found[0].marker.serial if found else 0,
+            world=world,
+            warm_start=warm_start and digest(warm_start),
+        )
+        for each in reversed(found):
+            if each.folder not in self.passed_by:
+                self._remember(each.folder, each.marker)
 
-    def begin(self, save: Save) -> None:
-        """Marks the folder as half-written, after moving away whatever must not be written over."""
-        self._replaced = None
-        if save.folder in self.own and save.folder.exists():
-            self._replaced = markers.set_aside(save.folder, markers.PREVIOUS)
-            self.own[self.own.index(save.folder)] = self._replaced
-        elif save.folder.exists() and (not save.scheduled or self.is_another_loops(save.folder)):
-            moved = markers.set_aside(save.folder, markers.PREVIOUS)
-            self._say(f"{save.folder} was in the way; moved it to {moved}")
-        save.folder.mkdir(parents=True, exist_ok=True)
-        markers.write(save.folder, self._marker(save))
+    def begin(self, save: Save) -> Save:
+        """Marks the folder as half-written. Returns the save, moved if its folder was occupied."""
+        with self._lock:
+            self.claim.take()
+            if not save.is_pointer:
+                self.make_room()
+            if save.folder.exists() and (save.is_pointer or not save.scheduled):
+                names = (f"step-{save.step}{f'-{number}' if number else ''}" for number in itertools.count())
+                save = save.moved_to(next(p for p in map(self._private.joinpath, names) if not p.exists()))
+            elif save.folder.exists():
+                self._clear_for_script(save.folder)
+            self._template = dataclasses.replace(self._template, serial=self._template.serial + 1)
+            facts = {name: getattr(save, name) for name in ("step", "reason", "target", "pending", "state")}
+            self._begun[save.folder] = marker = dataclasses.replace(self._template, **facts)
+            try:
+                save.folder.mkdir(parents=True, exist_ok=True)
+                markers.write(save.folder, marker)
+            except OSError:
+                self.unmark(save)
+                raise
+            return save
 
     def commit(self, save: Save) -> None:
-        markers.write(save.folder, markers.sealed(save.folder, self._marker(save)))
-        if self._replaced:
-            self.delete(self._replaced)
-            self._replaced = None
-        self.own = [*(folder for folder in self.own if folder != save.folder), save.folder]
+        with self._lock:
+            marker = self._begun[save.folder]
+            if markers.read_if_valid(save.folder) != marker:
+                del self._begun[save.folder]  # It is no longer ours to unmark.
+                raise FileExistsError(f"another process has written to {save.folder} meanwhile")
+            marker = dataclasses.replace(markers.sealed(save.folder, marker), finite=self.finite)
+            markers.write(save.folder, marker)
+            markers.remove(save.folder, markers.SAVING)
+            del self._begun[save.folder]
+            if marker.finite:
+                self._remember(save.folder, marker)
+
+    def reseal(self, folder: Path) -> None:
+        """Follows the script's callbacks, which may have removed files from the checkpoint."""
+        marker = self.own.get(folder)
+        if marker and not markers.is_intact(folder, marker):
+            self.own[folder] = markers.sealed(folder, marker)
+            markers.write(folder, self.own[folder])
 
     def abandon(self, save: Save) -> None:
-        """After a save that failed."""
-        with contextlib.suppress(OSError):
-            markers.set_aside(save.folder, markers.INCOMPLETE)
+        """After a save that failed. What it wrote would only fill the disk."""
+        if self._begun.pop(save.folder, None):
+            self.discard(save.folder)
 
     def unmark(self, save: Save) -> None:
         """Leaves the folder to the script, whose save goes ahead although the ranks cannot vouch for it."""
+        if self._begun.pop(save.folder, None):
+            markers.remove(save.folder, f"{markers.PREFIX}*")
+            if (save.folder / markers.SAVING).exists():
+                markers.write_note(save.folder, markers.NOT_OURS, "")
+            with contextlib.suppress(OSError):
+                save.folder.rmdir()
+
+    def discard(self, folder: Path) -> None:
+        """Deletes a half-written checkpoint. Its marker goes last, so that a later start can go on."""
         with contextlib.suppress(OSError):
-            (save.folder / markers.NAME).unlink()
-            save.folder.rmdir()
+            for path in folder.iterdir():
+                if path.name not in (markers.SAVING, markers.NAME):
+                    _delete(path)
+            shutil.rmtree(folder)
 
-    def delete(self, folder: Path) -> None:
-        self.own.remove(folder)
-        shutil.rmtree(folder, ignore_errors=True)
+    def prune(self, newest: Save, reasons: Collection[str]) -> None:
+        """Deletes our own older checkpoints that were saved for these reasons, and stale pointers."""
+        with self._lock:
+            if newest.folder not in self.own:
+                return
+            older = [each for each in self._unscheduled if each != newest.folder]
+            if spare := [each for each in older if self.own[each].reason in reasons]:
+                sync(newest.path, newest.folder)
+                for folder in spare:
+                    self._delete(folder)
+            for _ in range(min(_POINTERS_CHECKED, len(self._pointers))):
+                folder = self._pointers.popleft()
+                if folder in self.own and not markers.is_intact(folder, self.own[folder]):
+                    self._delete(folder)
+                elif folder in self.own:
+                    self._pointers.append(folder)
 
-    def is_another_loops(self, folder: Path) -> bool:
-        """Whether a later loop of this run needs it, once this one has been run again."""
-        marker = markers.read_if_valid(folder)
-        if not marker or folder in self.own:
-            return False
-        return marker.run == self._identity.run and marker.whole and not marker.finished_under
+    def make_room(self) -> None:
+        """A checkpoint that the script did not ask for must not be what fills the disk."""
+        with self._lock, contextlib.suppress(OSError):
+            for folder in list(self._unscheduled):
+                needed = _ROOM * self.own[next(reversed(self.own))].size
+                if len(self.own) > 1 and shutil.disk_usage(self.output).free < needed:
+                    self._say(f"the disk is nearly full, so {folder} is deleted to make room for a save")
+                    self._delete(folder)
+
+    def forget(self, folder: Path) -> None:
+        """The folder is gone, as after the script's own limit has deleted it."""
+        self.own.pop(folder, None)
+        self._unscheduled.pop(folder, None)
+
+    def is_needed_elsewhere(self, folder: Path) -> bool:
+        """Whether it was passed by, or a later loop of this run needs it once this one has run again."""
+        marker = None if folder in self.own else markers.read_if_valid(folder)
+        mine = marker is not None and marker.whole and marker.run == self._template.run
+        return folder in self.passed_by or bool(
+            mine and marker and marker.finite and not marker.finished_under
+        )
 
     def finish(self) -> None:
-        for folder in self.own:
-            if marker := markers.read_if_valid(folder):
-                with contextlib.suppress(OSError):
-                    markers.write(folder, dataclasses.replace(marker, finished_under=self._identity.agent))
+        for folder in list(self.own):
+            markers.write_note(folder, markers.FINISHED, self.search.identity.supervisor)
 
-    def _marker(self, save: Save) -> Marker:
-        identity = self._identity
-        return Marker(
-            *(markers.FORMAT, identity.run, identity.script, identity.call, self._commands),
-            step=save.step,
-            world=self._world,
-            whole=False,
-            reason=save.reason,
-            target=save.target,
-            pending=save.pending,
-        )
+    def _remember(self, folder: Path, marker: Marker) -> None:
+        self.forget(folder)
+        self.own[folder] = marker
+        if os.path.isabs(marker.target or ""):
+            self._pointers.append(folder)
+        elif marker.reason != "periodic" and marker.output in (None, digest(str(self._output_of(folder)))):
+            self._unscheduled[folder] = None
+
+    def _output_of(self, folder: Path) -> Path:
+        private = folder.parent.parts[-2:] == self._private.parts[-2:]
+        return folder.parents[2 if private else 0]
+
+    def _clear_for_script(self, folder: Path) -> None:
+        """The script writes over whatever is there, as it does without us, unless this run needs that."""
+        if folder in self.own or self.is_needed_elsewhere(folder):
+            names = (f"previous{number or ''}-{folder.name}" for number in itertools.count())
+            moved = folder.rename(next(path for path in map(folder.with_name, names) if not path.exists()))
+            if marker := self.own.get(folder):  # It serves until the new one is whole.
+                self.forget(folder)
+                self.own[moved], self._unscheduled[moved] = (
+                    dataclasses.replace(marker, reason="replaced"),
+                    None,
+                )
+            else:
+                self._say(f"{folder} was in the way; moved it to {moved}")
+        else:
+            markers.remove(folder, f"{markers.PREFIX}*")
+
+    def _delete(self, folder: Path) -> None:
+        """Whatever somebody has put beside our files stays."""
+        marker = self.own[folder]
+        self.forget(folder)
+        with contextlib.suppress(OSError):
+            if not os.path.isabs(marker.target or ""):
+                _delete(markers.content(folder, marker))
+            markers.remove(folder, f"{markers.PREFIX}*")
+            folder.rmdir()
+
+
+def sync(*paths: Path) -> None:
+    """Puts a checkpoint's data on the disk, which must come before an older checkpoint is deleted."""
+    for path in dict.fromkeys(file for each in paths for file in [each, *each.rglob("*")]):
+        with contextlib.suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

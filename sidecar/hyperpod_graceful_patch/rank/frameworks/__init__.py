@@ -1,24 +1,19 @@
 """Adapts a framework when the script imports it, or says why it is left alone."""
 
+import importlib
 from types import ModuleType
 
 from ... import protocol
-from ..checkpoints.saving import describe
+from ..errors import describe
 from ..exceptions import tell_agent
 
 
-def adapt(name: str, module: ModuleType) -> None:
+def adapt(framework: str, module: ModuleType) -> None:
     """`module` is the one that defines the framework's Trainer."""
-    package = name.partition(".")[0]
     try:
-        if package == "transformers":
-            from .transformers import trainer as transformers_trainer
-
-            transformers_trainer.adapt(module)
-        else:
-            from .lightning import trainer as lightning_trainer
-
-            lightning_trainer.adapt(module)
+        importlib.import_module(f"{__name__}.{framework}.trainer").adapt(module)
     except Exception as error:
-        why = describe(error)
-        tell_agent(protocol.Risk(f"{package} is left alone, and will not save on preemption: {why}"))
+        package = module.__name__.partition(".")[0]
+        tell_agent(
+            protocol.Risk(f"{package} is left alone, and will not save on preemption: {describe(error)}")
+        )

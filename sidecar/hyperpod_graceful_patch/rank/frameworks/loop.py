@@ -1,42 +1,62 @@
-"""A framework's training loop: the interface that each adapter fills in, and what they have in common."""
+"""A training loop: the interface that each framework's adapter fills in, and what they have in common."""
 
 import abc
 import collections
 import contextlib
 import dataclasses
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from ... import protocol
+from ... import protocol, variables
 from ...core.agreement import Stage
 from ...protocol import SaveRequest
-from ..checkpoints import resuming, saving, search
+from ..checkpoints import resuming
+from ..checkpoints.checking import Resume
+from ..checkpoints.choosing import Choice, Wishes
+from ..checkpoints.identity import Identity, digest
+from ..checkpoints.markers import Marker
+from ..checkpoints.saving import ROUNDS, NotSaved, Saver
+from ..checkpoints.state import files, generators, loaders
+from ..checkpoints.state.reader import Reader
+from ..checkpoints.state.training import Stored, TrainingState
 from ..checkpoints.store import Save, Store
-from ..member import INTERRUPTED, Member
+from ..checkpoints.trace import Trace
+from ..client import GAVE_UP, INTERRUPTED, NO_LINK, RankClient, save_name
+from ..errors import describe
+from ..process_group import collective_timeout
 
 _output_folders: list[Path] = []  # of the loops that this process has run
 
 
 class TrainingLoop(abc.ABC):
-    """An adapter calls `start`, then `safe_point` after each step, and in the end `finish` or `leave`."""
+    """An adapter calls `start`, then `safe_point` after each step, and in the end `finish` or `raised`."""
 
     framework: ClassVar[str]
-    subfolder = ""  # of the output folder; the checkpoints are its subfolders
+    own_folder: ClassVar[str] = "hyperpod-graceful"  # in the output folder; it has a subfolder for each run
+    saves_in_output: ClassVar[bool] = False  # whether the framework's checkpoints are folders directly in it
 
-    def __init__(self, member: Member, output: str, rank: int, world: int) -> None:
-        self.member, self.output = member, Path(os.path.abspath(output))
+    def __init__(self, client: RankClient, output: str, rank: int, world: int) -> None:
+        self.client, self.output = client, Path(os.path.abspath(output))
+        self.identity = Identity.of(self.framework, self.output, _output_folders)
+        subfolders = ("",) * self.saves_in_output + (f"{self.own_folder}/{digest(self.identity.run)}",)
+        self.private = self.output / subfolders[-1]
+        self.store = Store(self.identity, self.output, subfolders, client.say) if rank == 0 else None
         self.active = False
-        self.identity = search.Identity.of(self.framework, self.output, _output_folders)
-        self.store = Store(self.identity, world, self.say) if rank == 0 else None
+        self.keeps_state = False  # whether all ranks write state files
+        self.state: TrainingState | None = None  # the adapter makes it once the script's start-up has run
+        self.resume: Resume | None = None
+        self.trace: Trace | None = None
         self._place = (rank, world)
         self._name = f"loop-{len(_output_folders)}"
+        self._saver = Saver(client, self.store, self.private)
         self._saves_of_step: collections.Counter[int] = collections.Counter()
-        self._resumed_from: resuming.Choice | None = None
+        self._marking: threading.Thread | None = None
         self._last: protocol.Checkpoint | None = None
-        self._kept_since = time.monotonic()
+        self._last_at = time.monotonic()
         self._framework_error: BaseException | None = None
         _output_folders.append(self.output)
 
@@ -62,38 +82,66 @@ class TrainingLoop(abc.ABC):
         """Writes it with the framework's own saving."""
 
     @abc.abstractmethod
-    def tidy(self, save: Save, whole: bool) -> None:
+    def capture(self, state: TrainingState, save: Save) -> Stored:
+        """This rank's state file, for a checkpoint that the framework has just written."""
+
+    @abc.abstractmethod
+    def prune(self, save: Save, whole: bool) -> None:
         """Follows each save that finished. Only now may older checkpoints be deleted."""
+
+    def obstacle(self, marker: Marker) -> str | None:
+        """Why the framework could not load that checkpoint, if that is known without trying."""
+        return None
 
     # What an adapter calls.
 
     @classmethod
-    def left_alone(cls, member: Member, error: Exception) -> None:
+    def left_alone(cls, client: RankClient, error: Exception) -> None:
         """Says why no loop could be made."""
-        member.send(
-            protocol.Risk(f"this {cls.framework} run will not save on preemption: {saving.describe(error)}")
-        )
+        client.warn(f"this {cls.framework} run will not save on preemption: {describe(error)}")
 
-    def start(self) -> resuming.Choice | None:
-        """Returns the checkpoint to resume from, if this run has one."""
-        if self.member.stopping:
+    def start(self, scripts_choice: Any) -> Choice:
+        """Finds the checkpoint to resume from, if this run has one."""
+        client = self.client
+        if client.stopping:
             self._stop()
         self.active = True
-        self.member.enter(self.framework, *self._place, Stage.WARMING_UP)
+        if self.store:
+            client.on_stop, client.before_exit = self.store.claim.take, self.store.claim.release
+        client.enter(self.framework, *self._place, Stage.WARMING_UP)
         with self.guard():
-            choice = resuming.choose(self.member, self.store, self._name, self.output, self.subfolder)
-            self._resumed_from = choice
+            path = os.fspath(scripts_choice) if isinstance(scripts_choice, str | os.PathLike) else None
+            wishes = Wishes(path, self.obstacle, Trace.is_comparing())
+            start = resuming.agree(client, self.store, self._name, self.output, wishes)
+            choice, self.keeps_state = start.choice, start.all_current
+            if choice.state != files.VERSION or not start.all_current:
+                choice = dataclasses.replace(choice, state=0)
+            if choice.path:
+                self.resume = Resume(client, choice, self._name)
+            if folder := os.environ.get(variables.TRACE):
+                self.trace = Trace(folder, *self._place, choice.step if choice.path else None)
             return choice
-        return None
+        return Choice()
+
+    def reader(self, loader: Any, ahead: int) -> Reader:
+        """Follows the place in a loader that the framework reads that many batches ahead."""
+        if loaders.is_random_in_workers(loader):
+            text = (
+                "random choices in the DataLoader's workers cannot be restored, so a resume will not be exact"
+            )
+            self.client.warn(text, protected=True)
+        return Reader(loader, ahead, self._notice)
 
     def before_first_update(self) -> None:
         """Until here a drain ends the rank at once, since there is nothing to save."""
-        if self.active:
-            self.member.reach()
+        if self.active and self.client.warming_up:
+            self.client.at_safe_point()
 
     def safe_point(self, batch: int = 0) -> None:
         """Comes after a step, or after that batch of an evaluation. Raises SystemExit to stop."""
-        while self.active and (due := self.member.reach(batch)):
+        if self.trace and not batch:
+            self._follow_trace(self.trace)
+        while self.active and (due := self.client.at_safe_point(batch)):
             with self.guard():
                 if not self.can_save():
                     return
@@ -104,68 +152,71 @@ class TrainingLoop(abc.ABC):
 
     def scheduled_save(self, save: Save, write: Callable[[], object]) -> None:
         """Runs a save of the script's own, and marks it."""
-        called = []
+        began, called, problems = time.monotonic(), [], []
 
-        def write_once() -> None:
+        def write_all(save: Save) -> None:
             called.append(True)
             self.call_framework(write)
+            self._write_state(save)
+
+        def report(save: Save, problem: str | None) -> None:
+            problems.append((save, problem))
+            if problem:
+                self.client.say(
+                    f"{save.path} cannot be marked as whole, so it will not be resumed: {problem}"
+                )
+            else:
+                self._report(self._checkpoint(save, began), [])
+            self._release_claim()
 
         self._saves_of_step[save.step] += 1
         name = f"{self._name}/step-{save.step}/{self._saves_of_step[save.step]}"
         if not self.active:
-            with self.member.rounds(name, saving.ROUNDS):
+            with self.client.rounds(name, ROUNDS):
                 pass  # so that the other ranks do not wait for this one
         else:
             with self.guard():
-                try:
-                    self._report(saving.save_together(self.member, self.store, name, save, write_once), [])
-                    self.tidy(save, whole=True)
-                except saving.NotSaved as problem:
-                    self.say(f"{save.path} cannot be marked as whole, so it will not be resumed: {problem}")
-                    if isinstance(problem, saving.Unmarked):
-                        self.tidy(save, whole=False)
+                self._marking = self._saver.mark(name, self._with_state(save), write_all, report)
+                save, problem = problems[0] if problems else (save, NO_LINK)
+                if not (problem and self.client.broken):
+                    self.prune(save, whole=not problem)
         if not called:
             write()
 
-    def forget_last_save(self) -> None:
-        """It is not enough to resume from exactly, so a drain at the same step saves again."""
-        self._last = None
-
     def finish(self) -> None:
+        if self.trace and (self.trace.recording or self.trace.save_at):
+            self.trace.end()
         if self.active:
             with self.guard():
-                self.member.finish()
+                if self._marking:
+                    self._marking.join(collective_timeout())
+                self.client.finish()
                 if self.store:
                     self.store.finish()
-        self.active = False
+        self._end()
 
     def raised(self, error: BaseException) -> None:
         """The framework's loop has ended with an exception."""
-        if self.active and self._resumed_from and self.member.warming_up and isinstance(error, Exception):
-            self.say(resuming.advice_on_failure(self._resumed_from, self.member.world))
         self.leave(f"training raised {type(error).__name__}")
 
     def leave(self, why: str) -> None:
         if self.active:
-            self.active = False
-            self.member.leave(why)
-
-    def say(self, text: str) -> None:
-        self.member.send(protocol.Say(text))
-
-    def warn(self, text: str, protected: bool = False) -> None:
-        self.member.send(protocol.Risk(text, protected))
+            self.client.leave(why)
+        self._end()
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
-        """An error in our own code ends the protection, and never the training."""
+        """An error in our own code ends the protection, and never the training.
+
+        Restoring is not guarded: training must not go on from a state that is half restored.
+        """
         try:
             yield
         except Exception as error:
             if error is self._framework_error:
                 raise
-            self.warn(
-                f"saving on preemption is off after an error in hyperpod-graceful: {saving.describe(error)}"
+            self.client.warn(
+                f"saving on preemption is off after an error in hyperpod-graceful: {describe(error)}"
             )
             self.leave("an error in hyperpod-graceful")
 
@@ -178,45 +229,95 @@ class TrainingLoop(abc.ABC):
             raise
 
     def _answer(self, due: list[SaveRequest]) -> None:
-        self.member.take(due)
+        self.client.take(due)
         draining = any(request.stop for request in due)
         stop = draining and not self.at_last_step()
         save = self.plan("drain" if stop else "end" if draining else "request")
         try:
             self._save_for(due, save)
-        except saving.NotSaved as problem:
-            self.say(f"step {save.step} was not saved to {save.path}: {problem}")
-            self.member.decline([request for request in due if stop or not request.stop], str(problem))
+        except NotSaved as problem:
+            self.client.say(f"step {save.step} was not saved to {save.path}: {problem}")
+            self.client.decline([request for request in due if stop or not request.stop], str(problem))
+        self._release_claim()
         if stop:
             self._stop()
 
     def _save_for(self, due: list[SaveRequest], save: Save) -> None:
-        name = f"save/{min(request.id for request in due)}"
+        client, name, began = self.client, save_name(due), time.monotonic()
+        patience = None if client.stopping else collective_timeout()  # A drain has its own deadline.
+        if self._marking:
+            self._marking.join(client.patience())
         last = self._last if self._last and self._last.step == save.step else None
         mine = f"{save.step} {'saved' if last else 'unsaved'}"
-        self.member.ending = save.reason == "drain" and last is not None
-        answers = self.member.exchange(name, mine, None if self.member.stopping else saving.PATIENCE)
+        client.ending = save.reason == "drain" and last is not None
+        answers = client.exchange(name, mine, patience)
         if answers is None:
-            raise saving.NotSaved(saving.why(self.member, answers))
+            with client.rounds(name, ROUNDS):  # A rank that comes later must not start to save alone.
+                raise NotSaved(client.broken or NO_LINK)
         if any(not answer.startswith(f"{save.step} ") for answer in answers):
-            raise saving.NotSaved("the ranks are at different steps")
+            raise NotSaved(GAVE_UP if GAVE_UP in answers else "the ranks are at different steps")
         if last and answers == (mine,):
             self._report(dataclasses.replace(last, reason=save.reason), due)
             return
-        self.member.ending = False
-        checkpoint = saving.save_together(
-            self.member, self.store, name, save, lambda: self.call_framework(self.write, save)
-        )
-        self._report(checkpoint, due)
-        with self.guard():
-            self.tidy(save, whole=True)
+        client.ending = False
+        with generators.preserved():
+            save = self._saver.save(name, self._with_state(save), self._write_all)
+            self._report(self._checkpoint(save, began), due)
+            with self.guard():
+                self.prune(save, whole=True)
+
+    def _with_state(self, save: Save) -> Save:
+        return dataclasses.replace(save, state=files.VERSION) if self.state else save
+
+    def _write_all(self, save: Save) -> None:
+        self.call_framework(self.write, save)
+        self._write_state(save)
+
+    def _write_state(self, save: Save) -> None:
+        try:
+            if self.state:
+                files.write(save.folder, self.client.rank, self.capture(self.state, save))
+        except Exception as error:
+            raise NotSaved(describe(error)) from error
+        if self.state and self.store:
+            self.store.finite = self.state.finite
+
+    def _checkpoint(self, save: Save, began: float) -> protocol.Checkpoint:
+        seconds, kept = time.monotonic() - began, max(0.0, began - self._last_at)
+        facts = (save.step, str(save.path), seconds, time.time(), save.reason, kept, self.identity.loop)
+        return protocol.Checkpoint(*facts)
 
     def _report(self, checkpoint: protocol.Checkpoint, due: list[SaveRequest]) -> None:
-        now = time.monotonic()
-        kept = checkpoint.kept or max(0.0, now - checkpoint.seconds - self._kept_since)
-        self._last, self._kept_since = dataclasses.replace(checkpoint, kept=kept), now
-        self.member.send(protocol.Saved(self._last, tuple(request.id for request in due)))
+        self._last, self._last_at = checkpoint, time.monotonic()
+        self.client.send(protocol.Saved(checkpoint, tuple(request.id for request in due)))
+
+    def _follow_trace(self, trace: Trace) -> None:
+        step = self.step()
+        if self.state and trace.is_new(step):
+            trace.step(self.state.fingerprint(step, whole=True))
+        if trace.wants_save(step) and self.can_save() and not self.at_last_step():
+            self._last = None  # The script's own checkpoint of this step could be gone by the next start.
+            self._answer([SaveRequest("rehearsal", stop=False)])
+            trace.saved(step)
+        elif trace.save_at and self.at_last_step():
+            trace.end()
+
+    def _notice(self, text: str, differs: bool) -> None:
+        if differs and self.resume:
+            self.resume.inexact(text)
+        else:
+            self.client.say(text)
+
+    def _release_claim(self) -> None:
+        if self.store and not self.client.stopping:
+            self.store.claim.release()
+
+    def _end(self) -> None:
+        self.active = False
+        if self.store:
+            self.client.on_stop = lambda: None
+            self.store.claim.release()
 
     def _stop(self) -> NoReturn:
-        self.active, self.member.ending = False, True
+        self.active, self.client.ending = False, True
         raise SystemExit(INTERRUPTED)

@@ -1,15 +1,14 @@
 """Checks and replaces parts of a framework."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..errors import Unsupported
+
 _ABSENT = object()
-
-
-class Unsupported(Exception):
-    """The framework is not as its adapter knows it."""
 
 
 def require_version(version: str, oldest: tuple[int, int], newest_major: int) -> None:
@@ -32,7 +31,39 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        if before is _ABSENT:
+        if before is _ABSENT and isinstance(owner, type):
+            delattr(owner, name)
+        elif before is _ABSENT:
             vars(owner).pop(name, None)
         else:
             setattr(owner, name, before)
+
+
+class Hooks(contextlib.ExitStack):
+    """Changes to a framework's objects that last as long as one training loop."""
+
+    def replace(self, owner: Any, name: str, value: Any) -> None:
+        self.enter_context(replaced(owner, name, value))
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """`wrapper` gets the original function, and then its arguments."""
+        self.replace(owner, name, functools.partial(wrapper, getattr(owner, name)))
+
+    def before(self, owner: Any, name: str, first: Callable[[], object]) -> None:
+        def wrapper(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            first()
+            return original(*args, **kwargs)
+
+        self.wrap(owner, name, wrapper)
+
+    def after(self, owner: Any, name: str, then: Callable[[], object]) -> None:
+        def wrapper(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            then()
+            return result
+
+        self.wrap(owner, name, wrapper)
+
+
+def nothing(*_: Any, **__: Any) -> None:
+    pass

@@ -1,11 +1,12 @@
 """The adapter for Lightning's Trainer, as `lightning.pytorch` and as `pytorch_lightning`.
 
-It wraps the classes of Lightning's loops. A callback would cost every step several calls, and
-Lightning's own progress counters are not yet up to date when a callback hears of a batch's end.
+It wraps methods of the one trainer's loops for the length of `fit()`. A callback would cost every step
+several calls, and Lightning's progress counters are not yet up to date when it hears of a batch's end.
 """
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -13,38 +14,29 @@ from types import ModuleType
 from typing import Any
 
 from ....core.agreement import LAST_BATCH
-from ... import member
-from ...checkpoints import markers, search
+from ... import client as rank_client
+from ...checkpoints.identity import digest
+from ...checkpoints.state import weights
+from ...checkpoints.state.training import Stored, TrainingState
 from ...checkpoints.store import Save
 from ..loop import TrainingLoop
-from ..wrapping import Unsupported, replaced, require, require_version
-from . import progress as lightning_progress
+from ..wrapping import Hooks, nothing, replaced, require, require_version
+from . import progress, setup
+from .place import Place
+from .resume import AFTER_BATCH, AFTER_EPOCH, BEFORE_VALIDATION, Resumption
 
 _OLDEST, _NEWEST_MAJOR = (2, 2), 2
 _FILE = "last.ckpt"
-
-# The loop of each trainer that is in fit(), by the trainer's id.
-_loops: dict[int, "LightningLoop"] = {}
 
 
 def adapt(module: ModuleType) -> None:
     package = sys.modules[module.__name__.removesuffix(".trainer.trainer")]
     require_version(_version(package), _OLDEST, _NEWEST_MAJOR)
-    trainer = module.Trainer
-    followed = [
-        (module._TrainingEpochLoop, "on_advance_end", LightningLoop.on_batch_end),
-        (module._FitLoop, "on_advance_end", LightningLoop.on_epoch_end),
-        (module._EvaluationLoop, "_evaluation_step", LightningLoop.on_validation_batch),
-    ]
-    require(trainer, "_run", "_run_stage", "save_checkpoint")
-    for owner, name, _ in followed:
-        require(owner, name)
-
-    for owner, name, then in followed:
-        _follow(owner, name, then)
-    _wrap(trainer, "_run_stage", LightningLoop.run_stage)
-    _wrap(trainer, "save_checkpoint", LightningLoop.on_scheduled_save)
-    run = trainer._run
+    require(module.Trainer, "_run", "_run_stage", "save_checkpoint")
+    require(module._FitLoop, "on_run_start", "on_advance_start", "on_advance_end", "setup_data")
+    require(module._TrainingEpochLoop, "on_run_start", "on_advance_end")
+    require(module._EvaluationLoop, "_evaluation_step")
+    run = module.Trainer._run
 
     @functools.wraps(run)
     def _run(self: Any, model: Any, ckpt_path: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -52,9 +44,12 @@ def adapt(module: ModuleType) -> None:
         if loop is None:
             return run(self, model, ckpt_path, *args, **kwargs)
         with loop.running(ckpt_path) as checkpoint:
+            # Hyperparameters such as a Path are not weights, and this run wrote the file itself.
+            if loop.resume and "weights_only" in inspect.signature(run).parameters:
+                args, kwargs = (), {"weights_only": False}
             return run(self, model, checkpoint, *args, **kwargs)
 
-    trainer._run = _run
+    module.Trainer._run = _run
 
 
 def _version(package: ModuleType) -> str:
@@ -63,190 +58,264 @@ def _version(package: ModuleType) -> str:
     return str(getattr(package, "__version__", None) or top.__version__)
 
 
-def _follow(owner: Any, name: str, then: Callable[["LightningLoop"], None]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(self, *args, **kwargs)
-        loop = _loops.get(id(self.trainer))
-        if loop and loop.stepping:
-            then(loop)
-        return result
-
-    setattr(owner, name, wrapper)
-
-
-def _wrap(owner: Any, name: str, hook: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        loop, call = _loops.get(id(self)), functools.partial(original, self, *args, **kwargs)
-        return hook(loop, call, *args, **kwargs) if loop else call()
-
-    setattr(owner, name, wrapper)
-
-
 class LightningLoop(TrainingLoop):
     framework = "lightning"
 
-    def __init__(self, ranks: member.Member, package: ModuleType, trainer: Any) -> None:
-        super().__init__(ranks, _output_folder(trainer), trainer.global_rank, trainer.world_size)
-        # Many runs share one folder here, and the names of Lightning's checkpoints are not ours to take.
-        self.subfolder = f"hyperpod-graceful/{search.digest(self.identity.run)}"
-        self.stepping = False  # not while a tuner tries its steps, nor during a save of ours
-        self._package, self._trainer = package, trainer
+    def __init__(self, client: rank_client.RankClient, package: ModuleType, trainer: Any) -> None:
+        super().__init__(client, setup.output_folder(trainer), trainer.global_rank, trainer.world_size)
+        self.trainer, self._package = trainer, package
+        self.is_sharded = setup.is_sharded(trainer)
+        self.place = Place(trainer, self)
+        self._resumption: Resumption | None = None  # until the resume is complete
         self._gate: Any = None  # a callback that is there until the first update
         self._updates = 0  # the step count when the last batch ended
-        self._at = "batch"  # or "validation" or "epoch"
+        self._at = AFTER_BATCH
+        self._before_validation: tuple[Stored, weights.Probes] | None = None
+        self._unmarked: list[str] = []  # the files that the script has saved since the last safe point
+        self._unmarked_step = 0
+        self._in_checkpoint: tuple[set[str], weights.Probes] = (
+            set(),
+            {},
+        )  # the model's names, as they were saved
 
     @classmethod
     def around(cls, package: ModuleType, trainer: Any) -> "LightningLoop | None":
-        ranks = member.current()
-        if ranks is None or (ranks.in_loop and ranks.framework != "loop"):
+        client = rank_client.current()
+        if client is None or (client.in_loop and client.framework != "loop"):
             return None
         try:
             only_tunes = any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)
             if trainer.state.fn != "fit" or trainer.fast_dev_run or only_tunes:
                 return None
-            return cls(ranks, package, trainer)
+            setup.vouch_for(trainer)
+            return cls(client, package, trainer)
         except Exception as error:
-            cls.left_alone(ranks, error)
+            cls.left_alone(client, error)
             return None
 
     @contextlib.contextmanager
     def running(self, scripts_choice: Any) -> Iterator[Any]:
         """Gives the value for `ckpt_path`."""
-        choice, trainer = self.start(), self._trainer
-        _loops[id(trainer)] = self
-        try:
-            yield choice.path if choice else scripts_choice
-        except BaseException as error:
-            if isinstance(error, SystemExit) and self.member.ending:
-                # Some of these save on any exception, and all ranks have just saved.
-                trainer.callbacks = [c for c in trainer.callbacks if c not in trainer.checkpoint_callbacks]
-            self.raised(error)
-            raise
-        finally:
-            del _loops[id(trainer)]
+        choice, trainer = self.start(scripts_choice), self.trainer
+        with Hooks() as hooks:
+            try:
+                hooks.wrap(trainer, "_run_stage", self._run_stage)
+                if self.resume and choice.state:
+                    self._resumption = Resumption(self, self.resume, hooks)
+                elif self.resume:
+                    for name in ("_restore_modules_and_callbacks", "restore_training_state"):
+                        hooks.wrap(trainer._checkpoint_connector, name, self._load_as_lightning_does)
+                yield None if choice.state or choice.refuses_scripts else choice.path or scripts_choice
+            except BaseException as error:
+                if isinstance(error, SystemExit) and self.client.ending:
+                    # Some of these save on any exception, and all ranks have just saved.
+                    trainer.callbacks = [
+                        c for c in trainer.callbacks if c not in trainer.checkpoint_callbacks
+                    ]
+                self.raised(error)
+                raise
         self.finish()
 
-    def run_stage(self, run: Callable[[], Any]) -> Any:
-        trainer = self._trainer
-        with self.guard():
-            if self._resumed_from:
-                lightning_progress.repair(trainer.fit_loop)
-            self._updates = trainer.global_step
-            self._gate = self._package.Callback()
-            self._gate.on_before_optimizer_step = lambda *_: self.before_first_update()
-            trainer.callbacks.append(self._gate)
-            self.stepping = True
-        try:
-            return run()
-        finally:
-            self.stepping = False
-            self._remove_gate()
-
-    def on_batch_end(self) -> None:
-        """Follows each batch, and the validation after it if there is one."""
-        updates = self._trainer.global_step
-        if updates != self._updates:  # or gradients are accumulating, and a checkpoint would lose them
-            self._updates, self._at = updates, "batch"
-            if self._gate:
-                self._remove_gate()
-                with self.guard():
-                    self._warn_if_inexact()
-            self.safe_point()
-
-    def on_epoch_end(self) -> None:
-        self._at = "epoch"
-        self.safe_point()
-
-    def on_validation_batch(self) -> None:
-        trainer = self._trainer
-        if not trainer.sanity_checking and trainer.global_step != self._updates:
-            self._at, progress = "validation", trainer.fit_loop.epoch_loop.val_loop.batch_progress
-            self.safe_point(LAST_BATCH if progress.is_last_batch else progress.current.completed)
-
-    def on_scheduled_save(
-        self, write: Callable[[], Any], filepath: Any = None, weights_only: Any = None, *_: Any, **__: Any
-    ) -> None:
-        resumable = not weights_only and "://" not in str(filepath) and not self._saves_in_background()
-        if not (self.stepping and resumable):
-            write()
-            return
-        target = os.path.abspath(filepath)
-        folder = self.output / self.subfolder / f"points-to-{search.digest(target)}"
-        self.scheduled_save(Save(folder, self.step(), "periodic", target), write)
-
     def step(self) -> int:
-        return int(self._trainer.global_step)
+        return int(self.trainer.global_step)
 
     def can_save(self) -> bool:
-        # An epoch's last hooks follow its last batch at once, and they need that validation's metrics.
-        return self._at != "batch" or not self._trainer.fit_loop.epoch_loop.done
+        if self._before_validation and self.state:
+            # A callback may have swapped averaged weights in, which must not be saved as the trained ones.
+            return not weights.changed(self.state.probes(), self._before_validation[1])
+        # An epoch's last hooks follow its last batch at once, so the save waits for those.
+        return self._at != AFTER_BATCH or not self.trainer.fit_loop.epoch_loop.done
 
     def at_last_step(self) -> bool:
-        trainer = self._trainer
+        trainer = self.trainer
         epochs = trainer.fit_loop.epoch_progress.current.processed
-        epochs += self._at == "validation" and trainer.is_last_batch
+        epochs += self._at != AFTER_EPOCH and trainer.is_last_batch
         stops_early = trainer.should_stop and trainer.fit_loop._can_stop_early
         return bool(0 <= trainer.max_steps <= self.step() or 0 <= trainer.max_epochs <= epochs or stops_early)
 
     def plan(self, reason: str) -> Save:
-        return Save(self.output / self.subfolder / f"step-{self.step()}", self.step(), reason, _FILE)
+        return Save(self.private / f"step-{self.step()}", self.step(), reason, _FILE)
 
     def write(self, save: Save) -> None:
-        strategy = self._trainer.strategy
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(replaced(self, "stepping", False))
+        strategy = self.trainer.strategy
+        with Hooks() as hooks:
             # The ranks wait for each other anyway, and at this barrier they would miss a rank that raised.
-            stack.enter_context(replaced(strategy, "barrier", _skipping_last(strategy.barrier)))
-            if self._saves_in_background():
-                stack.enter_context(
-                    replaced(strategy, "_checkpoint_io", strategy.checkpoint_io.checkpoint_io)
-                )
-            if self._at == "validation":
-                stack.enter_context(lightning_progress.validation_rewound(self._trainer.fit_loop))
-            self._trainer.save_checkpoint(str(save.path), weights_only=False)
+            hooks.wrap(strategy, "barrier", _unless_after_saving)
+            if setup.saves_in_background(self.trainer):
+                hooks.replace(strategy, "_checkpoint_io", strategy.checkpoint_io.checkpoint_io)
+            if self._at == BEFORE_VALIDATION:
+                hooks.enter_context(progress.validation_rewound(self.trainer.fit_loop))
+            self._noting_contents(self._save_checkpoint, str(save.path), weights_only=False)
 
-    def tidy(self, save: Save, whole: bool) -> None:
-        """Deletes only what we made: pointers to files that are gone, and the last drain's checkpoint."""
-        if not (self.store and whole):
+    def capture(self, state: TrainingState, save: Save) -> Stored:
+        names, saved = self._in_checkpoint
+        epoch_loop, aliases = self.trainer.fit_loop.epoch_loop, weights.aliases(self.trainer.lightning_module)
+
+        def lacking(changed: set[str]) -> set[str]:
+            # The script's own checkpoint was written a few hooks ago, and those may have changed weights.
+            absent = {
+                path for path in changed if not self.is_sharded and names.isdisjoint(aliases.get(path, ()))
+            }
+            return absent | (changed & weights.changed(state.probes(), saved))
+
+        now = self._before_validation[0] if self._before_validation else self.place.moment(state)
+        accumulating = self._at != AFTER_EPOCH and self._is_accumulating(epoch_loop)
+        stored = state.capture(save.step, now["moment"], lacking, self.client.rank, accumulating)
+        stored["trainer"] = {**now, "moment": None, **self.place.capture(), "at": self._at}
+        return stored
+
+    def prune(self, save: Save, whole: bool) -> None:
+        if self.store and whole and save.reason != "request" and not self.trace:
+            self.store.prune(save, ("timer", "drain") if save.reason in ("drain", "end") else ("timer",))
+
+    def _load_as_lightning_does(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self.resume.loading() if self.resume else contextlib.nullcontext():
+            return original(*args, **kwargs)
+
+    def _run_stage(self, run: Callable[[], Any]) -> Any:
+        """Follows the start-up in which a tuner tries its own steps."""
+        trainer, fit_loop, epoch_loop = self.trainer, self.trainer.fit_loop, self.trainer.fit_loop.epoch_loop
+        if self.resume and not self._resumption:
+            progress.repair(fit_loop)
+            self.resume.loaded("could not compare anything, since the checkpoint has no fingerprint")
+        self._updates, self._save_checkpoint = trainer.global_step, trainer.save_checkpoint
+        self._gate = self._package.Callback()
+        self._gate.on_before_optimizer_step = lambda *_: self.before_first_update()
+        trainer.callbacks.append(self._gate)
+        with Hooks() as hooks:
+            hooks.callback(self._remove_gate)
+            hooks.wrap(trainer, "save_checkpoint", self._on_scheduled_save)
+            hooks.after(fit_loop, "on_run_start", self._after_start_up)
+            hooks.before(fit_loop, "on_advance_start", self._before_epoch)
+            hooks.after(fit_loop, "on_advance_end", self._after_epoch)
+            hooks.wrap(epoch_loop, "on_run_start", self._before_first_batch)
+            hooks.wrap(epoch_loop, "on_advance_end", self._end_batch)
+            hooks.wrap(epoch_loop.val_loop, "run", self._validate)
+            hooks.after(epoch_loop.val_loop, "_evaluation_step", self._after_validation_batch)
+            if self.keeps_state:
+                self.place.follow_loaders(self._package, hooks)
+            if self.trace:
+                hooks.wrap(trainer._logger_connector, "on_batch_start", self._trace_batch)
+            return run()
+
+    def _after_start_up(self) -> None:
+        with self.guard():
+            if self.keeps_state:
+                self.state = TrainingState(setup.parts(self.trainer, self._gate, self.is_sharded))
+        if self._resumption and self._resumption.after_start_up():
+            self._resumption, self._updates = None, self.step()
+
+    def _before_epoch(self) -> None:
+        if self.state and self.active:
+            with self.guard():
+                self.place.begin_epoch(self.state)
+
+    def _before_first_batch(self, original: Callable[[Any], None], fetcher: Any) -> None:
+        resumption, self._resumption = self._resumption, None
+        if resumption is None:
+            original(fetcher)
             return
-        for folder in self.store.own[:-1]:
-            marker = markers.read_if_valid(folder)
-            if marker is None:
-                continue
-            stale = marker.reason == "periodic" and not markers.is_intact(folder, marker)
-            if stale or (marker.reason == "drain" and not save.scheduled):
-                self.store.delete(folder)
+        epoch_loop = self.trainer.fit_loop.epoch_loop
+        batch_has_to_end = resumption.in_epoch(fetcher)
+        with replaced(epoch_loop, "_restarting", True):  # or it would start the data again
+            original(fetcher)
+        self._updates = self.step()
+        if batch_has_to_end:
+            self._updates -= not epoch_loop._should_accumulate()
+            epoch_loop.on_advance_end(fetcher)
 
-    def _saves_in_background(self) -> bool:
-        return type(getattr(self._trainer.strategy, "_checkpoint_io", None)).__name__ == "AsyncCheckpointIO"
+    def _end_batch(self, original: Callable[[Any], None], fetcher: Any) -> None:
+        """Lightning validates in here, if that is due."""
+        if self._unmarked:
+            self._mark(BEFORE_VALIDATION)
+        original(fetcher)
+        if self._unmarked:
+            self._mark(AFTER_BATCH)
+        updates = self.trainer.global_step
+        if updates != self._updates:  # or gradients are accumulating
+            self._updates, self._at = updates, AFTER_BATCH
+            if self._gate:
+                self._remove_gate()
+            self.safe_point()
 
-    def _warn_if_inexact(self) -> None:
-        loaders = self._trainer.fit_loop._combined_loader.flattened
-        if not all(hasattr(loader, "load_state_dict") for loader in loaders):
-            text = "the DataLoader keeps no state, so a resumed epoch reads its data from the start"
-            self.warn(text, protected=True)
+    def _after_epoch(self) -> None:
+        self._mark(AFTER_EPOCH)
+        self.safe_point()
+
+    def _validate(self, original: Callable[[], Any]) -> Any:
+        if self.state and self.active and not self.trainer.sanity_checking:
+            with self.guard():
+                self._before_validation = self.place.moment(self.state), self.state.probes()
+        try:
+            return original()
+        finally:
+            self._before_validation = None
+
+    def _after_validation_batch(self) -> None:
+        trainer = self.trainer
+        if not trainer.sanity_checking and trainer.global_step != self._updates:
+            self._at, batches = BEFORE_VALIDATION, trainer.fit_loop.epoch_loop.val_loop.batch_progress
+            self.safe_point(LAST_BATCH if batches.is_last_batch else batches.current.completed)
+
+    def _on_scheduled_save(
+        self, write: Callable[..., Any], filepath: Any, weights_only: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        call = functools.partial(write, filepath, weights_only, *args, **kwargs)
+        if (
+            weights_only
+            or "://" in str(filepath)
+            or setup.saves_in_background(self.trainer)
+            or not self.active
+        ):
+            call()
+        elif self.state:
+            # It is marked at the next point from which a resume can go on, which is a few hooks away.
+            self._noting_contents(call)
+            self._unmarked.append(os.path.abspath(filepath))
+            self._unmarked_step = self.step()
+        else:
+            self.scheduled_save(self._pointer(os.path.abspath(filepath)), call)
+
+    def _mark(self, at: str) -> None:
+        self._at, paths, self._unmarked = at, dict.fromkeys(self._unmarked), []
+        epoch_loop = self.trainer.fit_loop.epoch_loop
+        loses_gradients = self.is_sharded and at != AFTER_EPOCH and self._is_accumulating(epoch_loop)
+        for path in paths:
+            if self._unmarked_step == self.step() and not loses_gradients:
+                self.scheduled_save(self._pointer(path), nothing)
+
+    def _pointer(self, path: str) -> Save:
+        name = digest(f"{path} {self.step()}" if self.state else path)
+        return Save(self.private / f"points-to-{name}", self.step(), "periodic", path)
+
+    def _noting_contents(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        def note(original: Callable[..., Any], checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+            with self.guard():
+                if self.state:
+                    self._in_checkpoint = set(checkpoint.get("state_dict", ())), self.state.probes()
+            return original(checkpoint, *args, **kwargs)
+
+        with Hooks() as hooks:
+            hooks.wrap(self.trainer.strategy, "save_checkpoint", note)
+            save(*args, **kwargs)
+
+    def _is_accumulating(self, epoch_loop: Any) -> bool:
+        # A module that steps its optimizers by itself may keep gradients from one batch to the next.
+        return bool(
+            epoch_loop._should_accumulate()
+            or not (self.trainer.lightning_module.automatic_optimization or self.is_sharded)
+        )
+
+    def _trace_batch(self, original: Callable[..., None], batch: Any, *args: Any) -> None:
+        if self.trace and self.trainer.training:
+            self.trace.batch(batch)
+        original(batch, *args)
 
     def _remove_gate(self) -> None:
-        trainer = self._trainer
+        trainer = self.trainer
         trainer.callbacks, self._gate = [each for each in trainer.callbacks if each is not self._gate], None
 
 
-def _skipping_last(barrier: Callable[..., None]) -> Callable[..., None]:
-    return lambda name=None: None if name == "Trainer.save_checkpoint" else barrier(name)
-
-
-def _output_folder(trainer: Any) -> str:
-    """As ModelCheckpoint chooses, without the `version_N` that is new at each start."""
-    folders = [getattr(callback, "dirpath", None) for callback in trainer.checkpoint_callbacks]
-    folders += [logger.save_dir for logger in trainer.loggers[:1]]
-    local = [str(folder) for folder in folders if folder and "://" not in str(folder)]
-    folder = local[0] if local else str(trainer.default_root_dir)
-    if "://" in folder:
-        raise Unsupported(f"{folder} is not a folder on a mounted volume")
-    return folder
+def _unless_after_saving(barrier: Callable[..., None], name: str | None = None) -> None:
+    if name != "Trainer.save_checkpoint":
+        barrier(name)

@@ -10,10 +10,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .... import codec, variables
 from ...checkpoints import markers
-from ...checkpoints.store import Save, Store
+from ...checkpoints.identity import digest
+from ...checkpoints.store import Save, Store, sync
 from ..wrapping import replaced, require
 
+# Transformers pushes the output folder to its hub, but for names that start with an underscore.
+OWN_FOLDER = "_hyperpod-graceful"
 _UTILS = "transformers.trainer_utils"
 
 
@@ -31,8 +35,11 @@ def adapt(module: ModuleType) -> None:
 def last_checkpoint(folder: str | Path) -> str | None:
     """As Transformers' get_last_checkpoint, which takes the highest number even if it is half-written."""
     numbered = [name for name in os.listdir(folder) if re.fullmatch(r"checkpoint-\d+", name)]
-    paths = (os.path.join(folder, name) for name in sorted(numbered, key=_number, reverse=True))
-    return next((path for path in paths if not _is_half_written(Path(path))), None)
+    paths = [os.path.join(folder, name) for name in sorted(numbered, key=_number, reverse=True)]
+    # Many scripts refuse an output folder that is not empty and has no checkpoint, so ours count too.
+    ours = Path(folder, OWN_FOLDER, digest(codec.printable(os.environ.get(variables.RUN_ID, ""))))
+    paths += sorted(map(str, ours.glob("step-*/checkpoint-*")), key=lambda path: -_number(Path(path).name))
+    return next((path for path in paths if not (_is_half_written(Path(path)) or _is_bad(Path(path)))), None)
 
 
 def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
@@ -40,12 +47,16 @@ def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
     if choice is True:
         return last_checkpoint(output) if output.is_dir() else None
     if not choice:
-        return choice
+        return None
     path = Path(os.path.abspath(choice))
-    was_there = path.exists() or any(output.glob(f"{markers.INCOMPLETE}*-{_number(path.name)}"))
-    if path.parent == output and path.name.startswith("checkpoint-") and was_there and _is_half_written(path):
+    if (
+        path.parent == output
+        and path.name.startswith("checkpoint-")
+        and path.exists()
+        and _is_half_written(path)
+    ):
         other = last_checkpoint(output)
-        say(f"{path} is half-written, so training starts from {other or 'the beginning'}")
+        say(f"{path} is half-written, so the script's choice becomes {other or 'the beginning'}")
         return other
     return choice
 
@@ -55,6 +66,7 @@ class Rotation:
 
     def __init__(self, module: ModuleType, trainer: Any) -> None:
         self._rotate, self._sort = _rotation_functions(module, trainer)
+        self._args = trainer.args
         self._postponed: Callable[[], object] | None = None
 
     @contextlib.contextmanager
@@ -67,18 +79,27 @@ class Rotation:
         with replaced(*self._rotate, postpone):
             yield
 
+    def cancel(self) -> None:
+        self._postponed = None
+
     def run(self, store: Store | None, save: Save) -> None:
         rotate, self._postponed = self._postponed, None
-        sort = getattr(*self._sort)
+        sort, seen = getattr(*self._sort), []
 
         def counted(*args: Any, **kwargs: Any) -> list[str]:
-            return [
-                path for path in sort(*args, **kwargs) if _counts(Path(os.path.abspath(path)), store, save)
-            ]
+            found = {path: Path(os.path.abspath(path)) for path in sort(*args, **kwargs)}
+            paths = [path for path, folder in found.items() if _counts(folder, store, save)]
+            seen.extend(found.values())
+            if len(paths) > self._args.save_total_limit:
+                sync(save.path)
+            return paths
 
         if rotate:
             with replaced(*self._sort, counted):
                 rotate()
+        for folder in seen:
+            if store and not folder.exists():
+                store.forget(folder)
 
 
 def _counts(folder: Path, store: Store | None, save: Save) -> bool:
@@ -90,9 +111,10 @@ def _counts(folder: Path, store: Store | None, save: Save) -> bool:
         return False
     if store is None:
         return save.scheduled
-    if folder in store.own:
-        return folder != store.own[-1]
-    return save.scheduled and not store.is_another_loops(folder)
+    if marker := store.own.get(folder):
+        # Our own checkpoints displace none of the script's, and the newest whole one stays in any case.
+        return marker.reason == "periodic" and folder != next(reversed(store.own))
+    return save.scheduled and not store.is_needed_elsewhere(folder)
 
 
 def _rotation_functions(module: ModuleType, trainer: Any) -> list[tuple[Any, str]]:
@@ -108,6 +130,12 @@ def _is_half_written(folder: Path) -> bool:
         return True
     # The state is written last, and the other file is enable_jit_checkpoint's.
     return not (folder / "trainer_state.json").exists() or (folder / "checkpoint-is-incomplete.txt").exists()
+
+
+def _is_bad(folder: Path) -> bool:
+    marked = folder.parent if folder.parent.name.startswith("step-") else folder
+    marker = markers.read_if_valid(marked)
+    return (marked / markers.BAD).exists() or bool(marker and not (marker.finite and marker.whole))
 
 
 def _number(name: str) -> int:

@@ -16,13 +16,16 @@ from .. import protocol
 from ..core.agreement import Agreement, Progress, Stage, Verdict
 from ..protocol import SaveRequest
 from .connection import Connection
+from .process_group import collective_timeout
 
 INTERRUPTED = 128 + signal.SIGTERM
 GAVE_UP = "a rank did not take part"
 NO_LINK = "the ranks could not all be reached"
 
-# Offers come from threads, so they are only this late if a rank is frozen or holds the GIL.
-_OFFER_PATIENCE = 120.0
+# Offers come from threads, so they are only late if a rank or its supervisor is frozen or holds the GIL.
+PATIENCE = 20.0
+_SLOW_LINK_PATIENCE = 2.0
+_DRAIN_OFFER_PATIENCE = 120.0
 _FLUSH_PATIENCE = 0.5
 
 Answers = tuple[str, ...] | None
@@ -30,19 +33,22 @@ Answers = tuple[str, ...] | None
 Exchange = Callable[[str, float | None], Answers]
 
 
-class Member:
+class RankClient:
     def __init__(self, connection: Connection) -> None:
         self.send = connection.send
         self.framework = ""
         self.rank, self.world = 0, 1
-        self.stopping = False  # a stop has been requested
-        self.broken: str | None = None
-        # The training thread has taken the rank's end in hand, so Broken must not cut it short.
+        self.stopping = False  # a drain has asked this rank to save and exit
+        self.broken: str | None = None  # why no checkpoint can become whole any more
+        # The training thread is about to exit by itself, so the loss of a peer must not cut it short.
         self.ending = False
+        self.on_stop: Callable[[], None] = lambda: None  # called on the connection's thread
+        self.before_exit: Callable[[], None] = lambda: None  # for an exit that skips `finally`
         self._agreement = Agreement()
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._awaited: dict[str, Callable[[Answers], None]] = {}
+        self._overdue: list[Answers] = [None]  # empty while the last exchange that timed out has no answer
         self._listen: Callable[[], None] | None = lambda: connection.listen(self._receive)
 
     @property
@@ -53,6 +59,16 @@ class Member:
     def warming_up(self) -> bool:
         return self._agreement.stage is Stage.WARMING_UP
 
+    @property
+    def link_is_slow(self) -> bool:
+        return not self._overdue
+
+    def say(self, text: str) -> None:
+        self.send(protocol.Say(text))
+
+    def warn(self, text: str, protected: bool = False) -> None:
+        self.send(protocol.Risk(text, protected))
+
     # For the training thread.
 
     def enter(self, framework: str, rank: int, world: int, stage: Stage) -> None:
@@ -62,15 +78,15 @@ class Member:
             self._agreement.advance()
             self._agreement.stage = stage
             self.announce("training")
-        if self._listen:  # not sooner, or a request could find the rank outside any loop
+        if self._listen:  # Listening any sooner, a request could find the rank outside any loop.
             self._listen()
             self._listen = None
 
     def announce(self, state: Literal["training", "finished", "left"], step: int | None = None) -> None:
         self.send(protocol.Loop(state, self.framework, self.rank, step))
 
-    def reach(self, batch: int = 0) -> list[SaveRequest]:
-        """Passes a point. Returns the requests that are due, on every rank at the same point."""
+    def at_safe_point(self, batch: int = 0) -> list[SaveRequest]:
+        """Returns the requests that are due, which happens on every rank at the same point."""
         agreement = self._agreement
         with self._lock:
             if agreement.requests:
@@ -79,7 +95,7 @@ class Member:
             return agreement.advance(batch)
 
     def take(self, requests: list[SaveRequest]) -> None:
-        """The caller answers these, so they are not due again."""
+        """The caller answers these requests, so they are not due again."""
         with self._lock:
             self._agreement.forget(requests)
 
@@ -103,13 +119,20 @@ class Member:
             self.announce("left")
             self.decline(list(self._agreement.requests), why, wants_signal=True)
 
+    def post(self, name: str, value: str) -> list[Answers]:
+        """Takes part in an exchange without waiting. The list gets the answer when it comes."""
+        answer: list[Answers] = []
+        with self._lock:
+            self._offer(name, value, answer.append)
+        return answer
+
     def exchange(self, name: str, value: str, patience: float | None) -> Answers:
         """The distinct values of all ranks, or None if they cannot all be had in time."""
-        results: list[Answers] = []
         with self._lock:
-            self._offer(name, value, results.append)
-            self._changed.wait_for(lambda: results, patience)
-        return results[0] if results else None
+            answer = self.post(name, value)
+            if not self._changed.wait_for(lambda: answer, patience):
+                self._overdue = answer
+        return answer[0] if answer else None
 
     @contextlib.contextmanager
     def rounds(self, name: str, count: int) -> Iterator[Exchange]:
@@ -119,12 +142,19 @@ class Member:
             yield lambda value, patience: self.exchange(next(names), value, patience)
         finally:
             for left in names:
-                self.exchange(left, GAVE_UP, 0)
+                self.post(left, GAVE_UP)
 
     def _await_offers(self) -> None:
-        if not self._changed.wait_for(lambda: not self._agreement.must_wait, _OFFER_PATIENCE):
+        patience = _DRAIN_OFFER_PATIENCE if self.stopping else self.patience()
+        if not self._changed.wait_for(lambda: not self._agreement.must_wait, patience):
             late = [request for request, after in self._agreement.requests.items() if after is None]
             self.decline(late, "a rank did not say which step it is in", wants_signal=True)
+            for request in late:  # Ranks that did hear every offer must not wait for this one to save.
+                self._overdue = self.post(save_name([request]), GAVE_UP)
+
+    def patience(self) -> float:
+        """How long healthy training may be held up by a wait for the other ranks' clients."""
+        return min(_SLOW_LINK_PATIENCE if self.link_is_slow else PATIENCE, collective_timeout())
 
     # With the lock held, on either thread.
 
@@ -148,7 +178,9 @@ class Member:
     def _receive(self, message: object) -> None:
         with self._lock:
             if isinstance(message, SaveRequest):
-                self.stopping = self.stopping or message.stop
+                if message.stop:
+                    self.stopping = True
+                    self.on_stop()
                 progress = self._agreement.offer(message)
                 self._offer(f"position/{message.id}", str(progress), functools.partial(self._settle, message))
             elif isinstance(message, protocol.Exchanged) and message.name in self._awaited:
@@ -165,7 +197,7 @@ class Member:
             self._too_late(request)
         elif verdict is Verdict.NOTHING_TO_SAVE:
             self.decline([request], "no step had finished, so there was nothing new to save")
-            _exit_now()
+            _exit_now(self.before_exit)
         elif verdict is Verdict.IMPOSSIBLE:
             self._give_up(request, "a rank is outside its training loop" if values else NO_LINK)
 
@@ -184,10 +216,15 @@ class Member:
 
     def _exit_if_hopeless(self) -> None:
         if self.broken and self.stopping and self.in_loop and not self.ending:
-            _exit_now()
+            _exit_now(self.before_exit)
 
 
-def _exit_now() -> NoReturn:
+def save_name(requests: list[SaveRequest]) -> str:
+    """The name of the exchange in which the ranks meet to answer these requests."""
+    return f"save/{min(request.id for request in requests)}"
+
+
+def _exit_now(clean_up: Callable[[], None]) -> NoReturn:
     """Ends the rank from any thread, wherever the training thread is."""
     threading.Timer(_FLUSH_PATIENCE, os._exit, [INTERRUPTED]).start()
     try:
@@ -198,18 +235,19 @@ def _exit_now() -> NoReturn:
                     child.terminate()
         sys.stdout.flush()
         sys.stderr.flush()
+        clean_up()
     finally:
         os._exit(INTERRUPTED)
 
 
 @functools.cache
-def _of_process(_pid: int) -> Member | None:
+def _of_process(_pid: int) -> RankClient | None:
     try:
-        return Member(Connection())
+        return RankClient(Connection())
     except OSError:
         return None
 
 
-def current() -> Member | None:
-    """This process's membership, or None if there is no agent. A forked child does not inherit it."""
+def current() -> RankClient | None:
+    """This process's client, or None if there is no supervisor. A forked child does not inherit it."""
     return _of_process(os.getpid())

@@ -1,0 +1,67 @@
+"""Tells a training loop from the others that its run may have: several calls, or several scripts."""
+
+import hashlib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ... import codec, protocol, variables
+
+_VARYING_LEVELS = 3
+_STAMP_LENGTH = 8  # a folder's name this long is taken for a time stamp wherever the command line has it
+_UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class Identity:
+    run: str
+    script: str
+    call: int
+    command: str
+    supervisor: str  # differs at each start of the container
+    job: str
+    loop: str  # as in protocol.Checkpoint; unlike `command` it is the same on all ranks
+
+    @classmethod
+    def of(cls, framework: str, output: Path, earlier: list[Path]) -> "Identity":
+        """`earlier` holds the output folders of the loops that this process has already run."""
+        script, *words = sys.argv or [""]
+        script = codec.printable(f"{framework} {os.path.basename(script)}")
+        varying = [output.parts[index] for index in varying_levels(output)]
+        words = [_without(varying, word, output) for word in words]
+        command = digest(repr((script, words, len(earlier), os.environ.get("RANK"))))
+        run = codec.printable(os.environ.get(variables.RUN_ID, ""))
+        supervisor = digest(os.environ[variables.RANK_SOCKET])
+        common = [word for word in words if not re.match(r"--local[-_]rank", word)]
+        loop = digest(repr((script, common, len(earlier))))
+        return cls(run, script, earlier.count(output), command, supervisor, _job(run) or supervisor, loop)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]
+
+
+def varying_levels(output: Path) -> list[int]:
+    """The parts of the path that may differ between starts: the last, and those near it with a digit."""
+    last = len(output.parts) - 1
+    near = range(max(2, last + 1 - _VARYING_LEVELS), last + 1)
+    return [index for index in near if index == last or re.search(r"\d", output.parts[index])]
+
+
+def _job(run: str) -> str | None:
+    # A pod that version 0.2 injected has no variable for the job, but its default run id is the job's UID.
+    in_pod = os.environ.get(variables.STATE) == protocol.POD_STATE
+    job = os.environ.get(variables.JOB) or (run if in_pod and _UID.fullmatch(run) else None)
+    return job and digest(job)
+
+
+def _without(varying: list[str], word: str, output: Path) -> str:
+    option, equals, value = word.rpartition("=")
+    if value and Path(os.path.abspath(value)) == output:
+        return f"{option}{equals}*"
+    for name in varying:
+        if len(name) >= _STAMP_LENGTH and re.search(r"\d", name):
+            word = word.replace(name, "*")
+    return word

@@ -1,0 +1,33 @@
+"""A rank's state file. It is loaded without running any code from it."""
+
+import errno
+import os
+from pathlib import Path
+from typing import Any
+
+from .. import markers
+from .tensors import torch
+
+VERSION = 1
+
+
+def write(folder: Path, rank: int, stored: dict[str, Any]) -> None:
+    with open(markers.state_file(folder, rank), "wb") as file:
+        try:
+            torch().save({"version": VERSION, **stored}, file)
+        except RuntimeError as error:  # torch hides the OSError of a full disk behind one of its own.
+            raise error.__context__ or error from None
+
+
+def read(folder: Path, rank: int) -> dict[str, Any]:
+    path = os.fspath(markers.state_file(folder, rank))
+    try:
+        # Mapped, so that tensors are read straight into the model.
+        stored: dict[str, Any] = torch().load(path, "cpu", weights_only=True, mmap=True)
+    except RuntimeError as error:
+        if os.strerror(errno.ENODEV) not in str(error):  # Some FUSE volumes cannot map a file.
+            raise
+        stored = torch().load(path, "cpu", weights_only=True)
+    if stored["version"] != VERSION:
+        raise ValueError(f"{path} has version {stored['version']}, and this version reads {VERSION}")
+    return stored

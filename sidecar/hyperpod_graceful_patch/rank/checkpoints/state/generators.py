@@ -1,0 +1,75 @@
+"""Random generators: the process's own, and those that objects hold."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .tensors import torch
+
+
+def kind_of(value: Any) -> str | None:
+    if isinstance(value, torch().Generator):
+        return "torch"
+    if type(value) is random.Random:
+        return "python"
+    if (numpy := sys.modules.get("numpy.random")) and isinstance(value, numpy.RandomState | numpy.Generator):
+        return "numpy-legacy" if isinstance(value, numpy.RandomState) else "numpy"
+    return None
+
+
+def get(generator: Any, kind: str) -> Any:
+    if kind == "numpy":
+        return generator.bit_generator.state
+    return generator.getstate() if kind == "python" else generator.get_state()
+
+
+def put(generator: Any, kind: str, state: Any) -> Any:
+    """Returns the generator, which is a new one if the object had not made its own yet."""
+    if kind_of(generator) != kind:
+        generator = _new(kind, state)
+    if kind == "numpy":
+        generator.bit_generator.state = state
+    else:
+        (generator.setstate if kind == "python" else generator.set_state)(state)
+    return generator
+
+
+def of_process() -> dict[str, Any]:
+    return {name: read() for name, (read, _) in _accessors().items()}
+
+
+def restore(states: dict[str, Any]) -> None:
+    for name, (_, write) in _accessors().items():
+        if name in states:
+            write(states[name])
+
+
+@contextlib.contextmanager
+def preserved() -> Iterator[None]:
+    before = of_process()
+    try:
+        yield
+    finally:
+        restore(before)
+
+
+def _accessors() -> dict[str, tuple[Callable[[], Any], Callable[[Any], None]]]:
+    found: dict[str, Any] = {"python": (random.getstate, random.setstate)}
+    found["torch"] = torch().get_rng_state, torch().set_rng_state
+    if numpy := sys.modules.get("numpy"):
+        found["numpy"] = numpy.random.get_state, numpy.random.set_state
+    if torch().cuda.is_initialized():
+        found["cuda"] = torch().cuda.get_rng_state, torch().cuda.set_rng_state
+    return found
+
+
+def _new(kind: str, state: Any) -> Any:
+    if kind == "torch":
+        on_cpu = state.numel() == torch().get_rng_state().numel()
+        return torch().Generator("cpu" if on_cpu else "cuda")
+    if kind == "python":
+        return random.Random()
+    numpy = sys.modules["numpy"].random
+    return numpy.default_rng() if kind == "numpy" else numpy.RandomState()

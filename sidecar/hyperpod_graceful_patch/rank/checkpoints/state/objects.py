@@ -1,0 +1,89 @@
+"""Finds the objects whose attributes are part of a loop's state."""
+
+import functools
+import sys
+import types
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from .tensors import torch
+
+_DEEPEST = 3
+_MOST_MEMBERS = 64  # A longer list is data, and is not searched for objects.
+
+
+@dataclass
+class Objects:
+    """Each by its path from a root, such as `trainer.ref_model.lm_head`, which is the same at each start."""
+
+    holders: dict[str, Any] = field(default_factory=dict)  # their attributes are kept
+    modules: dict[str, Any] = field(default_factory=dict)  # the outermost ones; their tensors are kept
+    stateful: dict[str, Any] = field(default_factory=dict)  # their `state_dict` is kept
+
+
+def find(roots: dict[str, Any], ignored: Collection[Any] = ()) -> Objects:
+    """The roots, their modules, and the script's own helper objects that any of these refers to."""
+    found, seen = Objects(), {id(each) for each in ignored}
+    queue = [(path, root, 0) for path, root in roots.items() if root is not None]
+    for path, value, depth in queue:
+        if id(value) in seen:
+            continue
+        members = [(path, value)]
+        if isinstance(value, torch().nn.Module):
+            members = [each for each in value.named_modules(prefix=path) if id(each[1]) not in seen]
+            found.modules[path] = value
+        elif depth and _is_stateful(value) and not is_scripts_own(type(value)):
+            found.stateful[path] = value
+            seen.add(id(value))
+            continue
+        for name, holder in members:
+            seen.add(id(holder))
+            found.holders[name] = holder
+            if depth < _DEEPEST:
+                queue += [(f"{name}.{key}", child, depth + 1) for key, child in _children(holder)]
+    return found
+
+
+def attributes(holder: Any) -> dict[str, Any]:
+    found = getattr(holder, "__dict__", {})
+    if isinstance(holder, torch().nn.Module):
+        return {name: found[name] for name in found.keys() - _module_internals()}
+    return found
+
+
+@functools.cache
+def is_scripts_own(kind: type) -> bool:
+    """Whether the class comes from the user's code, and not from Python or an installed package."""
+    name = kind.__module__
+    if name.partition(".")[0] in sys.stdlib_module_names:
+        return kind is types.SimpleNamespace
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name == "__main__" or bool(file and "-packages/" not in file and "hyperpod_graceful" not in name)
+
+
+def _children(holder: Any) -> Iterator[tuple[str, Any]]:
+    for name, value in sorted(attributes(holder).items()):
+        members: Any = [(None, value)]
+        if type(value) in (list, tuple, dict) and len(value) <= _MOST_MEMBERS:
+            members = value.items() if type(value) is dict else enumerate(value)
+        for key, member in members:
+            if _is_followed(type(member)) and isinstance(key, str | int | None):
+                yield name if key is None else f"{name}[{key}]", member
+
+
+@functools.cache
+def _is_followed(kind: type) -> bool:
+    data = torch().utils.data
+    if issubclass(kind, type | data.Dataset | data.DataLoader | data.Sampler | torch().Tensor):
+        return False
+    return issubclass(kind, torch().nn.Module) or _is_stateful(kind) or is_scripts_own(kind)
+
+
+def _is_stateful(value: Any) -> bool:
+    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+
+
+@functools.cache
+def _module_internals() -> frozenset[str]:
+    return frozenset(vars(torch().nn.Module()))

@@ -1,0 +1,56 @@
+"""An optimizer's groups of parameters, which a script may add to or change while it trains."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+from . import plain
+
+
+def innermost(optimizer: Any) -> Any:
+    """Accelerate, Lightning and DeepSpeed each wrap torch's optimizer."""
+    for _ in range(4):
+        inner = getattr(optimizer, "optimizer", None)
+        optimizer = optimizer if inner is None else inner
+    return optimizer
+
+
+def groups(optimizers: Iterable[Any], names: dict[int, str]) -> list[list[dict[str, Any]]]:
+    """For each optimizer and group, the names of its parameters, and its settings as far as they are plain."""
+    return [
+        [
+            {"params": [names.get(id(each)) for each in group["params"]], "settings": _settings(group)}
+            for group in optimizer.param_groups
+        ]
+        for optimizer in optimizers
+    ]
+
+
+def regroup(optimizers: Iterable[Any], saved: list[list[dict[str, Any]]], tensors: dict[str, Any]) -> None:
+    """torch loads an optimizer's state only into groups of the sizes that it was saved from."""
+    for optimizer, wanted in zip(optimizers, saved, strict=False):
+        sizes = [len(group["params"]) for group in optimizer.param_groups]
+        known = all(name in tensors for group in wanted for name in group["params"])
+        if known and sizes != [len(group["params"]) for group in wanted]:
+            optimizer.param_groups[:] = [
+                {**optimizer.defaults, "params": [tensors[name] for name in group["params"]]}
+                for group in wanted
+            ]
+
+
+def restore_settings(optimizers: Iterable[Any], saved: list[list[dict[str, Any]]]) -> None:
+    for optimizer, wanted in zip(optimizers, saved, strict=False):
+        for group, stored in zip(optimizer.param_groups, wanted, strict=False):
+            group.update(
+                {key: plain.decode(value, group.get(key)) for key, value in stored["settings"].items()}
+            )
+
+
+def _settings(group: dict[str, Any]) -> dict[str, Any]:
+    found = {}
+    for key, value in group.items():
+        # How the update is computed follows the hardware, which may be another at the next start.
+        if key not in ("params", "param_names", "fused", "foreach", "capturable"):
+            with contextlib.suppress(plain.NotPlain):
+                found[key] = plain.Encoder(100).encode(value)
+    return found

@@ -1,0 +1,66 @@
+"""What Lightning has gathered from `self.log`, which an epoch's last hooks need and no checkpoint holds."""
+
+import contextlib
+import sys
+from typing import Any
+
+from ...checkpoints.state import plain
+from ...checkpoints.state.training import Stored
+
+_TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
+_SETTINGS = (
+    *("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph"),
+    *("add_dataloader_idx", "dataloader_idx", "metric_attribute"),
+)
+_VALUES = ("value", "cumulated_batch_size", "has_reset", "_forward_cache", "_update_count")
+
+
+def capture(trainer: Any) -> Stored:
+    connector, epoch_loop = trainer._logger_connector, trainer.fit_loop.epoch_loop
+    return {
+        "tables": {name: plain.encode(dict(getattr(connector, name))) for name in _TABLES},
+        "results": {
+            key: _stored(each) for key, each in epoch_loop._results.items() if each.meta.sync.group is None
+        },
+        "validated": plain.encode(dict(getattr(epoch_loop.val_loop, "_seen_batches_per_dataloader", {}))),
+    }
+
+
+def restore(trainer: Any, stored: Stored) -> None:
+    epoch_loop = trainer.fit_loop.epoch_loop
+    for name, table in stored["tables"].items():
+        setattr(trainer._logger_connector, name, plain.decode(table))
+    getattr(epoch_loop.val_loop, "_seen_batches_per_dataloader", {}).update(plain.decode(stored["validated"]))
+    epoch_loop._results.clear()
+    for key, each in stored["results"].items():
+        with contextlib.suppress(AttributeError):  # A metric object that the module no longer has.
+            epoch_loop._results[key] = _result(
+                trainer, sys.modules[type(epoch_loop._results).__module__], each
+            )
+
+
+def _stored(result: Any) -> Stored:
+    meta = result.meta
+    names = [name for name in _VALUES if hasattr(result, name) and (result.is_tensor or name != "value")]
+    return {
+        "settings": {
+            **{name: getattr(meta, name) for name in _SETTINGS},
+            "reduce_fx": meta.reduce_fx.__name__,
+        },
+        "sync": {"_should": bool(meta.sync.should), "rank_zero_only": meta.sync.rank_zero_only},
+        "is_tensor": result.is_tensor,
+        "values": {name: plain.encode(getattr(result, name)) for name in names},
+    }
+
+
+def _result(trainer: Any, module: Any, stored: Stored) -> Any:
+    # Lightning raises if a name is logged again with other settings, and ours need not equal its own.
+    metadata = type("Metadata", (module._Metadata,), {"__ne__": lambda *_: False})
+    meta = metadata(**stored["settings"])
+    meta.sync = module._Sync(fn=trainer.strategy.reduce, **stored["sync"])
+    result = module._ResultMetric(meta, stored["is_tensor"])
+    if not stored["is_tensor"]:
+        result.value = trainer.lightning_module.get_submodule(meta.metric_attribute)
+    for name, value in stored["values"].items():
+        setattr(result, name, plain.decode(value))
+    return result

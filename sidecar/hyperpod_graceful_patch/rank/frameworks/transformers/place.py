@@ -1,0 +1,193 @@
+"""The Trainer's place in its data: the epoch, and how many batches of it have been trained on."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ...checkpoints.state.reader import Reader
+from ...checkpoints.state.training import Stored
+from ..loop import TrainingLoop
+from ..wrapping import Hooks
+
+
+class Place:
+    def __init__(self, loop: TrainingLoop, module: ModuleType, trainer: Any, hooks: Hooks) -> None:
+        self.epoch, self.batches = 0, 0
+        self.epoch_has_ended = False
+        self.is_empty = False  # no batch has come in this epoch, as far as this process has seen
+        self.reader: Reader | None = None
+        self._loop, self._trainer = loop, trainer
+        self._loader: Any = None
+        self._per_batch = 1  # how many of the reader's batches make one of the Trainer's
+        self._resumed: Stored | None = None  # while the epoch that was resumed lasts
+        self._repeated = 0  # batches that come once more, to be thrown away
+        self._epoch_hooks = Hooks()  # for the rest of the resumed epoch
+        hooks.callback(self._epoch_hooks.close)
+        hooks.wrap(trainer, "get_train_dataloader", self._follow)
+        hooks.wrap(trainer, "get_batch_samples", self._fetch)
+        hooks.wrap(module, "skip_first_batches", self._skip)
+        hooks.before(trainer.callback_handler, "on_epoch_begin", self._begin_epoch)
+
+    def capture(self) -> Stored:
+        length = _length(self._loader)
+        is_read = (
+            self.batches >= length if length else bool(getattr(self._loader, "end_of_dataloader", False))
+        )
+        found = {
+            "epoch": self.epoch,
+            "batches": self.batches,
+            "ended": self.epoch_has_ended,
+            "length": length,
+        }
+        found["is_read"] = is_read or bool(self._resumed and self._resumed["is_read"])
+        if self.reader:
+            found["reader"] = self.reader.capture(self.reader.count - self.batches * self._per_batch)
+        return found
+
+    def fits(self, stored: Stored) -> bool:
+        """Whether the Trainer's loader is one in which that place can be found."""
+        return self.reader is not None and "reader" in stored and stored["length"] == _length(self._loader)
+
+    def steer(self, stored: Stored, resized: bool) -> int:
+        """Returns the value for `global_step` from which the Trainer works out where to go on."""
+        steps = -(-stored["batches"] // self._trainer.args.gradient_accumulation_steps)
+        if stored["ended"]:
+            return _Steering.to(stored["epoch"] + 1, 0)
+        self._resumed = {**stored, "resized": resized}
+        return _Steering.to(stored["epoch"], steps)
+
+    def restore(self, stored: Stored) -> None:
+        if self.reader and "reader" in stored:
+            self.reader.restore(stored["reader"], stored["ended"] or stored["is_read"])
+
+    def end_epoch(self) -> None:
+        self.epoch_has_ended, self._resumed = True, None
+        self._epoch_hooks.close()
+
+    def end_step(self) -> None:
+        if self._resumed:
+            self._epoch_hooks.close()
+
+    def _follow(self, original: Callable[[], Any]) -> Any:
+        loader = self._loader = original()
+        with self._loop.guard():
+            loader = self._watched(loader)
+        return loader
+
+    def _watched(self, loader: Any) -> Any:
+        if getattr(self._trainer, "get_sp_size", lambda: 1)() > 1:
+            self._loop.client.warn("with sequence parallelism, a resume may not find the exact place", True)
+            return loader
+        base = vars(loader).get("base_dataloader") if hasattr(loader, "__dict__") else None
+        if base is None or not type(loader).__module__.startswith("accelerate"):
+            self.reader = self._loop.reader(loader, 0)
+            return self.reader
+        # Accelerate reads one batch ahead. Its dispatcher reads on rank 0 alone, a batch for each rank.
+        if self._is_dispatched() and not (loader.split_batches or getattr(loader, "submesh_tp", None)):
+            self._per_batch = loader.state.num_processes
+        self.reader = self._loop.reader(base, self._per_batch)
+        base.__iter__ = self.reader.__iter__  # Accelerate calls it by name, and iter() does not.
+        return loader
+
+    def _is_dispatched(self) -> bool:
+        return type(self._loader).__name__ == "DataLoaderDispatcher"
+
+    def _begin_epoch(self) -> None:
+        self.epoch_has_ended, self.is_empty = False, True
+        self.batches = self._resumed["batches"] if self._resumed else 0
+
+    def _skip(self, original: Callable[..., Any], loader: Any, num_batches: int = 0) -> Any:
+        reader, stored = self.reader, self._resumed
+        if reader is None:
+            return original(loader, num_batches)
+        if stored is None or stored["resized"]:  # The Trainer's own count is all that there is to go by.
+            self.batches = num_batches
+            if _length(loader) is None and stored is None:
+                return self._skip_in_stream(original, reader, loader, num_batches)
+            reader.skip(num_batches * self._per_batch)
+            return loader
+        # The dispatcher pads its last batch with rows of its first, so it must see the first again.
+        self._repeated = int(self._is_dispatched() and self._per_batch > 1 and not stored["is_read"])
+        reader.go_to(stored["reader"], self._repeated * self._per_batch)
+        return loader
+
+    def _skip_in_stream(self, original: Callable[..., Any], reader: Reader, loader: Any, count: int) -> Any:
+        if loader is reader:
+            reader.skip(count)
+            return loader
+        rest = self._loader = original(loader, count)
+        rest.iteration = loader.iteration  # Some versions of Accelerate would shuffle it as epoch 0.
+        rest.base_dataloader.__iter__ = reader.__iter__
+        self._epoch_hooks.callback(setattr, self, "_loader", loader)
+        return rest
+
+    def _fetch(self, original: Callable[..., Any], batches: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._resumed:
+            batches = self._rest_of_resumed_epoch(self._resumed, batches)
+        fetched = original(batches, *args, **kwargs)
+        if count := len(fetched[0]):
+            self.batches, self.is_empty = self.batches + count, False
+            if self._resumed:
+                self._end_short_step(self._resumed, count)
+            if self._loop.trace:
+                self._loop.trace.batch(fetched[0])
+        return fetched
+
+    def _rest_of_resumed_epoch(self, stored: Stored, batches: Any) -> Any:
+        if (
+            stored["is_read"]
+            or self._trainer.control.should_training_stop
+            or self._trainer.control.should_epoch_stop
+        ):
+            return iter(())
+        if self._repeated:
+            self._repeated = 0
+            next(batches)
+        return batches
+
+    def _end_short_step(self, stored: Stored, count: int) -> None:
+        """Before 4.57 the Trainer counts a resumed epoch's batches from 0, and so misses the epoch's end."""
+        args = self._trainer.args
+        is_short = self.batches == stored["length"] and count < args.gradient_accumulation_steps
+        if is_short and hasattr(self._trainer, "set_initial_training_values"):  # 4.46 has no short steps
+            accumulation = _EndsAt(args.gradient_accumulation_steps)
+            accumulation.last = self.batches - stored["batches"]
+            self._epoch_hooks.replace(args, "gradient_accumulation_steps", accumulation)
+
+
+class _Steering(int):
+    """The Trainer takes the epoch from `global_step // steps`, and the steps done in it from `%`.
+
+    That is wrong for a stream, whose epochs have no known length, and after an epoch was cut short.
+    """
+
+    epoch: int
+    steps: int
+
+    @classmethod
+    def to(cls, epoch: int, steps: int) -> "_Steering":
+        found = cls(0)
+        found.epoch, found.steps = epoch, steps
+        return found
+
+    def __floordiv__(self, _: int) -> int:
+        return self.epoch
+
+    def __mod__(self, _: int) -> int:
+        return self.steps
+
+
+class _EndsAt(int):
+    """The number of batches in a step. The Trainer ends a step where `batches % this` is 0."""
+
+    last: int
+
+    def __rmod__(self, batches: int) -> int:
+        return 0 if batches == self.last else batches % int(self)
+
+
+def _length(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except TypeError:
+        return None
