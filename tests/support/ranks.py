@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import difflib
 import itertools
 import json
 import os
@@ -122,6 +123,14 @@ class Ranks:
         return {message.text: message.protected for message in self.sent(protocol.Risk)}
 
     @property
+    def incidents(self):
+        return list(dict.fromkeys((each.kind, each.text) for each in self.sent(protocol.Incident)))
+
+    @property
+    def verdicts(self):
+        return {each.verdict for each in self.sent(protocol.Checked)}
+
+    @property
     def saved(self):
         """The checkpoints that every rank has reported, as (step, reason)."""
         counts = collections.Counter(
@@ -146,7 +155,10 @@ class Ranks:
     def request(self, request=DRAIN):
         """Returns once every rank has said where it is."""
         self.wait(lambda: len({each.rank for each in self.sent(protocol.Loop)}) == self.world, "the loop")
+        assert not [text for text in self.risks if "error in hyperpod-graceful" in text], self.risks
         self.tell(request)
+        if self.world == 1:  # It has nobody to tell, but a drain makes it claim its folder.
+            return self.wait(lambda: any(self.folder.rglob("_hyperpod-graceful-*")) or any(self._codes()), "it")
         return self.wait(lambda: f"position/{request.id}" in self.answered, "the positions")
 
     def drain_at(self, event):
@@ -244,5 +256,33 @@ def drained(train, options, event, **more):
 def undisturbed(train, folder, options, **more):
     """A whole run without us, which leaves no checkpoint for the next to find."""
     run = train(options, agent=False, **more).ends(0)
-    shutil.rmtree(folder / "out")
+    shutil.rmtree(folder / "out", ignore_errors=True)
     return run
+
+
+def assert_resumes_exactly(train, folder, words, moments, world):
+    """A moment is an event at which the run is drained, or ("die", EVENT) for the loss of its node."""
+    expected = train(*words, agent=False, world=world).ends(0)
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    runs, seen = [], []
+    for moment in [*moments, None]:
+        if isinstance(moment, tuple):
+            runs.append(train(*words, events={moment[1]: "die"}, world=world))
+            assert -signal.SIGKILL in runs[-1].exit_codes(), runs[-1].log
+        elif moment:
+            runs.append(train(*words, events={moment: "pause"}, world=world).drain_at(moment))
+        else:
+            runs.append(train(*words, world=world).ends(0))
+        lines = runs[-1].lines(("saw", "weights"))
+        if len(runs) > 1 and isinstance(moments[len(runs) - 2], tuple):  # It repeats what was not saved.
+            seen = seen[: len(seen) - _overlap(seen, lines)]
+        seen += lines
+    differences = list(difflib.unified_diff(expected.lines(("saw", "weights")), seen, n=1, lineterm=""))
+    assert not differences, "\n".join([*differences[:14], *(line for run in runs for line in run.said)])
+    for run in runs[1:]:
+        assert (run.verdicts, run.incidents, run.risks) == ({"checked"}, [], {}), (run.verdicts, run.risks, run.said)
+    return runs
+
+
+def _overlap(before, after):
+    return max(count for count in range(len(before) + 1) if before[len(before) - count :] == after[:count])

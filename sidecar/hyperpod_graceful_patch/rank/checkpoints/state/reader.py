@@ -41,6 +41,9 @@ class Reader:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "loader"), name)
 
+    def __bool__(self) -> bool:
+        return True  # A stream has no length to go by.
+
     def __len__(self) -> int:
         return len(self.loader)
 
@@ -92,6 +95,10 @@ class Reader:
         """The next pass goes on from there. It gives its first few batches once more, if asked to."""
         self._place, self._repeats_first = stored, repeat_first
         self.count, self._beginnings = stored["trained"], stored["beginnings"]
+
+    def end_pass(self) -> None:
+        """A resumed pass may end before anything is fetched, and the next one must start afresh."""
+        self._place = None
 
     def skip(self, count: int) -> None:
         """For a place that was not stored with this loader, as after a change of the number of ranks."""

@@ -7,7 +7,8 @@ from typing import Any
 from ...checkpoints.state import plain
 from ...checkpoints.state.training import Stored
 
-_TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
+# By the last two, Lightning knows an epoch's first batch, at which it empties the epoch's means.
+_TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_first_loop_iter", "_current_fx")
 _SETTINGS = (
     *("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph"),
     *("add_dataloader_idx", "dataloader_idx", "metric_attribute"),
@@ -18,7 +19,7 @@ _VALUES = ("value", "cumulated_batch_size", "has_reset", "_forward_cache", "_upd
 def capture(trainer: Any) -> Stored:
     connector, epoch_loop = trainer._logger_connector, trainer.fit_loop.epoch_loop
     return {
-        "tables": {name: plain.encode(dict(getattr(connector, name))) for name in _TABLES},
+        "tables": {name: plain.encode(getattr(connector, name)) for name in _TABLES},
         "results": {
             key: _stored(each) for key, each in epoch_loop._results.items() if each.meta.sync.group is None
         },

@@ -61,7 +61,9 @@ class Place:
             self.reader.restore(stored["reader"], stored["ended"] or stored["is_read"])
 
     def end_epoch(self) -> None:
-        self.epoch_has_ended, self._resumed = True, None
+        self.epoch_has_ended, self._resumed, self._repeated = True, None, 0
+        if self.reader:
+            self.reader.end_pass()
         self._epoch_hooks.close()
 
     def end_step(self) -> None:

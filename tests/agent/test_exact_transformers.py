@@ -1,0 +1,84 @@
+"""A resumed Trainer takes the same samples, at the same rates, to the same model as an undisturbed one."""
+
+import contextlib
+
+import pytest
+
+from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, assert_resumes_exactly, attempts
+
+SCRIPT = SCRIPTS / "transformers_cases.py"
+MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
+PERIODIC = {"save_strategy": "steps", "save_steps": 5}
+long = pytest.mark.long
+has_short_steps = pytest.mark.skipif(FRAMEWORKS == "frameworks-oldest", reason="in 4.46 a step spans epochs")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), *MODULES)) as started:
+        yield started
+
+
+@pytest.fixture
+def train(server, folder):
+    with attempts(server, folder, SCRIPT) as start:
+        yield start
+
+
+def case(name, *moments, options=None, world=1, marks=()):
+    label = "-".join(map(str, [name, *(options or ()), *[world] * (world > 1)]))
+    return pytest.param([name, options or {}], moments, world, id=label, marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("words", "moments", "world"),
+    [
+        case("stream", "step 7", "step 10", "step 13"),
+        case("stream", ("die", "step 7"), ("die", "step 12"), options=PERIODIC),
+        case("stream", "step 4", "step 7", options={"gradient_accumulation_steps": 2}, marks=has_short_steps),
+        case("shuffled_stream", "step 2", "step 5", world=2),
+        case("short_step", "step 4", "step 7", marks=has_short_steps),
+        case("random_collator", "step 2", "step 5"),
+        case("epoch_cut_short", "step 3", "step 5"),
+        case("early_stopping", "step 5", "evaluating 6"),
+        case("early_stopping", ("die", "step 5"), world=2, marks=long),
+        case("unfreezing", "step 3", "step 6"),
+        case("averaging", "step 2", "evaluating 4"),
+        case("teacher", "step 4"),
+        case("teacher", "step 4", world=2, marks=long),
+        case("tied_weights", "step 4"),
+        case("renamed_weights", "step 4", world=2),
+        case("bf16", "step 4"),
+        case("own_loader", "step 2", "step 7"),
+        case("plain", "step 4", options={"ignore_data_skip": True}),
+        case("plain", ("die", "step 11"), options={**PERIODIC, "max_steps": 13, "eval_strategy": "epoch"}),
+        case(
+            *("plain", "evaluating 4", "step 10", "step 12"),
+            options={
+                **{"dataloader_persistent_workers": True, "dataloader_num_workers": 1, "max_steps": 14},
+                **{"eval_strategy": "steps", "eval_steps": 4},
+            },
+            marks=long,
+        ),
+    ],
+)
+def test_a_resumed_run_is_the_undisturbed_run(train, folder, words, moments, world):
+    assert_resumes_exactly(train, folder, words, moments, world)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["lora_with_norms", "dpo", "grpo"])
+def test_so_it_is_with_peft_and_trl(folder, name):
+    if (name, FRAMEWORKS) == ("grpo", "frameworks-oldest"):
+        pytest.skip("TRL 0.12 has no GRPO")
+    server = ForkServer(folder, *MODULES, "peft", environment="fine-tuning" if FRAMEWORKS == "frameworks" else FRAMEWORKS)
+    with contextlib.closing(server), attempts(server, folder, SCRIPT) as train:
+        assert_resumes_exactly(train, folder, [name], ["step 2", "step 5"], 1)
+
+
+def test_no_sample_that_is_skipped_is_loaded(train):
+    first = train("counted_rows", world=1, events={"step 6": "pause"}).drain_at("step 6")
+    second = train("counted_rows", world=1).ends(0)
+    trained = set(first.lines("loaded")[:12])
+    assert len(trained) == 12
+    assert trained.isdisjoint(second.lines("loaded"))
