@@ -39,9 +39,10 @@ def test_drains_in_an_accumulation_and_an_evaluation_leave_the_weights_identical
     expected = undisturbed(train, folder, options)
 
     runs = [drained(train, options, event) for event in ("substep 3", "evaluating 8 batch 1")]
-    assert (folder / "out/checkpoint-8/global_step8").is_dir()  # DeepSpeed's own shards
+    assert any((folder / "out").rglob("checkpoint-8/global_step8"))  # DeepSpeed's own shards
     runs.append(train(options).ends(0))
     assert [run.steps for run in runs] == [[1, 2, 3], [4, 5, 6, 7, 8], [9, 10]]
+    assert [run.verdicts for run in runs[1:]] == [{"checked"}] * 2
     results = ("evaluated", "weights")
     assert [line for run in runs for line in run.lines(results)] == expected.lines(results)
 
@@ -55,7 +56,9 @@ def test_save_only_model_leaves_the_optimizer_in_a_drains_checkpoint(train, stag
 
 
 @pytest.mark.parametrize("stage", [2, 3])
-def test_a_resize_that_deepspeed_refuses_is_named_and_the_old_size_still_resumes(train, stage):
+def test_a_resize_that_deepspeed_would_refuse_passes_the_checkpoint_by_and_keeps_it(train, stage):
     drained(train, zero(stage), "step 3")
-    assert "go back to 2 ranks" in train(zero(stage), world=3).ends(1).said[1]
+    resized = train(zero(stage), world=3).ends(0)
+    assert resized.steps[0] == 1
+    assert ["only on the 2 ranks that saved it" in text for _, text in resized.incidents] == [True]
     assert train(zero(stage)).ends(0).steps == [4, 5, 6, 7, 8]

@@ -13,7 +13,9 @@ long = pytest.mark.long
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), "lightning", "torch._dynamo")) as started:
+    with contextlib.closing(
+        ForkServer(tmp_path_factory.mktemp("server"), "lightning", "torch._dynamo")
+    ) as started:
         yield started
 
 
@@ -69,7 +71,9 @@ def test_a_resumed_run_is_the_undisturbed_run(train, folder, words, moments, wor
 
 def test_random_choices_in_workers_are_warned_of_at_the_start(train):
     run = train("augmentation_in_workers", world=1).ends(0)
-    assert [("workers cannot be restored" in text, safe) for text, safe in run.risks.items()] == [(True, True)]
+    assert [("workers cannot be restored" in text, safe) for text, safe in run.risks.items()] == [
+        (True, True)
+    ]
 
 
 def test_a_plugin_that_saves_in_its_own_way_is_left_alone(train):

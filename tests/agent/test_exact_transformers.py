@@ -55,8 +55,11 @@ def case(name, *moments, options=None, world=1, marks=()):
         case(
             *("plain", "evaluating 4", "step 10", "step 12"),
             options={
-                **{"dataloader_persistent_workers": True, "dataloader_num_workers": 1, "max_steps": 14},
-                **{"eval_strategy": "steps", "eval_steps": 4},
+                "dataloader_persistent_workers": True,
+                "dataloader_num_workers": 1,
+                "max_steps": 14,
+                "eval_strategy": "steps",
+                "eval_steps": 4,
             },
             marks=long,
         ),
@@ -71,7 +74,9 @@ def test_a_resumed_run_is_the_undisturbed_run(train, folder, words, moments, wor
 def test_so_it_is_with_peft_and_trl(folder, name):
     if (name, FRAMEWORKS) == ("grpo", "frameworks-oldest"):
         pytest.skip("TRL 0.12 has no GRPO")
-    server = ForkServer(folder, *MODULES, "peft", environment="fine-tuning" if FRAMEWORKS == "frameworks" else FRAMEWORKS)
+    server = ForkServer(
+        folder, *MODULES, "peft", environment="fine-tuning" if FRAMEWORKS == "frameworks" else FRAMEWORKS
+    )
     with contextlib.closing(server), attempts(server, folder, SCRIPT) as train:
         assert_resumes_exactly(train, folder, [name], ["step 2", "step 5"], 1)
 

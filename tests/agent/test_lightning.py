@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from hyperpod_graceful_patch import protocol
-from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained
+from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
 
 ALL_STEPS = list(range(1, 10))  # an epoch has three, of two batches each
 ALL_BATCHES = [f"batch {epoch}.{index}" for epoch in range(3) for index in range(6)]
@@ -27,7 +27,10 @@ def train(server, folder):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"package": "pytorch_lightning", "max_steps": 9, "max_epochs": -1}],
+    [
+        pytest.param({}, marks=pytest.mark.long),
+        {"package": "pytorch_lightning", "max_steps": 9, "max_epochs": -1},
+    ],
     ids=["lightning-by-epochs", "pytorch_lightning-by-steps"],
 )
 def test_every_batch_and_validation_runs_once_wherever_the_drains_come(train, folder, options):
@@ -43,9 +46,7 @@ def test_every_batch_and_validation_runs_once_wherever_the_drains_come(train, fo
         ["after train", "finally ran"],
     ]
     assert [path.parent.name for path in folder.rglob("*.ckpt")] == ["step-7"]
-    assert runs[0].risks == {
-        "the DataLoader keeps no state, so a resumed epoch reads its data from the start": True
-    }
+    assert (runs[0].risks, runs[-1].verdicts) == ({}, {"checked"})
 
 
 @pytest.mark.parametrize("options", [{}, {"max_steps": 9, "max_epochs": -1}], ids=["by-epochs", "by-steps"])
@@ -65,9 +66,8 @@ def test_a_periodic_checkpoint_of_an_earlier_version_folder_is_resumed_by_its_ow
     assert train({**options, "max_epochs": 1}, run="other").ends(0).steps == [1, 2, 3]
     second = train(options).ends(0)
     assert second.steps == ALL_STEPS[3:]
-    assert second.said == [
-        f"resuming from step 3: {folder}/out/lightning_logs/version_0/checkpoints/epoch=0-step=3.ckpt"
-    ]
+    saved = f"{folder}/out/lightning_logs/version_0/checkpoints/epoch=0-step=3.ckpt"
+    assert second.said[0] == f"resuming from step 3: {saved}"
 
 
 def test_a_file_that_another_run_wrote_over_is_not_resumed(train):
@@ -110,7 +110,19 @@ def test_a_drain_during_a_periodic_save_loses_and_repeats_nothing(train):
 @pytest.mark.long
 @pytest.mark.skipif(FRAMEWORKS == "frameworks-oldest", reason="it has no FSDP for CPU ranks")
 def test_a_model_that_fsdp_shards_is_saved_by_every_rank_and_resumed(train, folder):
+    expected = undisturbed(train, folder, {"sharded": True})
     runs = [drained(train, {"sharded": True}, event) for event in ("step 2", "evaluating 6 batch 1")]
     assert len(list(folder.rglob("*.distcp"))) == 2
     runs.append(train({"sharded": True}).ends(0))
     assert [line for run in runs for line in run.lines("batch")] == ALL_BATCHES
+    assert (runs[-1].verdicts, runs[-1].lines("weights")) == ({"checked"}, expected.lines("weights"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("sharded", [False, True])
+def test_the_check_stays_quiet_after_a_resize(train, sharded):
+    if sharded and FRAMEWORKS == "frameworks-oldest":
+        pytest.skip("it has no FSDP for CPU ranks")
+    drained(train, {"sharded": sharded}, "step 4")
+    second = train({"sharded": sharded}, world=3).ends(0)
+    assert (second.steps, second.verdicts, second.incidents) == (ALL_STEPS[4:], {"checked"}, [])

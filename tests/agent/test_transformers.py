@@ -9,7 +9,7 @@ import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank.checkpoints import markers
-from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
+from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
 
 SCRIPT = SCRIPTS / "with_transformers.py"
 MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
@@ -48,7 +48,8 @@ def test_a_drain_inside_an_accumulation_finishes_the_step_and_the_resumed_run_is
     assert os.listdir(folder / "out") == ["checkpoint-3"]
 
     second = drained(train, {}, "step 6")  # the last of its epoch
-    assert second.said == [f"resuming from step 3: {folder}/out/checkpoint-3"]
+    assert second.said[0] == f"resuming from step 3: {folder}/out/checkpoint-3"
+    assert (second.said[1].split(":")[0], second.verdicts) == ("resumed step 3, checked", {"checked"})
     assert {each.resumed_step for each in second.sent(protocol.Loop)} == {None, 3}
     third = train({}).ends(0)
     assert first.steps + second.steps + third.steps == ALL_STEPS
@@ -66,17 +67,6 @@ def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, 
         options["resume"] = True
     resumed = train(options).ends(0)
     assert (resumed.steps, resumed.lines("weights")) == ([8, 9, 10], expected.lines("weights"))
-
-
-@pytest.mark.long
-def test_a_single_rank_saves_and_resumes_identically(train, folder):
-    options = {"max_steps": 23, "pace": 0.2}  # its epoch has twelve
-    expected = undisturbed(train, folder, options, world=1)
-    first = train(options, world=1, events={"step 13": "pause"}).paused("step 13")
-    first.tell(DRAIN).go("step 13").ends(143)
-    second = train(options, world=1).ends(0)
-    assert first.steps + second.steps == expected.steps
-    assert second.lines("weights") == expected.lines("weights")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +89,7 @@ def test_a_drain_cuts_an_evaluation_short_and_the_resumed_run_makes_it_up(train,
     assert first.steps + second.steps == ALL_STEPS
     for start in ("evaluated", "best", "weights"):
         assert first.lines(start) + second.lines(start) == expected.lines(start)
-    assert not [name for name in checkpoints(folder) if not name.startswith("checkpoint-")]
+    assert not [name for name in checkpoints(folder) if not name.startswith("checkpoint-")], second.said
 
 
 def test_a_drain_during_a_periodic_save_uses_that_save(train):
@@ -158,10 +148,10 @@ def test_a_rank_killed_in_a_save_costs_neither_the_last_whole_checkpoint_nor_the
 
     second = train(options).ends(0)
     assert second.lines("found") == ["found out/checkpoint-2"]
-    assert second.said[0].startswith(f"{folder}/out/checkpoint-4 was left half-written; moved it to ")
+    assert second.said[0] == f"{folder}/out/checkpoint-4 was left half-written, so it has been deleted"
     assert second.steps == ALL_STEPS[2:]
     assert train(options).ends(0).steps == []
-    assert checkpoints(folder) == ["checkpoint-8", "incomplete-checkpoint-4"]
+    assert checkpoints(folder) == os.listdir(folder / "out") == ["checkpoint-8"]
 
 
 @pytest.mark.parametrize(("action", "code"), [("full", 1), ("die", -signal.SIGKILL)])
@@ -180,7 +170,7 @@ def test_a_requested_save_that_fails_is_declined_and_training_goes_on(train, fol
     run = train({}, events={"step 3": "pause", "0:saving 3": "full"})
     run.paused("step 3").request(SAVE_NOW).go("step 3").ends(0)
     assert ["No space left" in each.why for each in run.sent(protocol.Declined)] == [True, True]
-    assert (run.steps, run.saved, checkpoints(folder)) == (ALL_STEPS, [], ["incomplete-checkpoint-3"])
+    assert (run.steps, run.saved, checkpoints(folder)) == (ALL_STEPS, [], [])
 
 
 def test_a_lost_peer_ends_a_draining_rank_inside_its_collective(train):
@@ -208,6 +198,7 @@ def test_damaged_checkpoints_are_named_and_passed_by(train, folder):
     second = drained(train, PERIODIC, "step 3")
     assert sorted(line.split(":")[0] for line in second.said) == [
         *(f"not resuming from {folder}/out/checkpoint-{step}" for step in (4, 6, 7)),
+        "resumed step 2, checked",
         "resuming from step 2",
     ]
 
@@ -218,7 +209,8 @@ def test_another_runs_checkpoints_are_neither_resumed_nor_lost_to_a_drain(train,
     first = drained(train, options, "step 4")
     assert first.steps == [1, 2, 3, 4]
     assert drained(train, options, "step 5").steps == [5]
-    assert checkpoints(folder) == [*(f"checkpoint-{step}" for step in (2, 5, 6, 8)), "previous-checkpoint-4"]
+    assert checkpoints(folder) == [f"checkpoint-{step}" for step in (2, 4, 5, 6, 8)]
+    assert markers.read(folder / "out/checkpoint-4").run == "other"
 
 
 def test_the_scripts_own_choice_holds_until_the_run_has_a_checkpoint(train, folder):
@@ -266,7 +258,7 @@ def test_a_folder_that_cannot_be_written_is_a_warning_and_then_a_true_outcome(tr
     assert [line.split(":")[0] for line in run.said] == [f"step 2 was not saved to {folder}/out/checkpoint-2"]
 
 
-@pytest.mark.parametrize("broken", ["search.checkpoints", "markers.sealed", "markers.write"])
+@pytest.mark.parametrize("broken", ["choosing.choose", "markers.sealed", "markers.write"])
 def test_an_error_in_our_code_never_stops_training(server, folder, broken):
     module, name = broken.split(".")
     script = folder / "sabotaged.py"
@@ -302,10 +294,3 @@ def test_a_model_that_transformers_shards_but_cannot_resume_is_left_alone(train)
     run = train({"kind": "fsdp", "max_steps": 2}).ends(0)
     assert ["cannot resume a model" in text for text in run.risks] == [True]
     assert (run.steps, run.sent(protocol.Loop)) == ([1, 2], [])
-
-
-def test_a_checkpoint_that_does_not_load_is_named_as_the_likely_cause(train, folder):
-    drained(train, {}, "step 2")
-    optimizer = folder / "out/checkpoint-2/optimizer.pt"
-    optimizer.write_bytes(bytes(optimizer.stat().st_size))
-    assert train({}).ends(1).said[1].startswith(f"no step finished after resuming from {optimizer.parent};")

@@ -158,7 +158,9 @@ class Ranks:
         assert not [text for text in self.risks if "error in hyperpod-graceful" in text], self.risks
         self.tell(request)
         if self.world == 1:  # It has nobody to tell, but a drain makes it claim its folder.
-            return self.wait(lambda: any(self.folder.rglob("_hyperpod-graceful-*")) or any(self._codes()), "it")
+            return self.wait(
+                lambda: any(self.folder.rglob("_hyperpod-graceful-*")) or any(self._codes()), "it"
+            )
         return self.wait(lambda: f"position/{request.id}" in self.answered, "the positions")
 
     def drain_at(self, event):
@@ -175,6 +177,14 @@ class Ranks:
     def ends(self, *codes):
         """One code stands for all ranks."""
         assert self.exit_codes() == list(codes) * (self.world // len(codes)), self.log[-4000:]
+        return self
+
+    def exited(self, rank):
+        return self._codes()[rank]
+
+    def freeze(self):
+        """From now on no exchange is answered."""
+        self._exchange = lambda *_: None
         return self
 
     def exit_codes(self):
@@ -280,7 +290,11 @@ def assert_resumes_exactly(train, folder, words, moments, world):
     differences = list(difflib.unified_diff(expected.lines(("saw", "weights")), seen, n=1, lineterm=""))
     assert not differences, "\n".join([*differences[:14], *(line for run in runs for line in run.said)])
     for run in runs[1:]:
-        assert (run.verdicts, run.incidents, run.risks) == ({"checked"}, [], {}), (run.verdicts, run.risks, run.said)
+        assert (run.verdicts, run.incidents, run.risks) == ({"checked"}, [], {}), (
+            run.verdicts,
+            run.risks,
+            run.said,
+        )
     return runs
 
 

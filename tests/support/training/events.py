@@ -21,6 +21,8 @@ def event(name, show=False):
         os.write(1, f"paused at {name}\n".encode())
         while not os.path.exists(os.path.join(os.environ["GO"], f"go {name}")):
             time.sleep(0.01)
+    elif action == "late":
+        time.sleep(22)  # longer than the ranks' clients wait for each other
     elif action == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == "full":

@@ -1,4 +1,4 @@
-"""Lightning scripts that each show one way in which a resume can go wrong. Usage: lightning_cases.py NAME [JSON]
+"""Scripts that each show one way in which a resume can go wrong. Usage: lightning_cases.py NAME [JSON]
 
 None knows of us. Each prints, after "saw", all that must be the same in a resumed run.
 """
@@ -39,8 +39,12 @@ class Net(lightning.LightningModule):
     def loss(self, batch):
         return (self.head(self.backbone(batch[1])) - batch[2]).square().mean()
 
+    @property
+    def is_searching(self):
+        return any(type(each).__name__ == "_LRCallback" for each in self.trainer.callbacks)
+
     def training_step(self, batch, index):
-        if not any(type(each).__name__ == "_LRCallback" for each in self.trainer.callbacks):
+        if not self.is_searching:
             rates = [group["lr"] for group in self.trainer.optimizers[0].param_groups]
             event(f"saw {self.current_epoch}.{index}: rows {batch[0].tolist()} at {rates}", show=True)
             event(f"batch {self.current_epoch}.{index}")
@@ -55,7 +59,7 @@ class Net(lightning.LightningModule):
 
     def on_train_epoch_end(self):
         metrics = {name: float(value) for name, value in sorted(self.trainer.callback_metrics.items())}
-        event(f"saw an epoch end with {metrics}", show=True)
+        event(f"saw an epoch end with {metrics}", show=not self.is_searching)
 
     def configure_optimizers(self):
         return torch.optim.Adam([each for each in self.parameters() if each.requires_grad], self.lr)
@@ -64,7 +68,11 @@ class Net(lightning.LightningModule):
 def fit(model, data=None, **more):
     settings = {"accelerator": "cpu", "devices": WORLD, "default_root_dir": "out", "max_epochs": 3}
     settings |= {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
-    settings |= {"enable_checkpointing": any(isinstance(each, callbacks.Checkpoint) for each in more.get("callbacks", ()))}
+    settings |= {
+        "enable_checkpointing": any(
+            isinstance(each, callbacks.Checkpoint) for each in more.get("callbacks", ())
+        )
+    }
     trainer = lightning.Trainer(**{**settings, **more, **OPTIONS})
     validation = DataLoader(rows(6, -1.0), 2, **_workers_of(data))
     training = {} if data is False else {"train_dataloaders": loader() if data is None else data}
@@ -75,7 +83,9 @@ def fit(model, data=None, **more):
 
 
 def _workers_of(data):
-    return {"num_workers": 1, "persistent_workers": True} if getattr(data, "persistent_workers", False) else {}
+    return (
+        {"num_workers": 1, "persistent_workers": True} if getattr(data, "persistent_workers", False) else {}
+    )
 
 
 def plain():
@@ -209,7 +219,12 @@ def best_model():
 
 def csv_log():
     logger = loggers.CSVLogger("out", version="final", flush_logs_every_n_steps=4)
-    fit(Net(), logger=logger, log_every_n_steps=1, callbacks=[callbacks.ModelCheckpoint(every_n_train_steps=5)])
+    fit(
+        Net(),
+        logger=logger,
+        log_every_n_steps=1,
+        callbacks=[callbacks.ModelCheckpoint(every_n_train_steps=5)],
+    )
     event(f"saw {Path(logger.log_dir, 'metrics.csv').read_text().split()}", show=True)
 
 
@@ -247,7 +262,10 @@ def teacher():
             self.slow = [copy.deepcopy(self.head)]
 
         def loss(self, batch):
-            return super().loss(batch) + (self.first[0](batch[1]) + self.slow[0](batch[1]) - self.head(batch[1])).abs().mean()
+            return (
+                super().loss(batch)
+                + (self.first[0](batch[1]) + self.slow[0](batch[1]) - self.head(batch[1])).abs().mean()
+            )
 
         def on_train_batch_end(self, *_):
             self.slow[0].weight.data.lerp_(self.head.weight.data, 0.5)

@@ -1,4 +1,4 @@
-"""Trainer scripts that each show one way in which a resume can go wrong. Usage: transformers_cases.py NAME [JSON]
+"""Scripts that each show one way in which a resume can go wrong. Usage: transformers_cases.py NAME [JSON]
 
 None knows of us. Each prints, after "saw", all that must be the same in a resumed run.
 """
@@ -120,8 +120,15 @@ def epoch_cut_short():
 
 def early_stopping():
     args = arguments(
-        **{"max_steps": 40, "eval_strategy": "steps", "eval_steps": 2, "save_strategy": "steps", "save_steps": 2},
-        **{"save_total_limit": 1, "load_best_model_at_end": True, "learning_rate": 0.1, "eval_on_start": True},
+        max_steps=40,
+        eval_strategy="steps",
+        eval_steps=2,
+        save_strategy="steps",
+        save_steps=2,
+        save_total_limit=1,
+        load_best_model_at_end=True,
+        learning_rate=0.1,
+        eval_on_start=True,
     )
     stop = transformers.EarlyStoppingCallback(3)
     return Trainer(gpt(), args, train_dataset=rows(8), eval_dataset=rows(16, 5), callbacks=[stop])

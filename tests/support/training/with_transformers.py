@@ -39,6 +39,7 @@ class Progress(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, **_):
         self.batches = 0
         event(f"step {state.global_step}", show=True)
+        event(f"after step {state.global_step}")
 
     def on_prediction_step(self, args, state, control, **_):
         self.batches += 1

@@ -1,4 +1,4 @@
-"""What was in memory at a save, in a few numbers, and how a resumed run compares with it. It needs no torch."""
+"""What was in memory at a save, in a few numbers, and how a resumed run compares with it."""
 
 import dataclasses
 import math

@@ -159,7 +159,10 @@ class Store:
             if newest.folder not in self.own:
                 return
             older = [each for each in self._unscheduled if each != newest.folder]
-            if spare := [each for each in older if self.own[each].reason in reasons]:
+            # One from the middle of an evaluation only stood in until the script's own save.
+            if spare := [
+                each for each in older if self.own[each].reason in reasons or self.own[each].pending
+            ]:
                 sync(newest.path, newest.folder)
                 for folder in spare:
                     self._delete(folder)
@@ -232,7 +235,8 @@ class Store:
             if not os.path.isabs(marker.target or ""):
                 _delete(markers.content(folder, marker))
             markers.remove(folder, f"{markers.PREFIX}*")
-            folder.rmdir()
+            for empty in (folder, self._private, self._private.parent):
+                empty.rmdir()
 
 
 def sync(*paths: Path) -> None:

@@ -1,4 +1,4 @@
-"""What we need to know of a data loader: its parts, skipping by index, and randomness that we cannot reach."""
+"""What we need to know of a data loader: its parts, its workers, and how to skip by index."""
 
 import collections
 import contextlib
@@ -65,6 +65,12 @@ def start_workers(loader: Any) -> None:
             iter(loader)
 
 
+def stop_workers(loader: Any) -> None:
+    if has_live_workers(loader):
+        loader._iterator._shutdown_workers()
+        loader._iterator = None
+
+
 def is_random_in_workers(loader: Any) -> bool:
     """By the names in its code. A stream is read again from the start, which repeats its workers' choices."""
     if not has_workers(loader) or not (is_indexed(loader) or getattr(loader, "persistent_workers", False)):
@@ -112,6 +118,8 @@ def skipping(loader: Any, count: int) -> Iterator[Skipping]:
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     sampler = vars(loader)[name]
     vars(loader)[name] = found = Skipping(sampler, count)
+    if has_live_workers(loader):
+        loader._iterator._index_sampler = found
     try:
         yield found
     finally:

@@ -52,7 +52,6 @@ def attributes(holder: Any) -> dict[str, Any]:
     return found
 
 
-@functools.cache
 def is_scripts_own(kind: type) -> bool:
     """Whether the class comes from the user's code, and not from Python or an installed package."""
     name = kind.__module__
@@ -68,12 +67,13 @@ def _children(holder: Any) -> Iterator[tuple[str, Any]]:
         if type(value) in (list, tuple, dict) and len(value) <= _MOST_MEMBERS:
             members = value.items() if type(value) is dict else enumerate(value)
         for key, member in members:
-            if _is_followed(type(member)) and isinstance(key, str | int | None):
+            kind: Any = type(member)
+            if _is_followed(kind) and isinstance(key, str | int | None):
                 yield name if key is None else f"{name}[{key}]", member
 
 
 @functools.cache
-def _is_followed(kind: type) -> bool:
+def _is_followed(kind: Any) -> bool:
     data = torch().utils.data
     if issubclass(kind, type | data.Dataset | data.DataLoader | data.Sampler | torch().Tensor):
         return False

@@ -16,7 +16,7 @@ def innermost(optimizer: Any) -> Any:
 
 
 def groups(optimizers: Iterable[Any], names: dict[int, str]) -> list[list[dict[str, Any]]]:
-    """For each optimizer and group, the names of its parameters, and its settings as far as they are plain."""
+    """For each optimizer and group, the names of its parameters, and those settings that are plain."""
     return [
         [
             {"params": [names.get(id(each)) for each in group["params"]], "settings": _settings(group)}

@@ -56,7 +56,7 @@ class Encoder:
             return (name, self._items(value), getattr(value, "maxlen", None))
         if isinstance(value, dict | collections.UserDict):
             name = kind.__name__ if _DICTS.get(kind.__name__) is kind else "mapping"
-            factory = getattr(value.default_factory, "__name__", "") if name == "defaultdict" else None
+            factory = getattr(getattr(value, "default_factory", None), "__name__", None)
             return (name, self._items(value.keys()), self._items(value.values()), factory)
         if generator := generators.kind_of(value):
             return ("generator", generator, Encoder().encode(generators.get(value, generator)))

@@ -127,10 +127,13 @@ class Reader:
         place["beginnings"] = self._beginnings = place["beginnings"] or [now]
         if place["beginnings"][0]["live_workers"]:
             loaders.start_workers(self.loader)
+        else:
+            loaders.stop_workers(self.loader)
+        first: list[Any] = []
         if place["own"] is not None and None not in place["ahead"] and not self._repeats_first:
-            first, batches = [], self._by_own_state(place, now)
+            batches = self._by_own_state(place, now)
         elif loaders.is_indexed(self.loader) and not self._repeats_first:
-            first, batches = [], self._by_index(place, now)
+            batches = self._by_index(place, now)
         else:
             first, batches = self._by_reading(place, now)
         yield from first

@@ -110,7 +110,7 @@ class TrainingState:
                 found.stateful[path].load_state_dict(plain.decode(state))
             except (KeyError, plain.NotPlain):
                 missed.append(path)
-        return missed + self.restore_moment(stored["moment"], same_rank) + stored["moment"]["lost"]
+        return [*missed, *self.restore_moment(stored["moment"], same_rank), *stored["moment"]["lost"]]
 
     def restore_moment(self, moment: Stored, same_rank: bool) -> list[str]:
         holders, in_eval_mode = self._find().holders, set(moment["in_eval_mode"])

@@ -13,7 +13,7 @@ Probes = dict[str, tuple[int, float]]
 
 def named(modules: dict[str, Any]) -> dict[str, Any]:
     """Each tensor once, under the first path that leads to it."""
-    found = {}
+    found: dict[int, tuple[str, Any]] = {}
     for name, tensor in _all(modules):
         if tensors.is_readable(tensor):
             found.setdefault(id(tensor), (name, tensor))

@@ -1,4 +1,4 @@
-"""Has a resumed run go on in its loggers' folders, where it would start a new `version_N` or an empty file."""
+"""Has a resumed run go on with its logs, where it would start a new `version_N` or an empty file."""
 
 import csv
 import io
@@ -36,7 +36,8 @@ def keep_folders(trainer: Any, stored: list[Stored], hooks: Hooks) -> None:
 def restore(trainer: Any, stored: list[Stored]) -> None:
     """Cuts each CSV file back to the rows that it had at the save."""
     for logger, saved in zip(trainer.loggers, stored, strict=False):
-        table, writer = saved["table"], getattr(logger, "_experiment", None)
+        table = saved["table"]
+        writer: Any = getattr(logger, "_experiment", None)
         if not (
             table and trainer.is_global_zero and getattr(writer, "metrics_file_path", None) == table["path"]
         ):

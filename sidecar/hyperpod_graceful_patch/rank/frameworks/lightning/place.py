@@ -22,7 +22,7 @@ class Place:
         self._readers: list[Reader] = []
 
     def follow_loaders(self, package: ModuleType, hooks: Hooks) -> None:
-        """Lightning's own iterator gets the readers. Everywhere else the script's loaders stay as they are."""
+        """Lightning's own iterator gets the readers. Everywhere else the loaders stay as they are."""
         kind, fit_loop = package.utilities.CombinedLoader, self._trainer.fit_loop
         original = kind.__iter__
 
@@ -52,6 +52,9 @@ class Place:
             self._readers = [self._loop.reader(each, 1) for each in found]
         return self._readers
 
+    def validation_loaders(self) -> list[Any]:
+        return list(getattr(self._trainer.fit_loop.epoch_loop.val_loop._combined_loader, "flattened", ()))
+
     def begin_epoch(self, state: TrainingState) -> None:
         fit_loop = self._trainer.fit_loop
         self.epoch_start = {"epoch": fit_loop.epoch_progress.current.processed, **self.moment(state)}
@@ -62,14 +65,11 @@ class Place:
         trainer, fit_loop = self._trainer, self._trainer.fit_loop
         with replaced(fit_loop, "_combined_loader", None):  # The readers keep the loaders' own state.
             progress = fit_loop.state_dict()
-        validation = fit_loop.epoch_loop.val_loop._combined_loader
         return {
             "progress": progress,
             "moment": state.moment(),
             "metrics": metrics.capture(trainer),
-            "validates_with_live_workers": any(
-                map(loaders.has_live_workers, validation.flattened if validation else ())
-            ),
+            "validates_with_live_workers": any(map(loaders.has_live_workers, self.validation_loaders())),
         }
 
     def capture(self) -> Stored:

@@ -110,7 +110,9 @@ class Resumption:
         # ModelCheckpoint never deletes the file that `ckpt_path` names, which an undisturbed run would.
         connector._loaded_checkpoint, connector._ckpt_path = {}, None
         self._set_progress(saved["progress"])
-        self._start_validation_workers()
+        if saved["validates_with_live_workers"]:
+            for loader in self._loop.place.validation_loaders():
+                loaders.start_workers(loader)
         resume.restore(state)
         metrics.restore(trainer, saved["metrics"])
         loggers.restore(trainer, saved["loggers"])
@@ -144,13 +146,6 @@ class Resumption:
             *(each for each in vars(epoch_loop).values() if hasattr(each, "_restarting")),
         ):
             loop._restarting = loop._loaded_from_state_dict = loop._resuming_from_checkpoint = False
-
-    def _start_validation_workers(self) -> None:
-        trainer = self._trainer
-        if self._saved["validates_with_live_workers"]:
-            val_loop = trainer.fit_loop.epoch_loop.val_loop
-            for loader in val_loop._combined_loader.flattened if val_loop._combined_loader else ():
-                loaders.start_workers(loader)
 
     def _state(self) -> TrainingState:
         if self._loop.state is None:

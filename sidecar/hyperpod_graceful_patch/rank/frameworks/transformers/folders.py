@@ -84,7 +84,8 @@ class Rotation:
 
     def run(self, store: Store | None, save: Save) -> None:
         rotate, self._postponed = self._postponed, None
-        sort, seen = getattr(*self._sort), []
+        sort = getattr(*self._sort)
+        seen: list[Path] = []
 
         def counted(*args: Any, **kwargs: Any) -> list[str]:
             found = {path: Path(os.path.abspath(path)) for path in sort(*args, **kwargs)}

@@ -33,7 +33,7 @@ class Place:
         is_read = (
             self.batches >= length if length else bool(getattr(self._loader, "end_of_dataloader", False))
         )
-        found = {
+        found: Stored = {
             "epoch": self.epoch,
             "batches": self.batches,
             "ended": self.epoch_has_ended,
@@ -71,10 +71,10 @@ class Place:
             self._epoch_hooks.close()
 
     def _follow(self, original: Callable[[], Any]) -> Any:
-        loader = self._loader = original()
+        self._loader = original()
         with self._loop.guard():
-            loader = self._watched(loader)
-        return loader
+            return self._watched(self._loader)
+        return self._loader
 
     def _watched(self, loader: Any) -> Any:
         if getattr(self._trainer, "get_sp_size", lambda: 1)() > 1:

@@ -97,7 +97,6 @@ class TransformersLoop(TrainingLoop):
         self._hooks = Hooks()
         self._resumption: Resumption | None = None
         self._loss: Any = None  # the Trainer's running loss, which is a local variable before version 5
-        self._first_step = 0
         self._evaluation: _Evaluation | None = None
         self._just_saved: Save | None = None
 
@@ -160,7 +159,7 @@ class TransformersLoop(TrainingLoop):
             "stage"
         ):
             return None
-        return f"ZeRO loads it only on the {marker.world} ranks that saved it, and there are now {self.client.world}"
+        return f"ZeRO loads it only on the {marker.world} ranks that saved it, and not on {self.client.world}"
 
     def plan(self, reason: str) -> Save:
         step, pending = self.step(), self._evaluation.pending if self._evaluation else ()
