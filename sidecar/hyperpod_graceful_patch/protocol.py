@@ -157,6 +157,7 @@ class AttemptReport:
     resume_check: str | None = None  # CHECKED, or a sentence on what could not be compared
     fresh_loops: tuple[str, ...] = ()  # the Checkpoint.loop of each loop that found no checkpoint of its run
     incidents: tuple[Incident, ...] = ()  # the first few
+    saving_seconds: float = 0.0  # that all its checkpoints took, also those that are no longer listed
 
 
 @dataclass(frozen=True)

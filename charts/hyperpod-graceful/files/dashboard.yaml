@@ -60,12 +60,56 @@ panels:
         legendFormat: "{{namespace}}"
         expr: sort_desc(sum by (namespace) (increase(hyperpod_graceful_kept_seconds_total{namespace=~"$namespace"}[$__range])))
 
-  - {id: 5, type: row, title: "Which jobs are unprotected?", gridPos: {x: 0, y: 8, w: 24, h: 1}}
+  - {id: 17, type: row, title: "What did we lose, and what did saving cost?", gridPos: {x: 0, y: 8, w: 24, h: 1}}
+  - id: 18
+    type: stat
+    title: GPU-hours lost, and spent saving
+    description: >-
+      Lost is the work between an attempt's last whole checkpoint and its end. Where it is much more than the time
+      spent saving, `checkpoint-every` pays. Both cover only jobs whose checkpoints we see.
+    gridPos: {x: 0, y: 9, w: 8, h: 7}
+    datasource: *prometheus
+    fieldConfig: {defaults: &hours {decimals: 1, min: 0, color: {mode: palette-classic}}}
+    targets:
+      - refId: A
+        instant: true
+        legendFormat: lost
+        expr: sum(increase(hyperpod_graceful_lost_gpu_seconds_total{namespace=~"$namespace"}[$__range])) / 3600
+      - refId: B
+        instant: true
+        legendFormat: spent saving
+        expr: sum(increase(hyperpod_graceful_saving_gpu_seconds_total{namespace=~"$namespace"}[$__range])) / 3600
+  - id: 19
+    type: bargauge
+    title: GPU-hours lost, by namespace
+    gridPos: {x: 8, y: 9, w: 8, h: 7}
+    datasource: *prometheus
+    options: *bars
+    fieldConfig: {defaults: *hours}
+    targets:
+      - refId: A
+        instant: true
+        legendFormat: "{{namespace}}"
+        expr: sort_desc(sum by (namespace) (increase(hyperpod_graceful_lost_gpu_seconds_total{namespace=~"$namespace"}[$__range])) / 3600)
+  - id: 20
+    type: bargauge
+    title: GPU-hours spent saving, by namespace
+    gridPos: {x: 16, y: 9, w: 8, h: 7}
+    datasource: *prometheus
+    options: *bars
+    fieldConfig: {defaults: *hours}
+    targets:
+      - refId: A
+        instant: true
+        legendFormat: "{{namespace}}"
+        expr: sort_desc(sum by (namespace) (increase(hyperpod_graceful_saving_gpu_seconds_total{namespace=~"$namespace"}[$__range])) / 3600)
+
+  - {id: 5, type: row, title: "Which jobs are unprotected?", gridPos: {x: 0, y: 16, w: 24, h: 1}}
   - id: 6
     type: timeseries
     title: Running jobs that a preemption would set back
     description: "`hyperpod-graceful status -A` names the jobs, and `status JOB` says why."
-    gridPos: {x: 0, y: 9, w: 12, h: 7}
+    gridPos: {x: 0, y: 17, w: 12, h: 7}
     datasource: *prometheus
     fieldConfig: {defaults: *counts}
     targets:
@@ -75,7 +119,7 @@ panels:
   - id: 7
     type: bargauge
     title: Preemptions with no checkpoint, by namespace
-    gridPos: {x: 12, y: 9, w: 12, h: 7}
+    gridPos: {x: 12, y: 17, w: 12, h: 7}
     datasource: *prometheus
     options: *bars
     fieldConfig: {defaults: *counts}
@@ -85,15 +129,15 @@ panels:
         legendFormat: "{{namespace}}"
         expr: sort_desc(sum by (namespace) (increase(hyperpod_graceful_preemptions_total{namespace=~"$namespace", checkpoint="false"}[$__range])))
 
-  - {id: 8, type: row, title: "Where do GPUs sit idle?", gridPos: {x: 0, y: 16, w: 24, h: 1}}
+  - {id: 8, type: row, title: "Where do GPUs sit idle?", gridPos: {x: 0, y: 24, w: 24, h: 1}}
   - id: 9
     type: timeseries
     title: GPUs by phase
     description: Held means that the job has finished and its pods are still there.
-    gridPos: {x: 0, y: 17, w: 12, h: 7}
+    gridPos: {x: 0, y: 25, w: 12, h: 7}
     datasource: *prometheus
     interval: 5m  # the counter grows in steps, each time that a job's report is written
-    fieldConfig: {defaults: {min: 0, custom: {fillOpacity: 60, stacking: {mode: normal}}}}
+    fieldConfig: {defaults: {min: 0, custom: {fillOpacity: 68, stacking: {mode: normal}}}}
     targets:
       - refId: A
         legendFormat: "{{phase}}"
@@ -101,7 +145,7 @@ panels:
   - id: 10
     type: bargauge
     title: GPU-hours not spent training
-    gridPos: {x: 12, y: 17, w: 8, h: 7}
+    gridPos: {x: 12, y: 25, w: 8, h: 7}
     datasource: *prometheus
     options: *bars
     fieldConfig: {defaults: {decimals: 1, min: 0, color: {mode: fixed, fixedColor: orange}}}
@@ -114,7 +158,7 @@ panels:
     type: stat
     title: Jobs released
     description: Deleted under `release-after`, to give their GPUs back.
-    gridPos: {x: 20, y: 17, w: 4, h: 7}
+    gridPos: {x: 20, y: 25, w: 4, h: 7}
     datasource: *prometheus
     fieldConfig: {defaults: *counts}
     targets:
@@ -122,11 +166,11 @@ panels:
         instant: true
         expr: sum(increase(hyperpod_graceful_released_jobs_total{namespace=~"$namespace"}[$__range]))
 
-  - {id: 12, type: row, title: "Is the operator well? (all namespaces)", gridPos: {x: 0, y: 24, w: 24, h: 1}}
+  - {id: 12, type: row, title: "Is the operator well? (all namespaces)", gridPos: {x: 0, y: 32, w: 24, h: 1}}
   - id: 13
     type: stat
     title: Replicas scraped
-    gridPos: {x: 0, y: 25, w: 4, h: 7}
+    gridPos: {x: 0, y: 33, w: 4, h: 7}
     datasource: *prometheus
     fieldConfig:
       defaults:
@@ -137,7 +181,7 @@ panels:
   - id: 14
     type: stat
     title: Certificate time left
-    gridPos: {x: 4, y: 25, w: 4, h: 7}
+    gridPos: {x: 4, y: 33, w: 4, h: 7}
     datasource: *prometheus
     fieldConfig:
       defaults:
@@ -148,7 +192,7 @@ panels:
   - id: 15
     type: bargauge
     title: Pods
-    gridPos: {x: 8, y: 25, w: 8, h: 7}
+    gridPos: {x: 8, y: 33, w: 8, h: 7}
     datasource: *prometheus
     options: *bars
     fieldConfig: {defaults: *counts}
@@ -168,7 +212,7 @@ panels:
   - id: 16
     type: timeseries
     title: Time to admit a pod, 99th percentile
-    gridPos: {x: 16, y: 25, w: 8, h: 7}
+    gridPos: {x: 16, y: 33, w: 8, h: 7}
     datasource: *prometheus
     fieldConfig: {defaults: {unit: s, min: 0, custom: {showPoints: always}}}
     targets:

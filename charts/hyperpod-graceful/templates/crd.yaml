@@ -108,6 +108,11 @@ spec:
                       counted: *flag
                       resumeCheck: *text
                       freshLoops: *texts
+                      lostSeconds: *number
+                      savingSeconds: *number
+                      gpus: *whole
+                      unsavedSince: *number
+                      lastSeen: *number
                       incidents:
                         type: array
                         items:
@@ -134,6 +139,7 @@ spec:
                   type: object
                   properties: {saved: *whole, unsaved: *whole, keptSeconds: *number}
                 gpuSeconds: {type: object, additionalProperties: *number}
+                costs: {type: object, additionalProperties: *number}
                 gaps:
                   type: array
                   items:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import datetime, timezone
 
 from hyperpod_graceful.model.names import Json
-from hyperpod_graceful.model.reports import Attempt, FirstFailure, report_name
+from hyperpod_graceful.model.reports import Attempt, Costs, FirstFailure, report_name
 from hyperpod_graceful.status.pod_rows import Row
 from hyperpod_graceful.status.records import JobRecords
 from hyperpod_graceful_patch.protocol import Checkpoint
@@ -34,8 +34,10 @@ def details(records: JobRecords, rows: list[Row]) -> Json:
         **overview(records),
         "attempts": [_attempt(attempt) for attempt in report.attempts] if report else [],
         "settings": [asdict(setting) for setting in report.settings] if report else [],
+        "costs": _costs(report.costs) if report else None,
         "pods": [vars(row) for row in rows],
         "warnings": records.warnings,
+        "suggestions": records.suggestions,
     }
 
 
@@ -56,9 +58,20 @@ def _attempt(attempt: Attempt) -> Json:
         "preempted": attempt.preempted,
         "resumedStep": attempt.resumed_step,
         "resumeCheck": attempt.resume_check,
+        "lostSeconds": attempt.lost_seconds,
+        "savingSeconds": attempt.saving_seconds,
         "incidents": [{"kind": each.kind, "text": each.text} for each in attempt.incidents],
         "checkpoint": checkpoint(attempt.checkpoint),
         "firstFailure": _failure(attempt.failure),
+    }
+
+
+def _costs(costs: Costs) -> Json:
+    return {
+        "lostSeconds": costs.lost_seconds,
+        "lostGpuSeconds": costs.lost_gpu_seconds,
+        "savingSeconds": costs.saving_seconds,
+        "savingGpuSeconds": costs.saving_gpu_seconds,
     }
 
 

@@ -46,11 +46,22 @@ def details(records: JobRecords, rows: list[Row], now: float, all_rows: bool) ->
     if failure and failure.lines:
         sections.append("\n".join(["last lines of the first failure:", *(f"  {x}" for x in failure.lines)]))
     if report and report.attempts:
-        heading = ["ATTEMPT", "BEGAN", "LASTED", "NODES", "OUTCOME", "FROM STEP", "SAVED STEP", "CAUSE"]
+        heading = [
+            "ATTEMPT",
+            "BEGAN",
+            "LASTED",
+            "NODES",
+            "OUTCOME",
+            "FROM STEP",
+            "SAVED STEP",
+            "LOST",
+            "CAUSE",
+        ]
         sections.append(table([heading, *(_attempt_cells(each, now) for each in report.attempts)]))
     most = len(rows) if all_rows else _MOST_ROWS
     sections.append(_pod_table(rows, most) if rows else "The job has no pods, and none has ended.")
     footer = [f"Warning: {warning}" for warning in records.warnings]
+    footer += [f"Suggestion: {suggestion}" for suggestion in records.suggestions]
     footer += _omissions(report, now) if report else ()
     return "\n\n".join(filter(None, [*sections, "\n".join(footer)]))
 
@@ -90,8 +101,19 @@ def _headline(records: JobRecords, now: float) -> Iterator[str]:
         last = resumed[-1]
         check = last.resume_check or "not checked"
         yield f"last resume: attempt {last.number}, from step {last.resumed_step}: {check}"
+    if report and (costs := report.costs).lost_seconds >= 1:
+        lost, saving = (
+            _spent(costs.lost_seconds, costs.lost_gpu_seconds),
+            _spent(costs.saving_seconds, costs.saving_gpu_seconds),
+        )
+        yield f"work lost: {lost}; spent saving: {saving}"
     if report and report.protection and not report.protection.protected:
         yield coloured("not protected: a preemption loses the steps since the last save", "yellow")
+
+
+def _spent(seconds: float, gpu_seconds: float) -> str:
+    hours = round(gpu_seconds / 3600, 1)
+    return duration(seconds) + (f" ({hours:,.1f} GPU-hours)" if hours else "")
 
 
 def _place(failure: FirstFailure) -> str:
@@ -110,6 +132,7 @@ def _attempt_cells(attempt: Attempt, now: float) -> list[object]:
         _word(attempt.outcome or "running"),
         attempt.resumed_step,
         attempt.checkpoint and attempt.checkpoint.step,
+        None if attempt.lost_seconds is None else duration(attempt.lost_seconds),
         cause,
     ]
 

@@ -26,6 +26,8 @@ certificate_expiry = Gauge(f"{_PREFIX}_certificate_expiry_timestamp_seconds", "O
 gpu_seconds = Counter(f"{_PREFIX}_gpu_seconds", "GPUs held, times seconds", ["namespace", "phase"])
 preemptions = Counter(f"{_PREFIX}_preemptions", "Attempts that were cut short", ["namespace", "checkpoint"])
 kept_seconds = Counter(f"{_PREFIX}_kept_seconds", "Training that a drain's checkpoint kept", ["namespace"])
+lost_gpu_seconds = Counter(f"{_PREFIX}_lost_gpu_seconds", "Work that no checkpoint kept", ["namespace"])
+saving_gpu_seconds = Counter(f"{_PREFIX}_saving_gpu_seconds", "Spent writing checkpoints", ["namespace"])
 released_jobs = Counter(f"{_PREFIX}_released_jobs", "Jobs deleted to free their GPUs", ["namespace"])
 unprotected_jobs = Gauge(f"{_PREFIX}_unprotected_jobs", "Running jobs that would lose work", ["namespace"])
 
@@ -37,6 +39,7 @@ _SERIES: list[tuple[Counter | Gauge, tuple[str, ...]]] = [
     *((gpu_seconds, (phase,)) for phase in PHASES),
     *((preemptions, (saved,)) for saved in ("true", "false")),
     *((metric, ()) for metric in (kept_seconds, released_jobs, unprotected_jobs)),
+    *((metric, ()) for metric in (lost_gpu_seconds, saving_gpu_seconds)),
 ]
 _LINGER_SECONDS = 600.0  # so that a deleted namespace's last values are scraped
 _namespaces: dict[str, float] = {}  # those that have series, with when each was last known to exist

@@ -51,6 +51,11 @@ class Attempt:
     resume_check: str | None = None  # "checked", or a sentence on what could not be compared
     fresh_loops: tuple[str, ...] = ()  # the training loops that found no checkpoint of their run
     incidents: tuple[Incident, ...] = ()  # the first few
+    lost_seconds: float | None = None  # since its last whole checkpoint; None while that is not known
+    saving_seconds: float = 0
+    gpus: int = 0
+    unsaved_since: float | None = None  # its last checkpoint, or its start; None if we do not see its saves
+    last_seen: float | None = None  # when a pod last said that it was under way
 
     def describe(self, incident: Incident) -> str:
         return f"attempt {self.number}: {incident.text}"
@@ -94,6 +99,16 @@ class Preemptions:
 
 
 @dataclass(frozen=True)
+class Costs:
+    """The sums over all attempts, also those that were dropped from the list."""
+
+    lost_seconds: float = 0
+    lost_gpu_seconds: float = 0
+    saving_seconds: float = 0
+    saving_gpu_seconds: float = 0
+
+
+@dataclass(frozen=True)
 class Dropped:
     """How many entries each list has lost to the report's bounds."""
 
@@ -128,6 +143,7 @@ class Report:
     outcomes: Outcomes = Outcomes()
     preemptions: Preemptions = Preemptions()
     gpu_seconds: GpuSeconds = GpuSeconds()
+    costs: Costs = Costs()
     gaps: tuple[Gap, ...] = ()
     dropped: Dropped = Dropped()
     # The next writer needs the following fields, so that it counts nothing twice.

@@ -7,11 +7,17 @@ from functools import cached_property
 from hyperpod_graceful.model.endings import Ending, stored
 from hyperpod_graceful.model.failures import first_without_report
 from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job
-from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.names import PREFIX, Json
 from hyperpod_graceful.model.pods import Pod, timestamp
 from hyperpod_graceful.model.reports import FirstFailure, Report
 from hyperpod_graceful_patch.codec import printable
 from hyperpod_graceful_patch.protocol import Checkpoint
+
+_MUCH_LOST_SECONDS = 900.0
+_TRY_A_TIMER = (
+    f'this job has lost work between its checkpoints. With the annotation {PREFIX}checkpoint-every: "auto" '
+    "it also saves by the clock, for under 2% of its time"
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,13 @@ class JobRecords:
         attempts = self.report.attempts if self.report else ()
         kept = [*early, *(each.describe(incident) for each in attempts for incident in each.incidents)]
         return [*messages, *(text for text in kept if not any(text in each for each in messages))]
+
+    @property
+    def suggestions(self) -> list[str]:
+        if not self.report or self.report.costs.lost_seconds < _MUCH_LOST_SECONDS:
+            return []
+        has_timer = any(x.name == "checkpoint-every" and x.value != "off" for x in self.report.settings)
+        return [] if has_timer else [_TRY_A_TIMER]
 
     @property
     def not_enabled(self) -> bool:

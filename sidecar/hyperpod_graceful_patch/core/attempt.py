@@ -74,6 +74,7 @@ class Progress:
     fresh_loops: list[str] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
+    saving_seconds: float = 0.0
     drain_checkpoint: Checkpoint | None = None
     not_saved_reason: str | None = None  # Why the ranks that a drain asked to save did not.
 

@@ -29,6 +29,7 @@ def attempt_report(attempt: Attempt, pod: str) -> AttemptReport:
         resume_check=progress.resume_check,
         fresh_loops=tuple(progress.fresh_loops),
         incidents=tuple(progress.incidents),
+        saving_seconds=round(progress.saving_seconds, 3),
     )
 
 

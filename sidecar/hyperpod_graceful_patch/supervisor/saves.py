@@ -47,6 +47,7 @@ class Saves:
             (each.step, each.path) for each in progress.checkpoints
         ]:
             progress.checkpoints = [*progress.checkpoints, checkpoint][-_MOST_KEPT:]
+            progress.saving_seconds += checkpoint.seconds
         for request_id in saved.requests:
             if request_id == _DRAIN:
                 progress.drain_checkpoint = progress.drain_checkpoint or checkpoint

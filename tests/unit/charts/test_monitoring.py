@@ -97,8 +97,9 @@ def test_the_alerts_and_the_dashboard_use_only_metrics_that_the_operator_has():
 
 def test_the_dashboard_asks_its_questions_in_order():
     rows = [panel["title"] for panel in dashboard()["panels"] if panel["type"] == "row"]
-    assert [re.search("save|unprotected|idle|operator", title)[0] for title in rows] == [
+    assert [re.search("save|lose|unprotected|idle|operator", title)[0] for title in rows] == [
         "save",
+        "lose",
         "unprotected",
         "idle",
         "operator",

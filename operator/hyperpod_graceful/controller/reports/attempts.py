@@ -7,8 +7,9 @@ from dataclasses import replace
 from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import UNKNOWN
 from hyperpod_graceful.model.reports import SKEW_SECONDS, Attempt, FirstFailure, Report
-from hyperpod_graceful_patch.protocol import AttemptReport
+from hyperpod_graceful_patch.protocol import AttemptReport, Incident
 
+TIMED_SAVE_FAILED = "timed-save-failed"  # a kind of Incident
 _START_SECONDS = 60.0  # for the training operator to start an attempt on all of its pods
 _SEVERITY = (None, UNKNOWN, "completed", "interrupted", "timed-out", "failed")
 
@@ -60,6 +61,7 @@ def _merged(attempt: Attempt, reported: AttemptReport, failure: FirstFailure | N
         if outcome == "failed":
             outcome, detail = "interrupted", "a pod was terminated, and ranks on others lost it"
     drained = [checkpoint for checkpoint in reported.checkpoints if checkpoint.reason == "drain"]
+    listed_seconds = round(sum(each.seconds for each in reported.checkpoints), 3)
     return replace(
         attempt,
         ended=ended,
@@ -71,5 +73,22 @@ def _merged(attempt: Attempt, reported: AttemptReport, failure: FirstFailure | N
         checkpoint=attempt.checkpoint or (drained[-1] if drained else None),
         resume_check=attempt.resume_check or reported.resume_check,
         fresh_loops=tuple(dict.fromkeys((*attempt.fresh_loops, *reported.fresh_loops))),
-        incidents=tuple(dict.fromkeys((*attempt.incidents, *reported.incidents))),
+        incidents=_distinct((*attempt.incidents, *reported.incidents)),
+        # A pod of version 0.2 keeps no total, so the checkpoints that it lists have to do.
+        saving_seconds=max(attempt.saving_seconds, reported.saving_seconds or listed_seconds),
+        unsaved_since=_unsaved_since(attempt, reported),
     )
+
+
+def _distinct(incidents: tuple[Incident, ...]) -> tuple[Incident, ...]:
+    """A full disk fails every timed save, so only the first such failure is kept."""
+    repeats = [each for each in incidents if each.kind == TIMED_SAVE_FAILED]
+    return tuple(dict.fromkeys(each for each in incidents if each not in repeats or each == repeats[0]))
+
+
+def _unsaved_since(attempt: Attempt, reported: AttemptReport) -> float | None:
+    """A loop that has looked for a checkpoint to resume is one whose saves we would see."""
+    times = [attempt.unsaved_since, *(each.at for each in reported.checkpoints)]
+    if reported.resumed_step is not None or reported.fresh_loops:
+        times.append(attempt.began)
+    return max((each for each in times if each is not None), default=None)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from hyperpod_graceful.controller.reports import attempts, bounds, incidents
+from hyperpod_graceful.controller.reports import attempts, bounds, costs, incidents
 from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job, Verdict
@@ -16,6 +16,7 @@ from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, PodRepor
 Counts = TypeVar("Counts", GpuSeconds, Outcomes)
 
 _HANDOVER_SECONDS = 10.0  # a shorter change of writers, as in a rollout, is not recorded as a gap
+_UNDER_WAY = {"running", "draining"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ def resumed(report: Report, pods: Sequence[Pod], now: float) -> Report:
 
 
 def updated(report: Report, seen: Observation, log_text: bool = True) -> Report:
+    before = report
     known = {*report.dropped_ids, *(ending.id for ending in report.endings)}
     endings = [bounds.clipped(each) for each in {e.id: e for e in seen.endings if e.id not in known}.values()]
     reported = [bounds.clipped(attempt) for each in seen.pod_reports for attempt in each.attempts]
@@ -58,6 +60,7 @@ def updated(report: Report, seen: Observation, log_text: bool = True) -> Report:
     report = failures.with_first_failure(report, endings, seen.nodes)
     report = _with_verdict(_with_endings(report, endings), seen)
     report = _with_gpu_seconds(_with_preemptions(report), seen)
+    report = costs.with_costs(before, report, seen.pods, seen.now if seen.states & _UNDER_WAY else None)
 
     protection = next((each.protection for each in seen.pod_reports if each.protection), None)
     # Pods keep the settings that they started with, whatever happens to the annotations.
@@ -101,7 +104,10 @@ def _with_checkpoints(report: Report, reported: AttemptReport) -> Report:
     known = {(each.step, each.path) for each in report.checkpoints}
     oldest = report.checkpoints[0].at if report.dropped.checkpoints else -1.0  # older ones were dropped
     new = [each for each in reported.checkpoints if (each.step, each.path) not in known and each.at > oldest]
-    return replace(report, checkpoints=tuple(sorted([*report.checkpoints, *new], key=lambda each: each.at)))
+    ordered = sorted([*report.checkpoints, *new], key=lambda each: each.at)
+    # Each timed checkpoint replaces the one before it, in the report as on the disk.
+    replaced = [each for each in ordered if each.reason == "timer"][:-1]
+    return replace(report, checkpoints=tuple(each for each in ordered if each not in replaced))
 
 
 def _with_endings(report: Report, new: list[Ending]) -> Report:

@@ -9,7 +9,7 @@ from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.cluster.report_store import ReportStore
 from hyperpod_graceful.controller.reports import bounds
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.reports import PHASES, Report
+from hyperpod_graceful.model.reports import PHASES, GpuSeconds, Report
 
 _PROCESS = secrets.token_hex(4)
 _ROUTINE_SECONDS = 60.0  # between writes that only add GPU-seconds
@@ -22,12 +22,15 @@ def is_due(stored: Report | None, report: Report, seconds: float, size: int) -> 
         getattr(stored, name) != getattr(report, name) for name in ("verdict", "gone", "saves", "pods_left")
     ):
         return True
-    if (
-        replace(report, updated=stored.updated, gpu_seconds=stored.gpu_seconds, writer=stored.writer)
-        == stored
-    ):
+    if _news(report) == _news(stored):
         return report.pods_left and seconds >= _ROUTINE_SECONDS
     return not report.pods_left or seconds >= size / _PODS_PER_SECOND
+
+
+def _news(report: Report) -> Report:
+    """The report without the fields that change as time passes."""
+    attempts = tuple(replace(each, last_seen=None) for each in report.attempts)
+    return replace(report, updated=0, gpu_seconds=GpuSeconds(), writer="", attempts=attempts)
 
 
 class ReportWriter:
@@ -64,10 +67,13 @@ class ReportWriter:
 
 def _count(before: Report, after: Report) -> None:
     name, old, new = after.namespace, before.preemptions, after.preemptions
+    spent, costs = before.costs, after.costs
     steps = [
         (metrics.preemptions.labels(name, "true"), old.saved, new.saved),
         (metrics.preemptions.labels(name, "false"), old.unsaved, new.unsaved),
         (metrics.kept_seconds.labels(name), old.kept_seconds, new.kept_seconds),
+        (metrics.lost_gpu_seconds.labels(name), spent.lost_gpu_seconds, costs.lost_gpu_seconds),
+        (metrics.saving_gpu_seconds.labels(name), spent.saving_gpu_seconds, costs.saving_gpu_seconds),
     ]
     for phase in PHASES:
         amounts = [getattr(each.gpu_seconds, phase.replace("-", "_")) for each in (before, after)]
