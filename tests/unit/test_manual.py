@@ -92,10 +92,10 @@ def assigned_to(variable):
 
 
 def incident_kinds():
-    """The constants that an Incident is made with, or that a comment calls a kind of Incident."""
+    """The constants that an Incident is made with or compared to, or that a comment calls a kind of it."""
     paths = [*(ROOT / "operator").rglob("*.py"), *(ROOT / "sidecar").rglob("*.py")]
     source = "".join(path.read_text() for path in paths)
-    used = re.findall(r"\bIncident\(\s*(?:\w+\.)?([A-Z_]+)", source)
+    used = re.findall(r"(?:\bIncident\(\s*|\.kind == )(?:\w+\.)?([A-Z_]+)", source)
     constants = re.findall(r'(?m)^([A-Z_]+) = "([a-z-]+)"(.*)', source)
     return {kind for name, kind, comment in constants if name in used or "kind of Incident" in comment}
 

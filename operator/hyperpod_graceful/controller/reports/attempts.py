@@ -7,9 +7,8 @@ from dataclasses import replace
 from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import UNKNOWN
 from hyperpod_graceful.model.reports import SKEW_SECONDS, Attempt, FirstFailure, Report
-from hyperpod_graceful_patch.protocol import AttemptReport, Incident
+from hyperpod_graceful_patch.protocol import TIMED_SAVE_FAILED, AttemptReport, Incident
 
-TIMED_SAVE_FAILED = "timed-save-failed"  # a kind of Incident
 _START_SECONDS = 60.0  # for the training operator to start an attempt on all of its pods
 _SEVERITY = (None, UNKNOWN, "completed", "interrupted", "timed-out", "failed")
 
