@@ -1,16 +1,17 @@
 import json
 import socket
-import subprocess
 
-from tests.support.agent import CLI, WORKER, training_environ
+import pytest
+
+from hyperpod_graceful.rehearsal.agent_api import free_port
+from tests.support.agent import WORKER
+from tests.support.marks import long_except
 from tests.support.ranks import steps
+from tests.support.rehearsing import processes_in, rehearse, rehearse_script
 from tools.toolchain import ROOT
 
-
-def rehearse(folder, *words, **more):
-    environ = {name: value for name, value in training_environ(folder, **more).items() if name != "NNODES"}
-    command = [CLI, "rehearse", *words]
-    return subprocess.run(command, env=environ, text=True, capture_output=True, timeout=240)
+# The script's faults, each named after the part in which it shows, with the step at which it first does.
+FAULTS = {"optimizer": 6, "samples": 6, "learningRates": 8, "steps": 9}
 
 
 def test_it_times_a_checkpoint_and_suggests_a_timeout(folder):
@@ -81,4 +82,52 @@ def test_resume_shows_that_an_unchanged_script_loses_no_step(folder):
     before, _, after = done.stdout.partition("[rehearse] starting it again")
     last = steps(before)[-1]
     assert f"steps lost: 0 (stopped after step {last}, resumed from step {last})" in after, after[-2000:]
-    assert (done.returncode, steps(after)[:1]) in [(0, [last + 1]), (0, [])]
+    assert (done.returncode, steps(after)[:1]) == (0, [last + 1])
+    assert "[rehearse] the resume's own check: checked" in after
+
+
+@pytest.mark.long
+def test_a_resumed_run_that_ends_without_a_step_fails(folder):
+    done = rehearse_script(folder, "--checkpoint=auto", "--resume", "--after=1s", fault="ends at once")
+    assert done.returncode == 1
+    assert "steps lost: cannot tell" in done.stdout and "ended without taking a step" in done.stdout
+
+
+@pytest.mark.long
+def test_compare_shows_that_an_unseeded_script_resumes_bit_for_bit(folder):
+    done = rehearse_script(folder, "--compare", "--at-step=3", "--steps=7", ranks=2)
+    assert "is bit-identical to the undisturbed one (7 steps after step 3, on 2 ranks)" in done.stdout
+    assert steps(done.stdout) == [*range(1, 11), *range(4, 11)]
+    assert (done.returncode, "published" in done.stdout, processes_in(folder)) == (0, False, [])
+
+
+@pytest.mark.parametrize("fault", long_except(FAULTS, "optimizer"))
+def test_compare_names_the_first_step_and_the_part_that_differ(folder, fault):
+    done = rehearse_script(folder, "--compare", "-o", "json", fault=fault)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["passed"], result["checkpoint"]["step"]) == (1, False, 5), done.stderr
+    differences = {each["part"]: each["step"] for each in result["comparison"]["differences"]}
+    assert differences[fault] == FAULTS[fault]
+    assert f"[rehearse] THE RESUMED RUN DIFFERS, first at step {FAULTS[fault]}: " in done.stderr
+
+
+def test_compare_fails_for_a_script_with_no_loop_to_save(folder):
+    done = rehearse(folder, "--compare", "--", "hyperpodrun", WORKER, "--finish")
+    assert done.returncode == 1
+    assert "CANNOT COMPARE: the job ended, and no loop" in done.stdout
+
+
+@pytest.mark.long
+def test_one_of_two_agents_is_evicted_and_replaced(folder):
+    done = rehearse_script(folder, "--checkpoint=auto", "--nodes=2", "--after=1s")
+    assert (done.returncode, "steps lost: 0 " in done.stdout) == (0, True), done.stdout[-3000:]
+    assert steps(done.stdout) == list(range(1, steps(done.stdout)[-1] + 1))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stock", [(), ("--stock",)])
+def test_an_agent_that_only_a_script_shows_is_started(folder, stock):
+    (folder / "start.sh").write_text(f'hyperpodrun "$@" {WORKER} --finish\n')
+    address = ("--server-host=127.0.0.1", f"--server-port={free_port()}")
+    done = rehearse(folder, *stock, "--", "bash", folder / "start.sh", *address)
+    assert "sent /start" in done.stdout and "the job is completed" in done.stdout

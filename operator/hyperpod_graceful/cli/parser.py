@@ -41,9 +41,14 @@ def _local_commands(command: AddCommand) -> None:
     _launch_options(command("run", "run COMMAND as the launcher does in a pod"))
 
     rehearse = command("rehearse", "start a job on this machine, terminate it, and report how it ended")
-    rehearse.add_argument("--after", **_DURATION, help="terminate after D (default: at its end)")
-    rehearse.add_argument("--stock", action="store_true", help="run the agent without the patch")
-    rehearse.add_argument("--resume", action="store_true", help="start it again, and report the steps lost")
+    add = rehearse.add_argument
+    add("--after", **_DURATION, help="terminate D after its ranks start (default: at its end)")
+    add("--stock", action="store_true", help="run the command without the patch")
+    add("--resume", action="store_true", help="start it again, and report the steps lost")
+    add("--nodes", **_count(64), default=1, help="run N nodes here, and evict one; implies --resume")
+    add("--compare", action="store_true", help="compare a resumed run with an undisturbed one, step by step")
+    add("--at-step", **_count(10**9), help="with --compare, the step to save and resume (default 5)")
+    add("--steps", **_count(10**6, "K"), help="with --compare, how many steps to compare (default 10)")
     _output_option(rehearse)
     _launch_options(rehearse)
 
@@ -141,6 +146,15 @@ def _read(reader: Callable[[str], Any]) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(f"{values.quoted(text)}: {error}") from None
 
     return read
+
+
+def _count(most: int, metavar: str = "N") -> dict[str, Any]:
+    def count(text: str) -> int:
+        if not (text.strip().isdecimal() and 1 <= float(text) <= most):
+            raise ValueError(f"expected a whole number from 1 to {most}")
+        return int(text)
+
+    return {"metavar": metavar, "type": _read(count)}
 
 
 _DURATION: dict[str, Any] = {"metavar": "D", "type": _read(values.duration)}

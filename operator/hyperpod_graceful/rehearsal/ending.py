@@ -1,0 +1,28 @@
+"""How a pod of a local job ended."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hyperpod_graceful_patch import protocol
+
+# The agent's words serve every job. None means that the command exited when it should not have.
+JobState = Literal["running", "completed", "faulted"] | None
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: JobState  # the job's, just before the pod was terminated
+    code: int
+    seconds: float  # from SIGTERM to the exit
+    record: protocol.OutcomeRecord | None
+    report: protocol.AttemptReport | None = None  # of its latest attempt
+
+    @property
+    def saved(self) -> protocol.Checkpoint | None:
+        return self.record.checkpoint if self.record else None
+
+    @property
+    def went_wrong(self) -> bool:
+        if self.state is None:
+            return True
+        return self.record.outcome in ("failed", "timed-out") if self.record else self.state == "faulted"

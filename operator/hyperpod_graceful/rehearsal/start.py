@@ -1,0 +1,47 @@
+"""Starts a local job, and finds out which kind it is."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+
+from hyperpod_graceful.command_line.launch import find_launch
+from hyperpod_graceful.command_line.programs import AGENT
+from hyperpod_graceful.command_line.variables import container_variables
+from hyperpod_graceful.rehearsal.agent_job import AgentJob, agent_apis, agent_state, check_addresses
+from hyperpod_graceful.rehearsal.command_job import CommandJob, has_ranks
+from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Say
+from hyperpod_graceful.rehearsal.plan import Plan
+from hyperpod_graceful.rehearsal.pods import Pods
+from hyperpod_graceful_patch import waiting
+
+
+@contextlib.contextmanager
+def started(plan: Plan, say: Say) -> Iterator[LocalJob]:
+    """Gives the job once its ranks have been started, or it has ended. Nothing of it outlives the block."""
+    with contextlib.closing(Pods(plan)) as pods:
+        shown = _shows_agent(plan.command)
+        if shown:
+            check_addresses(agent_apis(pods))
+        pods.start()
+        job = AgentJob(pods, say) if shown or _starts_agent(pods) else CommandJob(pods, say)
+        job.begin()
+        yield job
+
+
+def _shows_agent(command: list[str]) -> bool:
+    container = {"command": command}
+    launch = find_launch(container, (), container_variables(container))
+    return os.path.basename(command[0]) == AGENT or bool(launch and launch.launcher == AGENT)
+
+
+def _starts_agent(pods: Pods) -> bool:
+    """A script can start an agent that its command line does not show, so this waits for what comes first."""
+    node, apis = pods.nodes[0], agent_apis(pods)
+
+    def known() -> bool:
+        exited = any(each.exit_code is not None for each in pods.nodes)
+        return exited or has_ranks(node, pods.plan.stock) or bool(agent_state(node, apis[0]))
+
+    waiting.until(known, math.inf, POLL_SECONDS)
+    return len(set(apis)) == len(apis) and bool(agent_state(node, apis[0]))

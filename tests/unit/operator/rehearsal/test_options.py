@@ -1,0 +1,29 @@
+import pytest
+
+from hyperpod_graceful.cli.main import main
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        ("--resume --stock", "--resume cannot count steps under --stock"),
+        ("--compare --stock", "--compare cannot count steps under --stock"),
+        ("--nodes 2 --stock", "--nodes cannot count steps under --stock"),
+        ("--compare --checkpoint off", "cannot go with --checkpoint off"),
+        ("--compare --after 5s", "use --at-step in place of --after"),
+        ("--resume --steps 3", "go with --compare"),
+        ("--at-step 3", "go with --compare"),
+    ],
+)
+def test_options_that_contradict_each_other_are_refused_before_anything_runs(words, error, capsys, tmp_path):
+    assert main(["rehearse", *words.split(), "--", "touch", str(tmp_path / "ran")]) == 2
+    assert error in capsys.readouterr().err
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("flag", ["--nodes", "--at-step", "--steps"])
+@pytest.mark.parametrize("value", ["0", "-1", "1.5", "two", "", "²", "9" * 5000], ids=lambda value: value[:5])
+def test_a_count_must_be_a_whole_number(flag, value, capsys):
+    with pytest.raises(SystemExit):
+        main(["rehearse", "--compare", f"{flag}={value}", "--", "true"])
+    assert "expected a whole number from 1 to" in capsys.readouterr().err
