@@ -94,8 +94,10 @@ def test_a_resumed_run_that_ends_without_a_step_fails(folder):
 
 
 @pytest.mark.long
-def test_compare_shows_that_an_unseeded_script_resumes_bit_for_bit(folder):
-    done = rehearse_script(folder, "--compare", "--at-step=3", "--steps=7", ranks=2)
+@pytest.mark.parametrize(("launcher", "nodes"), [("hyperpodrun", 1), ("torchrun", 1), ("torchrun", 2)])
+def test_compare_shows_that_an_unseeded_script_resumes_bit_for_bit(folder, launcher, nodes):
+    options = ("--compare", "--at-step=3", "--steps=7", f"--nodes={nodes}")
+    done = rehearse_script(folder, *options, launcher=launcher, ranks=2 // nodes)
     assert "is bit-identical to the undisturbed one (7 steps after step 3, on 2 ranks)" in done.stdout
     assert steps(done.stdout) == [*range(1, 11), *range(4, 11)]
     assert (done.returncode, "published" in done.stdout, processes_in(folder)) == (0, False, [])
@@ -103,7 +105,7 @@ def test_compare_shows_that_an_unseeded_script_resumes_bit_for_bit(folder):
 
 @pytest.mark.parametrize("fault", long_except(FAULTS, "optimizer"))
 def test_compare_names_the_first_step_and_the_part_that_differ(folder, fault):
-    done = rehearse_script(folder, "--compare", "-o", "json", fault=fault)
+    done = rehearse_script(folder, "--compare", "-o", "json", launcher="python", fault=fault)
     result = json.loads(done.stdout)
     assert (done.returncode, result["passed"], result["checkpoint"]["step"]) == (1, False, 5), done.stderr
     differences = {each["part"]: each["step"] for each in result["comparison"]["differences"]}
@@ -117,9 +119,10 @@ def test_compare_fails_for_a_script_with_no_loop_to_save(folder):
     assert "CANNOT COMPARE: the job ended, and no loop" in done.stdout
 
 
-@pytest.mark.long
-def test_one_of_two_agents_is_evicted_and_replaced(folder):
-    done = rehearse_script(folder, "--checkpoint=auto", "--nodes=2", "--after=1s")
+@pytest.mark.parametrize("launcher", long_except(["torchrun", "hyperpodrun", "python"], "torchrun"))
+def test_one_of_two_nodes_is_evicted_and_replaced(folder, launcher):
+    done = rehearse_script(folder, "--checkpoint=auto", "--nodes=2", "--after=1s", launcher=launcher)
+    assert "sending SIGTERM to node 1\n" in done.stdout
     assert (done.returncode, "steps lost: 0 " in done.stdout) == (0, True), done.stdout[-3000:]
     assert steps(done.stdout) == list(range(1, steps(done.stdout)[-1] + 1))
 
@@ -131,3 +134,23 @@ def test_an_agent_that_only_a_script_shows_is_started(folder, stock):
     address = ("--server-host=127.0.0.1", f"--server-port={free_port()}")
     done = rehearse(folder, *stock, "--", "bash", folder / "start.sh", *address)
     assert "sent /start" in done.stdout and "the job is completed" in done.stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("work", "code", "lines"),
+    [
+        ("--finish", 0, "outcome: completed\n[rehearse] exit code: 0"),
+        ("--fail=3", 1, "outcome: failed\n[rehearse] exit code: 0"),
+    ],
+)
+def test_a_command_that_ends_by_itself_is_judged_by_its_ranks(folder, work, code, lines):
+    done = rehearse(folder, "--", "bash", "-c", f"torchrun {WORKER} {work} | cat", private=True)
+    assert (done.returncode, lines in done.stdout) == (code, True), done.stdout
+
+
+@pytest.mark.long
+def test_stock_torchrun_is_terminated_too(folder):
+    done = rehearse(folder, "--stock", "--after=20s", "--", "torchrun", WORKER, private=True)
+    assert "SignalException" in done.stderr
+    assert ("exit code: 1" in done.stdout, processes_in(folder)) == (True, [])

@@ -4,16 +4,33 @@ import subprocess
 
 import psutil
 
+from tests.support import containers
 from tests.support.agent import CLI, ENVIRONMENT, training_environ
 from tests.support.ranks import FRAMEWORKS, OFFLINE, SCRIPTS
 
 SCRIPT = SCRIPTS / "rehearsed.py"
 
 
-def rehearse(folder, *words, environment=ENVIRONMENT):
+# torchrun's default port is then free, whatever other tests run.
+_PRIVATE_NETWORK = [
+    "unshare",
+    "-rn",
+    "sh",
+    "-c",
+    'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"',
+    "sh",
+]
+
+
+def rehearse(folder, *words, environment=ENVIRONMENT, private=False):
     environ = {**training_environ(folder, environment), **OFFLINE}
     del environ["NNODES"]
-    command = [CLI, "rehearse", *map(str, words)]
+    command = [
+        *(_PRIVATE_NETWORK if private and containers.available() else []),
+        CLI,
+        "rehearse",
+        *map(str, words),
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environ, cwd=folder, text=True, **pipes) as process:
         try:
@@ -25,8 +42,8 @@ def rehearse(folder, *words, environment=ENVIRONMENT):
 
 
 def rehearse_script(folder, *options, launcher="hyperpodrun", ranks=1, fault="none"):
-    job = (launcher, f"--nproc_per_node={ranks}", SCRIPT, fault)
-    return rehearse(folder, *options, "--", *job, environment=FRAMEWORKS)
+    job = (launcher, *([] if launcher == "python" else [f"--nproc_per_node={ranks}"]), SCRIPT, fault)
+    return rehearse(folder, *options, "--", *job, environment=FRAMEWORKS, private=True)
 
 
 def processes_in(folder):
