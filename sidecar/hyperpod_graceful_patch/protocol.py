@@ -79,6 +79,7 @@ CHECKPOINT_PASSED_BY = "checkpoint-passed-by"
 INEXACT_RESUME = "inexact-resume"
 TIMED_SAVE_FAILED = "timed-save-failed"
 
+TIMED = "timed-"  # starts the id of a request that the timer has made
 CHECKED = "checked"  # of a resume in which all that was loaded equals what was saved
 
 
@@ -108,7 +109,7 @@ class Checkpoint:
     path: str
     seconds: float  # that the save took
     at: float = 0.0
-    reason: str = "periodic"  # or "drain", "request" or "end"
+    reason: str = "periodic"  # or "drain", "request", "timer" or "end"
     kept: float = 0.0  # seconds of training since the checkpoint before it, or since the loop began
     loop: str | None = None  # tells the training loops of a script apart, and is the same at each start
 
@@ -135,7 +136,7 @@ class Protection:
     """Whether a preemption would keep the work."""
 
     protected: bool
-    by: str | None = None  # "transformers", "lightning", "loop" (it calls should_stop) or "handler"
+    by: str | None = None  # "transformers", "lightning", "loop" (a loop of its own) or "handler"
     warnings: tuple[str, ...] = ()  # there can be some for a job that is protected
 
 
@@ -336,6 +337,14 @@ class Offer:
     value: Verbatim
     world: int  # how many ranks take part
     local: bool = False  # All of them run in this pod, so the job link is not needed
+    rank: int | None = None  # the sender, which may not have entered a loop yet
+
+
+@dataclass(frozen=True)
+class SaveDue:
+    """From rank 0, whose clock decides for the job when a timed checkpoint is saved."""
+
+    id: str  # of the SaveRequest that all ranks then get; it starts with TIMED
 
 
 @dataclass(frozen=True)

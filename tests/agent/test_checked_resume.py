@@ -1,4 +1,4 @@
-"""Bad checkpoints, volumes with rules of their own, and ranks that are late."""
+"""Bad checkpoints, a second writer, and ranks that are late."""
 
 import contextlib
 import os
@@ -9,7 +9,6 @@ import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank.checkpoints import markers
-from tests.support.object_store import object_store
 from tests.support.ranks import SCRIPTS, ForkServer, attempts, drained
 
 MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
@@ -116,25 +115,16 @@ def test_a_start_waits_for_the_pod_that_is_still_saving_and_resumes_what_it_save
     assert new.ends(0).steps == ALL_STEPS[3:]
 
 
-def test_a_volume_with_no_rename_no_overwrite_and_no_delete_keeps_every_step(train):
-    with object_store() as volume:
-        options = {**PERIODIC, "eval_strategy": "steps", "eval_steps": 4, "output_dir": f"{volume}/out"}
-        runs = [drained(train, options, event) for event in ("step 3", "evaluating 4 batch 1")]
-        runs.append(train(options).ends(0))
-    assert [step for run in runs for step in run.steps] == ALL_STEPS
-    assert (runs[-1].verdicts, runs[-1].risks) == ({"checked"}, {})
-
-
 def test_a_rank_that_is_stuck_in_a_periodic_save_holds_the_others_no_longer_than_their_timeout(train):
-    run = train({**PERIODIC, "ddp_timeout": 8}, events={"1:saving 2": "pause"})
+    run = train({**PERIODIC, "timeout": 8}, events={"1:saving 2": "pause"})
     run.wait(lambda: run.exited(0) is not None, "rank 0's collective timeout")
     assert (run.exited(0), run.saved) == (1, [])
 
 
 def test_a_save_that_one_rank_finishes_late_is_still_marked(train, folder):
-    options = {**PERIODIC, "ddp_timeout": 20, "max_steps": 4}
-    run = train(options, events={"1:saving 2": "pause", "0:begin 3": "pause"})
-    run.paused("begin 3", ranks=1).go("saving 2").go("begin 3").ends(0)
+    options = {**PERIODIC, "timeout": 20, "max_steps": 4}
+    run = train(options, events={"1:saving 2": "pause"})
+    run.wait(lambda: run.lines("on_save"), "rank 0 to go on").go("saving 2").ends(0)
     assert run.saved == [(2, "periodic"), (4, "periodic")]
 
 

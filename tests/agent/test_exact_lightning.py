@@ -6,7 +6,8 @@ import os
 import pytest
 
 from hyperpod_graceful_patch import protocol
-from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, assert_resumes_exactly, attempts
+from tests.support.object_store import object_store
+from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, ForkServer, assert_resumes_exactly, attempts
 
 long = pytest.mark.long
 
@@ -67,6 +68,19 @@ def case(name, *moments, options=None, world=1, marks=()):
 )
 def test_a_resumed_run_is_the_undisturbed_run(train, folder, words, moments, world):
     assert_resumes_exactly(train, folder, words, moments, world)
+
+
+def test_a_volume_with_no_rename_no_overwrite_and_no_delete_serves(train, folder):
+    expected = train("plain", agent=False, world=1).ends(0)
+    with object_store() as volume:
+        words, more = ["plain", {"default_root_dir": f"{volume}/out"}], {"world": 1}
+        runs = [train(*words, events={"batch 0.2": "pause"}, **more).paused("batch 0.2")]
+        runs[0].tell(DRAIN).wait(lambda: any(volume.rglob("_hyperpod*")), "the claim").go("batch 0.2").ends(
+            143
+        )
+        runs.append(train(*words, **more).ends(0))
+    assert runs[0].lines("saw") + runs[1].lines(("saw", "weights")) == expected.lines(("saw", "weights"))
+    assert (runs[1].verdicts, runs[1].risks) == ({"checked"}, {})
 
 
 def test_random_choices_in_workers_are_warned_of_at_the_start(train):

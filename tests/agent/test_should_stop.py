@@ -1,4 +1,4 @@
-"""The one public function, and frameworks that no adapter knows. Neither needs torch."""
+"""`should_stop`, and frameworks that no adapter knows. Neither needs torch."""
 
 import contextlib
 

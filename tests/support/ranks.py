@@ -28,7 +28,7 @@ DRAIN = protocol.SaveRequest("drain", stop=True)
 
 _KINDS = (
     *(protocol.Loop, protocol.Risk, protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
-    *(protocol.Checked, protocol.Fresh, protocol.Incident),
+    *(protocol.Checked, protocol.Fresh, protocol.Incident, protocol.SaveDue),
 )
 _NUMBERS = itertools.count()
 
@@ -224,6 +224,8 @@ class Ranks:
                 self.messages.append(message)
                 if isinstance(message, protocol.Loop):
                     state = message.state
+                elif isinstance(message, protocol.SaveDue):
+                    self.tell(protocol.SaveRequest(message.id, stop=False))
                 elif isinstance(message, protocol.Offer):
                     self._exchange(connection, message)
         if state in ("training", "left"):

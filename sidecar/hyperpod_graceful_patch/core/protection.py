@@ -25,7 +25,7 @@ def outside_loop(
         return Protection(True, "handler", (alone, *texts) if nodes > 1 and not config.gang else texts)
     if config.checkpoint:
         advice = (
-            "They are in no Transformers or Lightning loop so far; a loop of your own can call should_stop"
+            "They are in no Transformers or Lightning loop so far; a loop of your own can call should_save"
         )
     elif imported:
         advice = _ADD

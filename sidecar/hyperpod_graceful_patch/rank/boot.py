@@ -154,4 +154,6 @@ class _PublicModuleFinder:
     def exec_module(self, module: Any) -> None:
         from . import public
 
-        module.should_stop = public.should_stop
+        module.__all__ = public.__all__
+        for name in public.__all__:
+            setattr(module, name, getattr(public, name))

@@ -71,16 +71,21 @@ class RankClient:
 
     # For the training thread.
 
+    def join(self, rank: int, world: int) -> None:
+        """From here the rank can take part in exchanges. It gets requests only once it has entered a loop."""
+        self.rank, self.world = rank, world
+        if listen := self._listen:
+            self._listen = None
+            listen()
+
     def enter(self, framework: str, rank: int, world: int, stage: Stage) -> None:
         with self._lock:
-            self.framework, self.rank, self.world = framework, rank, world
+            self.join(rank, world)
+            self.framework = framework
             self.ending = False
             self._agreement.advance()
             self._agreement.stage = stage
             self.announce("training")
-        if self._listen:  # Listening any sooner, a request could find the rank outside any loop.
-            self._listen()
-            self._listen = None
 
     def announce(self, state: Literal["training", "finished", "left"], step: int | None = None) -> None:
         self.send(protocol.Loop(state, self.framework, self.rank, step))
@@ -166,7 +171,7 @@ class RankClient:
         else:
             self._awaited[name] = then
             local = os.environ.get("LOCAL_WORLD_SIZE") == str(self.world)
-            self.send(protocol.Offer(name, value, self.world, local))
+            self.send(protocol.Offer(name, value, self.world, local, self.rank))
 
     def _too_late(self, request: SaveRequest) -> None:
         self._agreement.forget([request])

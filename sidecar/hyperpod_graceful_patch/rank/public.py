@@ -1,42 +1,43 @@
 """What a script gets from `import hyperpod_graceful_rank`."""
 
-import atexit as _atexit
-import os as _os
-import sys as _sys
+import functools
+import operator
+import os
 
-from ..core.agreement import Stage as _Stage
-from . import client as _client
+from . import client
+from .frameworks.own_loop import OwnLoop
 
-__all__ = ["should_stop"]
+__all__ = ["latest", "saved", "should_save", "should_stop"]
 
-_LOOP = "loop"
+
+def should_save() -> bool:
+    """Whether to save now. Call it once a step on every rank; all get True at the same step."""
+    loop = _loop(os.getpid())
+    return loop is not None and loop.should_save()
+
+
+def saved(step: int, path: "str | os.PathLike[str]") -> None:
+    """Call it on every rank after any save. It marks the checkpoint as whole, and in a drain exits 143."""
+    step, path = operator.index(step), os.path.abspath(path)
+    if loop := _loop(os.getpid()):
+        loop.saved(step, path)
+
+
+def latest(folder: "str | os.PathLike[str]") -> tuple[int, str] | None:
+    """The step and the path of this run's newest whole checkpoint there. Call it on every rank."""
+    folder = os.path.abspath(folder)
+    loop = _loop(os.getpid())
+    return loop.latest(folder) if loop else None
 
 
 def should_stop() -> bool:
     """Whether to save and exit now. Call it once a step on every rank; all get True at the same step."""
-    client = _client.current()
-    if client is None:
-        return False
-    if not client.in_loop:
-        client.enter(_LOOP, *_rank_and_world(), _Stage.TRAINING)
-        _atexit.register(_finish, client)
-    if client.framework != _LOOP:  # a framework's loop saves and stops by itself
-        return False
-    if not client.ending and (due := client.at_safe_point()):
-        client.ending = any(request.stop for request in due)
-        client.decline([request for request in due if not request.stop], "its own loop saves only to stop")
-        client.take(due)
-    return client.ending
+    loop = _loop(os.getpid())
+    return loop is not None and loop.should_stop()
 
 
-def _rank_and_world() -> tuple[int, int]:
-    distributed = _sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return int(_os.environ.get("RANK", 0)), int(_os.environ.get("WORLD_SIZE", 1))
-
-
-def _finish(client: _client.RankClient) -> None:
-    """Only the script knows its last step. One that exits without being told to stop has reached it."""
-    if client.in_loop and not client.ending:
-        client.finish()
+@functools.cache
+def _loop(_pid: int) -> OwnLoop | None:
+    """None if there is no supervisor. A forked child does not inherit its parent's."""
+    found = client.current()
+    return OwnLoop(found) if found else None

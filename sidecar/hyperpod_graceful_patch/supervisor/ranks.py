@@ -20,6 +20,7 @@ from .saves import Saves
 MESSAGE_KINDS = (
     *(Announce, protocol.Raised, protocol.Imported, Loop, protocol.Risk, protocol.Say),
     *(protocol.Offer, protocol.Saved, protocol.Declined, protocol.Checked, protocol.Fresh, protocol.Incident),
+    protocol.SaveDue,
 )
 
 # A rank that has just reached its last step is left to finish. Later it is like any other script.
@@ -106,7 +107,9 @@ class Ranks:
                 _keep_once(progress.incidents, message)
                 self._say_once(f"warning: {message.text}")
             case protocol.Offer():
-                self._exchanges.offer(connection, (worker, rank and rank.loop.rank), message)
+                self._exchanges.offer(connection, (worker, message.rank), message)
+            case protocol.SaveDue():
+                self.saves.request(message.id, in_loop=True)
             case protocol.Saved():
                 self._on_saved(worker, message)
             case protocol.Declined():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..config import PatchConfig
 from ..core.attempt import Progress
 from ..core.worker import Worker, WorkerState
-from ..protocol import Declined, Saved, SaveRequest, SaveResult
+from ..protocol import TIMED, Declined, Saved, SaveRequest, SaveResult
 from .peers import Peers
 
 _DRAIN = "drain"
@@ -30,7 +30,8 @@ class Saves:
         if request_id in self._passed_on or request_id in own:
             return
         if refusal := self._refusal(in_loop):
-            self._results[request_id] = SaveResult(request_id, refusal=refusal)
+            if not request_id.startswith(TIMED):
+                self._results[request_id] = SaveResult(request_id, refusal=refusal)
         else:
             self._peers.tell(save_requests=(*own, request_id)[-_MOST_KEPT:])
 
@@ -52,10 +53,12 @@ class Saves:
             if request_id == _DRAIN:
                 progress.drain_checkpoint = progress.drain_checkpoint or checkpoint
                 worker.enter(WorkerState.SAVED)
-            else:
+            elif not request_id.startswith(TIMED):  # Nobody waits for the answer to the timer's.
                 self._results.setdefault(request_id, SaveResult(request_id, checkpoint))
 
     def on_declined(self, worker: Worker, pid: int, declined: Declined) -> None:
+        if declined.id.startswith(TIMED):
+            return
         if declined.id != _DRAIN:
             self._results[declined.id] = SaveResult(declined.id, refusal=declined.why[:300])
         elif declined.wants_signal and self.signal_instead:
@@ -67,5 +70,5 @@ class Saves:
         if not self._config.checkpoint:
             return "the job does not have hyperpod-graceful/checkpoint: auto"
         if not in_loop:
-            return "its ranks are not in a Transformers or Lightning training loop"
+            return "its ranks are not in a Transformers or Lightning training loop, nor call should_save"
         return "this pod has no job link" if self._peers.unreachable else self._peers.broken

@@ -1,6 +1,7 @@
 """A Trainer script that knows nothing of us. Usage: with_transformers.py [JSON of TrainingArguments]"""
 
 import atexit
+import datetime
 import json
 import os
 import signal
@@ -19,6 +20,8 @@ if options.pop("new_folder", False):
     options["output_dir"] = f"runs/v{os.environ['MASTER_PORT']}/model"
 if options.pop("handler", False):
     signal.signal(signal.SIGTERM, lambda *_: event("own handler", show=True))
+if timeout := options.pop("timeout", None):
+    torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=timeout))
 if "deepspeed" in options:
     import deepspeed
 

@@ -40,12 +40,13 @@ class Choice:
 class Wishes:
     scripts_choice: str | None = None  # the checkpoint that the script would start from without us
     obstacle: Callable[[Marker], str | None] = lambda _: None  # why the framework could not load one
+    other_folders: bool = True  # whether an earlier start may have had another output folder
     only_requested: bool = False  # a rehearsal resumes from the checkpoint that it asked for
 
 
 def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
     here = _when_no_one_saves(client, store)
-    found = store.search.of_this_loop(store.output, here)
+    found = store.search.of_this_loop(here, store.output if wishes.other_folders else None)
     store.passed_by = {each.folder for each in found if _why_bad(each) or wishes.obstacle(each.marker)}
     scripts = wishes.scripts_choice and os.path.abspath(wishes.scripts_choice)
     store.adopt(found, client.world, scripts)

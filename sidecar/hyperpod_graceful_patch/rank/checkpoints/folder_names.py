@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-# A date with a time of day, or seconds since 1970. A date alone is as likely to be typed.
-_TIME_STAMP = re.compile(r"(?:(?:[A-Z][a-z]{2})?\d+[-_.:T ]?){2,}")
+# Seconds since 1970, or a time of day with the date before it. A date alone is as likely to be typed.
+_TIME_STAMP = re.compile(r"(?:[A-Z][a-z]{2}|(?<![a-z\d]))\d+(?:[-_.:T /]\d+)*")
 _STAMP_DIGITS = 8
 _DATE = re.compile(r"\d{4}[-_.]?\d\d[-_.]?\d\d")
 _COUNTER = re.compile(r"\d+")
@@ -27,28 +27,24 @@ class Typed:
     def by_user(cls) -> "Typed":
         files = (word.rpartition("=")[2] for word in sys.argv)
         source = "\n".join([*map(_text_of, files), *_shell_scripts()])
-        return cls(source, "\n".join([*sys.argv, *os.environ.values()]))
+        return cls(source, "\n".join([*sys.argv, *(each for each in os.environ.values() if " " not in each)]))
 
 
 def is_made_up(now: Path, earlier: Path, typed: Typed) -> bool:
     """Whether the paths differ only in time stamps and version counters that the user did not type."""
-    pairs = [(new, old) for new, old in zip(now.parts, earlier.parts, strict=True) if new != old]
-    return all(_part_is_made_up(new, old, typed) for new, old in pairs)
-
-
-def _part_is_made_up(new: str, old: str, typed: Typed) -> bool:
-    if _holds(typed.source, new):
+    names = [new for new, old in zip(now.parts, earlier.parts, strict=True) if new != old]
+    if any(_holds(typed.source, name) for name in names):
         return False
-    if _without_stamps(new) == _without_stamps(old):
+    new, old = _without_stamps(str(now)), _without_stamps(str(earlier))
+    if new == old:
         return True
-    counted = _COUNTER.sub("*", _without_stamps(new)) == _COUNTER.sub("*", _without_stamps(old))
-    return counted and not _holds(typed.expanded, new)
+    counted = _COUNTER.sub("*", new) == _COUNTER.sub("*", old)
+    return counted and not any(_holds(typed.expanded, name) for name in names)
 
 
 def _without_stamps(name: str) -> str:
     def replace(found: re.Match[str]) -> str:
-        text = found[0].rstrip("-_.:T ")
-        is_stamp = sum(map(str.isdigit, text)) >= _STAMP_DIGITS and not _DATE.fullmatch(text)
+        is_stamp = sum(map(str.isdigit, found[0])) >= _STAMP_DIGITS and not _DATE.fullmatch(found[0])
         return "*" if is_stamp else found[0]
 
     return _TIME_STAMP.sub(replace, name)

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ FINISHED = f"{PREFIX}finished"  # holds Marker.finished_under
 BAD = f"{PREFIX}bad"  # holds the reason why the checkpoint is passed by
 LOAD_ERROR = f"{PREFIX}load-error-"  # one for each start at which loading raised
 
+_OURS = re.compile(r"[._]?hyperpod-graceful[.-]")
 _LARGEST = 64 * 1024
 
 
@@ -43,7 +45,7 @@ class Marker:
     files: int = 0
     size: int = 0
     target: Verbatim | None = None  # the checkpoint, where it is not the marker's own folder
-    modified: str | None = None  # the target's mtime in nanoseconds, since the script may write it again
+    modified: str | None = None  # the target's latest mtime in ns, since the script may write it again
     pending: tuple[str, ...] = ()  # what the step still had to do: "evaluate", "save"
     finished_under: str | None = None  # the supervisor under which its loop reached the last step
     # Version 0.2 wrote none of the fields below.
@@ -112,26 +114,31 @@ def sealed(folder: Path, marker: Marker) -> Marker:
     stats = [file.stat() for file in files(path)]
     if not stats:
         raise FileNotFoundError(f"nothing was written to {path}")
-    # A save over a folder's files leaves the folder's own mtime, which version 0.2 stored, as it was.
-    latest = max(found.st_mtime_ns for found in stats) if marker.serial else path.stat().st_mtime_ns
-    modified = str(latest) if os.path.isabs(marker.target or "") else None
-    size = sum(found.st_size for found in stats)
+    modified = str(max(each.st_mtime_ns for each in stats)) if os.path.isabs(marker.target or "") else None
+    size = sum(each.st_size for each in stats)
     return dataclasses.replace(marker, whole=True, files=len(stats), size=size, modified=modified)
 
 
 def is_intact(folder: Path, marker: Marker) -> bool:
-    """Whether all that was written is still there. A deletion can be cut short, too."""
+    """Whether all that was written is still there, and has not been written over. Added files do no harm."""
+    path = content(folder, marker)
     try:
-        now = sealed(folder, marker)
-    except OSError:
+        stats = [file.stat() for file in files(path)]
+        if marker.modified:
+            latest = int(marker.modified)
+            # For a folder, version 0.2 stored the folder's own mtime.
+            if latest not in [each.st_mtime_ns for each in (*stats, path.stat())]:
+                return False
+            stats = [each for each in stats if each.st_mtime_ns <= latest or not marker.serial]
+    except (OSError, ValueError):
         return False
-    return now.files >= marker.files and now.size >= marker.size and now.modified == marker.modified
+    return len(stats) >= max(1, marker.files) and sum(each.st_size for each in stats) >= marker.size
 
 
 def files(path: Path) -> list[Path]:
     """The framework's own files in a checkpoint, which is a folder or one file."""
     found = path.rglob("*") if path.is_dir() else [path]
-    return [file for file in found if PREFIX not in file.name and file.is_file()]
+    return [file for file in found if not _OURS.match(file.name) and file.is_file()]
 
 
 def _decode(path: Path) -> Marker | None:

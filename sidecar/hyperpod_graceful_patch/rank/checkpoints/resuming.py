@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ... import codec, waiting
-from ..client import NO_LINK, Exchange, RankClient
+from ..client import Exchange, RankClient
 from ..process_group import collective_timeout
 from . import choosing, markers, volumes
 from .choosing import Choice, Wishes
@@ -27,16 +27,18 @@ class Start:
     all_current: bool = False
 
 
-def agree(client: RankClient, store: Store | None, name: str, output: Path, wishes: Wishes) -> Start:
-    """Also warns of an output folder that would not keep the next checkpoint."""
+def agree(
+    client: RankClient, store: Store | None, name: str, output: Path, wishes: Wishes, arrival: float
+) -> Start | None:
+    """None if the ranks have not all come within `arrival` seconds. It also warns of an unfit folder."""
     if where := volumes.why_it_dies_with_the_pod(output):
         client.warn(f"the output folder {output} is {where}, so it dies with the pod")
     # Exchanges are answered in order, so this one has its answer below unless an old rank never joins it.
     roll_call, patience = client.post(f"{name}/current", ""), collective_timeout()
     with client.rounds(name, 3) as exchange, contextlib.ExitStack() as cleanup:
         # The probe is made only once all are here, so that a rank that is killed is unlikely to leave it.
-        if exchange("", patience) != ("",):
-            return _without_peers(client)
+        if exchange("", arrival) != ("",):
+            return None
         offer = ""
         if store:
             choice = choosing.choose(client, store, wishes)
@@ -45,16 +47,16 @@ def agree(client: RankClient, store: Store | None, name: str, output: Path, wish
             )
         offers = [each for each in exchange(offer, patience) or () if each]
         if len(offers) != 1 or not offers[0].startswith("{"):
-            return _without_peers(client)
+            return None
         choice = codec.decode(Choice, offers[0])
-        if not _all_see(client, exchange, choice, output):
-            choice = Choice()
+        if (seen := _all_see(client, exchange, choice, output)) is None:
+            return None
+        choice = choice if seen else Choice()
     if choice.path:
         resized = f"; it was saved by {choice.world} ranks, and there are now {client.world}"
         client.say(
             f"resuming from step {choice.step}: {choice.path}{resized * (choice.world != client.world)}"
         )
-        client.announce("training", choice.step)
     return Start(choice, roll_call == [("",)])
 
 
@@ -71,7 +73,7 @@ def _probe(client: RankClient, output: Path, cleanup: contextlib.ExitStack) -> s
     return probe.name
 
 
-def _all_see(client: RankClient, exchange: Exchange, choice: Choice, output: Path) -> bool:
+def _all_see(client: RankClient, exchange: Exchange, choice: Choice, output: Path) -> bool | None:
     shared = not choice.probe or _appears(output / choice.probe, _VISIBLE_WITHIN)
     seen = _SEES_ALL if shared else _NO_PROBE
     seconds = min(_CHECKPOINT_VISIBLE_WITHIN, collective_timeout() / 2) if shared else 0.0
@@ -79,8 +81,7 @@ def _all_see(client: RankClient, exchange: Exchange, choice: Choice, output: Pat
         seen = _NO_CHECKPOINT
     answers = exchange(seen, collective_timeout())
     if answers is None or not {*answers} <= {_SEES_ALL, _NO_PROBE, _NO_CHECKPOINT}:
-        _without_peers(client)
-        return False
+        return None
     if client.rank == 0 and answers != (_SEES_ALL,):
         client.warn(f"the ranks do not all share the output folder {output}")
         if _NO_CHECKPOINT in answers:
@@ -90,9 +91,3 @@ def _all_see(client: RankClient, exchange: Exchange, choice: Choice, output: Pat
 
 def _appears(path: Path, seconds: float) -> bool:
     return waiting.until(path.exists, time.monotonic() + seconds, 0.1)
-
-
-def _without_peers(client: RankClient) -> Start:
-    if not client.stopping:
-        client.warn(f"{client.broken or NO_LINK}, so the script's own choice of checkpoint holds")
-    return Start()

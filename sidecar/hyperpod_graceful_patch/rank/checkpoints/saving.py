@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import protocol
 from ..client import NO_LINK, Answers, Exchange, RankClient
 from ..errors import describe
 from ..process_group import collective_timeout
@@ -23,6 +24,14 @@ _MOVED = "@"  # before the name of the folder that rank 0 has chosen instead of 
 
 class NotSaved(Exception):
     """The ranks are still in step, but there is no new whole checkpoint. The text says why."""
+
+
+def tell_of_failure(client: RankClient, step: int, path: Path | str, reason: str, why: str) -> None:
+    text = f"step {step} was not saved to {path}: {why}"
+    if reason == "timer":  # Nobody has asked for this save, so nobody would see that it was refused.
+        client.send(protocol.Incident(protocol.TIMED_SAVE_FAILED, f"{text}. Training goes on"))
+    else:
+        client.say(text)
 
 
 @dataclass(frozen=True)

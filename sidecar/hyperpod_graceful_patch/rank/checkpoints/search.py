@@ -42,8 +42,11 @@ class Search:
         found = (each for name in self.subfolders for each in _marked(output / name, say))
         return [each for each in found if each.marker.run == self.identity.run]
 
-    def of_this_loop(self, output: Path, here: list[Found]) -> list[Found]:
-        """The whole checkpoints of this very loop, the one written last first."""
+    def of_this_loop(self, here: list[Found], beside: Path | None) -> list[Found]:
+        """The whole checkpoints of this very loop, the one written last first.
+
+        If there is none here, it looks in the folders beside that output folder.
+        """
         identity = self.identity
         here = [each for each in here if each.marker.whole and each.marker.call == identity.call]
         found = (
@@ -55,7 +58,7 @@ class Search:
                 for each in here
                 if each.marker.script == identity.script and each.marker.finished_under != identity.supervisor
             ]
-            or list(self._of_earlier_starts(output))
+            or list(self._of_earlier_starts(beside) if beside else ())
         )
         return sorted(found, key=_age, reverse=True)
 

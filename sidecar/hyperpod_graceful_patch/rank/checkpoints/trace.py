@@ -12,6 +12,8 @@ from .state import tensors
 
 
 class Trace:
+    REQUEST = "rehearsal"  # the id of the request for its own save
+
     def __init__(self, folder: str, rank: int, world: int, resumed_step: int | None) -> None:
         self.save_at, self._left = map(int, os.environ.get(variables.TRACE_STEPS, "0,1").split(","))
         self._path = Path(folder, f"{'undisturbed' if resumed_step is None else 'resumed'}-{rank}.jsonl")
@@ -36,6 +38,10 @@ class Trace:
     def batch(self, batch: Any) -> None:
         if self.recording:
             self._samples.append(tensors.digest(batch))
+
+    def next_step(self) -> int:
+        """For a loop that does not tell us its step."""
+        return (self._last or 0) + 1
 
     def is_new(self, step: int) -> bool:
         return self.recording and step != self._last

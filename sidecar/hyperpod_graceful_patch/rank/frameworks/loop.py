@@ -19,7 +19,7 @@ from ..checkpoints.checking import Resume
 from ..checkpoints.choosing import Choice, Wishes
 from ..checkpoints.identity import Identity, digest
 from ..checkpoints.markers import Marker
-from ..checkpoints.saving import ROUNDS, NotSaved, Saver
+from ..checkpoints.saving import ROUNDS, NotSaved, Saver, tell_of_failure
 from ..checkpoints.state import files, generators, loaders
 from ..checkpoints.state.reader import Reader
 from ..checkpoints.state.training import Stored, TrainingState
@@ -28,6 +28,7 @@ from ..checkpoints.trace import Trace
 from ..client import GAVE_UP, INTERRUPTED, NO_LINK, RankClient, save_name
 from ..errors import describe
 from ..process_group import collective_timeout
+from ..timer import Timer, reason_for
 
 _output_folders: list[Path] = []  # of the loops that this process has run
 
@@ -52,6 +53,7 @@ class TrainingLoop(abc.ABC):
         self.trace: Trace | None = None
         self._place = (rank, world)
         self._name = f"loop-{len(_output_folders)}"
+        self._timer = Timer(client)
         self._saver = Saver(client, self.store, self.private)
         self._saves_of_step: collections.Counter[int] = collections.Counter()
         self._marking: threading.Thread | None = None
@@ -112,12 +114,17 @@ class TrainingLoop(abc.ABC):
         with self.guard():
             path = os.fspath(scripts_choice) if isinstance(scripts_choice, str | os.PathLike) else None
             wishes = Wishes(path, self.obstacle, Trace.is_comparing())
-            start = resuming.agree(client, self.store, self._name, self.output, wishes)
+            start = resuming.agree(client, self.store, self._name, self.output, wishes, collective_timeout())
+            if start is None:
+                if not client.stopping:
+                    client.warn(f"{client.broken or NO_LINK}, so the script's own choice of checkpoint holds")
+                return Choice()
             choice, self.keeps_state = start.choice, start.all_current
             if choice.state != files.VERSION or not start.all_current:
                 choice = dataclasses.replace(choice, state=0)
             if choice.path:
                 self.resume = Resume(client, choice, self._name)
+                client.announce("training", choice.step)
             if folder := os.environ.get(variables.TRACE):
                 self.trace = Trace(folder, *self._place, choice.step if choice.path else None)
             return choice
@@ -134,8 +141,12 @@ class TrainingLoop(abc.ABC):
 
     def before_first_update(self) -> None:
         """Until here a drain ends the rank at once, since there is nothing to save."""
-        if self.active and self.client.warming_up:
+        if self.active:
             self.client.at_safe_point()
+            # A rank of version 0.2 would take a timed save for a requested one, and put it elsewhere.
+            if self.store and self.state and self._timer.is_waiting:
+                with self.guard():
+                    self._timer.start(self.state.checkpoint_bytes())
 
     def safe_point(self, batch: int = 0) -> None:
         """Comes after a step, or after that batch of an evaluation. Raises SystemExit to stop."""
@@ -150,9 +161,9 @@ class TrainingLoop(abc.ABC):
             if batch:
                 return
 
-    def scheduled_save(self, save: Save, write: Callable[[], object]) -> None:
-        """Runs a save of the script's own, and marks it."""
-        began, called, problems = time.monotonic(), [], []
+    def scheduled_save(self, save: Save, write: Callable[[], object], seconds: float = 0.0) -> None:
+        """Runs a save of the script's own, and marks it. `seconds` is what it has taken already."""
+        began, called, problems = time.monotonic() - seconds, [], []
 
         def write_all(save: Save) -> None:
             called.append(True)
@@ -175,7 +186,7 @@ class TrainingLoop(abc.ABC):
             with self.client.rounds(name, ROUNDS):
                 pass  # so that the other ranks do not wait for this one
         else:
-            with self.guard():
+            with self.guard(), self._timer.held():
                 self._marking = self._saver.mark(name, self._with_state(save), write_all, report)
                 save, problem = problems[0] if problems else (save, NO_LINK)
                 if not (problem and self.client.broken):
@@ -230,13 +241,14 @@ class TrainingLoop(abc.ABC):
 
     def _answer(self, due: list[SaveRequest]) -> None:
         self.client.take(due)
-        draining = any(request.stop for request in due)
-        stop = draining and not self.at_last_step()
-        save = self.plan("drain" if stop else "end" if draining else "request")
+        reason = reason_for(due)
+        stop = reason == "drain" and not self.at_last_step()
+        save = self.plan("end" if reason == "drain" and not stop else reason)
         try:
-            self._save_for(due, save)
+            with self._timer.saving():
+                self._save_for(due, save)
         except NotSaved as problem:
-            self.client.say(f"step {save.step} was not saved to {save.path}: {problem}")
+            tell_of_failure(self.client, save.step, save.path, reason, str(problem))
             self.client.decline([request for request in due if stop or not request.stop], str(problem))
         self._release_claim()
         if stop:
@@ -289,6 +301,7 @@ class TrainingLoop(abc.ABC):
 
     def _report(self, checkpoint: protocol.Checkpoint, due: list[SaveRequest]) -> None:
         self._last, self._last_at = checkpoint, time.monotonic()
+        self._timer.reset(checkpoint.seconds)
         self.client.send(protocol.Saved(checkpoint, tuple(request.id for request in due)))
 
     def _follow_trace(self, trace: Trace) -> None:
@@ -297,7 +310,7 @@ class TrainingLoop(abc.ABC):
             trace.step(self.state.fingerprint(step, whole=True))
         if trace.wants_save(step) and self.can_save() and not self.at_last_step():
             self._last = None  # The script's own checkpoint of this step could be gone by the next start.
-            self._answer([SaveRequest("rehearsal", stop=False)])
+            self._answer([SaveRequest(Trace.REQUEST, stop=False)])
             trace.saved(step)
         elif trace.save_at and self.at_last_step():
             trace.end()
@@ -314,6 +327,7 @@ class TrainingLoop(abc.ABC):
 
     def _end(self) -> None:
         self.active = False
+        self._timer.stop()
         if self.store:
             self.client.on_stop = lambda: None
             self.store.claim.release()

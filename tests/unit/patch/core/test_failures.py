@@ -174,7 +174,7 @@ def test_a_childs_traceback_in_a_message_gives_way_to_its_last_line():
         ({}, False, ["transformers"], False, "Set hyperpod-graceful/checkpoint: auto"),
         ({}, True, ["lightning"], False, "Lightning's own handler"),
         ({}, True, [], True, "hyperpod-graceful/gang"),
-        ({"checkpoint": True}, False, [], False, "should_stop"),
+        ({"checkpoint": True}, False, [], False, "should_save"),
     ],
 )
 def test_what_the_early_warning_advises(change, handles, imported, protected, words):

@@ -42,6 +42,11 @@ class TrainingState:
     def probes(self) -> weights.Probes:
         return weights.probes(weights.named({MODEL: self._parts.roots()[MODEL]}))
 
+    def checkpoint_bytes(self) -> int:
+        """A guess at what this rank would write: the weights that train, and two values more for each."""
+        named = weights.named(self._find().modules)
+        return 12 * sum(tensors.local(named[name]).numel() for name in self._trained(named))
+
     def moment(self) -> Stored:
         """The generators and the plain data. It is small, so it can be taken for a later save."""
         found = self._find()

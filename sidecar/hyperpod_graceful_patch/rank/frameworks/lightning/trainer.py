@@ -9,6 +9,7 @@ import functools
 import inspect
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -71,7 +72,9 @@ class LightningLoop(TrainingLoop):
         self._updates = 0  # the step count when the last batch ended
         self._at = AFTER_BATCH
         self._before_validation: tuple[Stored, weights.Probes] | None = None
-        self._unmarked: list[str] = []  # the files that the script has saved since the last safe point
+        self._unmarked: dict[
+            str, float
+        ] = {}  # the script's saves since the last safe point, and their seconds
         self._unmarked_step = 0
         self._in_checkpoint: tuple[set[str], weights.Probes] = (
             set(),
@@ -270,19 +273,20 @@ class LightningLoop(TrainingLoop):
             call()
         elif self.state:
             # It is marked at the next point from which a resume can go on, which is a few hooks away.
+            began = time.monotonic()
             self._noting_contents(call)
-            self._unmarked.append(os.path.abspath(filepath))
+            self._unmarked[os.path.abspath(filepath)] = time.monotonic() - began
             self._unmarked_step = self.step()
         else:
             self.scheduled_save(self._pointer(os.path.abspath(filepath)), call)
 
     def _mark(self, at: str) -> None:
-        self._at, paths, self._unmarked = at, dict.fromkeys(self._unmarked), []
+        self._at, paths, self._unmarked = at, self._unmarked, {}
         epoch_loop = self.trainer.fit_loop.epoch_loop
         loses_gradients = self.is_sharded and at != AFTER_EPOCH and self._is_accumulating(epoch_loop)
-        for path in paths:
+        for path, seconds in paths.items():
             if self._unmarked_step == self.step() and not loses_gradients:
-                self.scheduled_save(self._pointer(path), nothing)
+                self.scheduled_save(self._pointer(path), nothing, seconds)
 
     def _pointer(self, path: str) -> Save:
         name = digest(f"{path} {self.step()}" if self.state else path)
