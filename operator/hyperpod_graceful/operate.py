@@ -65,7 +65,7 @@ async def _operate(config: Config, kube: Kube) -> None:
     for runner, port, context in ((webhook, WEBHOOK_PORT, tls.context), (probes, METRICS_PORT, None)):
         await runner.setup()
         await web.TCPSite(runner, port=port, ssl_context=context, backlog=1024).start()
-    watches = [Watches(kube, cache, controller, kind) for kind in KINDS.values()]
+    watches = [Watches(kube, cache, controller, KINDS[name]) for name in config.kinds]
     watches[0].add_shared(config.node_health)
     for each in watches:
         each.start()

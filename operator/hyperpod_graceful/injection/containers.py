@@ -64,6 +64,11 @@ def build_pythonpath_saver(spec: Json, sidecar: SidecarSpec, trainer: Json) -> J
     }
 
 
+def link_port(spec: Json, sidecar: SidecarSpec) -> int:
+    """The port on which a job's pods talk to each other where there is no agent."""
+    return _free_port(spec, _free_port(spec, sidecar.port) + 1)
+
+
 def _mounts_and_resources(spec: Json, sidecar: SidecarSpec) -> Json:
     # The second mount keeps the service-account token out: Kubernetes adds it only if that path is free.
     mounts = [dict(MOUNT), {"name": VOLUME, "mountPath": _SERVICE_ACCOUNT_PATH, "readOnly": True}]

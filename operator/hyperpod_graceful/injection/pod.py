@@ -9,7 +9,7 @@ from hyperpod_graceful.injection import containers
 from hyperpod_graceful.injection.containers import pod_field, variable
 from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.kinds.kind import Kind
-from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX, SIDECAR, Json
+from hyperpod_graceful.model.names import INJECTED_LABEL, KIND_LABEL, PREFIX, SIDECAR, Json
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.model.values import quoted, seconds_text
@@ -79,6 +79,10 @@ def inject(
     if settings.drain_timeout is not None or settings.checkpoint:
         spec["terminationGracePeriodSeconds"] = grace
     env = _sidecar_env(trainer, timeout, token)
+    if not kind.has_agent:
+        env.append(variable(variables.PARENT, variables.ALWAYS))
+        _set_env(trainer, variable(variables.PARENT, variables.ALWAYS))
+        _set_env(trainer, variable(variables.LINK_PORT, containers.link_port(spec, sidecar)))
     added = [containers.build_sidecar(spec, sidecar, env)]
     if trainer.get("command"):
         trainer["command"] = [*ENTRYPOINT, *trainer["command"]]
@@ -98,7 +102,7 @@ def inject(
     _append(spec, "volumes", [{"name": containers.VOLUME, "emptyDir": {"medium": "Memory"}}])
     secrets = [{"name": name} for name in sidecar.pull_secrets]
     _append(spec, "imagePullSecrets", [s for s in secrets if s not in (spec.get("imagePullSecrets") or [])])
-    _add_metadata(pod, trainer, added)
+    _add_metadata(pod, kind, trainer, added)
     return Injection(pod, None, tuple(warnings))
 
 
@@ -192,9 +196,11 @@ def _drain_in_pre_stop(trainer: Json) -> list[str]:
     return []
 
 
-def _add_metadata(pod: Json, trainer: Json, added: list[Json]) -> None:
+def _add_metadata(pod: Json, kind: Kind, trainer: Json, added: list[Json]) -> None:
     metadata = pod["metadata"] = dict(pod.get("metadata") or {})
     metadata["labels"] = {**(metadata.get("labels") or {}), INJECTED_LABEL: "true"}
+    if kind.made_of:
+        metadata["labels"][KIND_LABEL] = kind.name
     annotations = metadata["annotations"] = dict(metadata.get("annotations") or {})
     annotations.setdefault("kubectl.kubernetes.io/default-container", trainer["name"])
     withhold_aws_role(metadata, [item["name"] for item in added])

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from dataclasses import field as default
 from typing import ClassVar
 
 from hyperpod_graceful.command_line.launch import Launch
@@ -11,11 +12,13 @@ from hyperpod_graceful.model.fields import Path, count, field, items, mapping
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.gpus import Gpus
 from hyperpod_graceful.model.jobs import Job, our_annotations
-from hyperpod_graceful.model.names import INJECTED_LABEL, Json, label_value
+from hyperpod_graceful.model.names import INJECTED_LABEL, Json, label_value, meets
 from hyperpod_graceful.model.pods import timestamp
 from hyperpod_graceful.model.settings import Settings
 
 POD_TEMPLATE = object()  # stands for a pod template in `Kind.spec_shape`
+
+LabelRule = tuple[str, str, tuple[str, ...]]  # the key, operator and values of one of `matchExpressions`
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Template:
     body: Json
     path: Path  # from the top of the job
     replicas: int | None  # None if the job does not state a number
+    # In a JobSet, the template of the Jobs that own these pods. It has annotations and retry rules too.
+    child: Json = default(default_factory=dict, kw_only=True)
+    child_path: Path = default(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,11 @@ class Kind(ABC):
     api_version: ClassVar[str]
     plural: ClassVar[str]
     pod_label: ClassVar[str]  # the label that holds the job's name on each of its pods
-    launcher: ClassVar[str]  # the program that usually starts the ranks
+    pod_rules: ClassVar[tuple[LabelRule, ...]] = ()  # what else holds for their labels; the chart repeats it
+    job_selector: ClassVar[str] = ""  # leaves out objects that `covers` would refuse anyway
+    made_of: ClassVar[str | None] = None  # the kind that runs its pods for it
+    launcher: ClassVar[str] = "torchrun"  # the program that usually starts the ranks
+    has_agent: ClassVar[bool] = False  # otherwise the patch runs as the parent of the pod's command
     installed_by: ClassVar[str]  # what to install where the CRD is missing
     # The fields of `spec` that we read, in the notation of manifests/shape.py, and those that must be there.
     spec_shape: ClassVar[Json]
@@ -73,14 +83,34 @@ class Kind(ABC):
         """A misspelt kind counts too, so that `check` reports it and does not skip the job."""
         return str(field(body, "kind")).strip().lower() == self.name.lower()
 
+    def covers(self, body: Json) -> bool:
+        """Whether an object from this kind's API path is a training job, and not a part of another."""
+        return True
+
     def job_name(self, pod: Json) -> str | None:
         """The name of the pod's job, or None unless the pod trains for a job of this kind."""
-        name: str | None = field(pod, "metadata", "labels", self.pod_label)
-        return name
+        labels = field(pod, "metadata", "labels") or {}
+        name: str | None = labels.get(self.pod_label)
+        return name if name and all(meets(labels, *rule) for rule in self.pod_rules) else None
+
+    def job_uid(self, pod: Json) -> str | None:
+        """The UID of the pod's job, if the pod tells it."""
+        owner = controller_of(pod)
+        return owner.get("uid") if owner.get("kind") == self.name else None
+
+    def part_of(self, pod: Json) -> str | None:
+        """The pod's key in `Job.parts`, for a kind that has parts."""
+        return None
+
+    def pod_labels(self, job: str) -> dict[str, str]:
+        """The fewest labels that make a pod one of this job's."""
+        needed = [rule for rule in self.pod_rules if rule[1] in ("In", "Exists")]
+        return {self.pod_label: job, **{key: values[0] if values else "0" for key, _, values in needed}}
 
     def pod_selector(self, job: str | None = None) -> str:
         """The label selector for one job's training pods, or for those of all jobs of this kind."""
-        return f"{self.pod_label}={label_value(job)}" if job else self.pod_label
+        named = f"{self.pod_label}={label_value(job)}" if job else self.pod_label
+        return ",".join([named, *(_selector_text(*rule) for rule in self.pod_rules)])
 
     def is_trainer(self, container: Json) -> bool:
         """Whether this container trains. If none does and no annotation names one, the first is taken."""
@@ -110,14 +140,17 @@ class Kind(ABC):
         parts = ("/apis", self.api_version, namespace and f"namespaces/{namespace}", self.plural, name)
         return "/".join(filter(None, parts))
 
+    def job_body(self, metadata: Json, spec: Json) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, "spec": spec}
+
     def read_job(self, body: Json) -> Job:
         metadata = body["metadata"]
-        template = next((each.body for each in self.templates(body)), {})
+        first = next(iter(self.templates(body)), Template({}, (), 0))
         job = Job(
             *(self.name, metadata["namespace"], metadata["name"], metadata["uid"], our_annotations(body)),
             created=timestamp(metadata.get("creationTimestamp")),
-            template_annotations=our_annotations(template),
-            injected=INJECTED_LABEL in mapping(template, "metadata", "labels"),
+            template_annotations=our_annotations(first.child) | our_annotations(first.body),
+            injected=INJECTED_LABEL in mapping(first.body, "metadata", "labels"),
         )
         return self.read_state(body, job)
 
@@ -127,3 +160,23 @@ def true_conditions(body: Json) -> dict[str, Json]:
     return {
         each.get("type"): each for each in items(body, "status", "conditions") if each.get("status") == "True"
     }
+
+
+def with_end(job: Job, body: Json, success: str) -> Job:
+    """Adds how and when the job has ended. `success` is the type of the condition that says it went well."""
+    conditions = true_conditions(body)
+    end = conditions.get("Failed") or conditions.get(success)
+    at = timestamp(field(end, "lastTransitionTime")) or None
+    return replace(job, finished=bool(end), failed="Failed" in conditions, finished_at=at)
+
+
+def controller_of(body: Json) -> Json:
+    """The reference to the owner that manages the object, or an empty one."""
+    owners = items(body, "metadata", "ownerReferences")
+    return next((mapping(each) for each in owners if field(each, "controller")), {})
+
+
+def _selector_text(key: str, operator: str, values: tuple[str, ...]) -> str:
+    if values:
+        return f"{key} {operator.lower()} ({','.join(values)})"
+    return key if operator == "Exists" else f"!{key}"

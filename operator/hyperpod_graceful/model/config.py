@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from hyperpod_graceful.model import settings, values
 from hyperpod_graceful.model.errors import InputError
-from hyperpod_graceful.model.names import PREFIX, Json
+from hyperpod_graceful.model.names import PREFIX, Json, meets
 from hyperpod_graceful.model.sidecar import SidecarSpec
 
 VARIABLE = "HYPERPOD_GRACEFUL_CONFIG"
@@ -31,6 +31,7 @@ class Config:
     log_text: bool = True  # whether reports may hold log lines and exceptions' messages
     node_health: bool = True
     release: bool = False  # whether we may delete a job that asks for it
+    kinds: tuple[str, ...] = ("HyperPodPyTorchJob",)  # those that the chart has switched on
 
     @property
     def hostname(self) -> str:
@@ -45,12 +46,7 @@ class Config:
         selector = self.namespace_selector
         if any(labels.get(key) != value for key, value in selector.get("matchLabels", {}).items()):
             return False
-        for rule in selector.get("matchExpressions", []):
-            key, operator = rule["key"], rule["operator"]
-            met = labels.get(key) in rule["values"] if operator in ("In", "NotIn") else key in labels
-            if met != (operator in ("In", "Exists")):
-                return False
-        return True
+        return all(meets(labels, **rule) for rule in selector.get("matchExpressions", []))
 
 
 def read_config(environ: Mapping[str, str]) -> Config:

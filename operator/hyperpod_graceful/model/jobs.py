@@ -35,6 +35,9 @@ class Job:
     finished_at: float | None = None
     template_annotations: Json | None = None  # of its first group of pods
     injected: bool = False  # by `inject`, before it was submitted
+    parts: dict[str, Json] | None = None  # the annotations of a JobSet's replicated jobs that train, by name
+    owner: JobKey | None = None  # the job that this one only runs the pods for
+    owner_uid: str | None = None
 
     def layers(self, namespace: "Namespace") -> dict[str, Json]:
         """The annotations that decide its settings, those that win first."""

@@ -102,7 +102,11 @@ class Lookup:
     def live_job(self, key: JobKey, uid: str | None = None) -> Job | None:
         kind = KINDS[key.kind]
         body = self._get(kind.plural, path_of(key))
-        return kind.read_job(body) if body and uid in (None, body["metadata"]["uid"]) else None
+        return (
+            kind.read_job(body)
+            if body and kind.covers(body) and uid in (None, body["metadata"]["uid"])
+            else None
+        )
 
     def known_job(self, wanted: JobName) -> JobRecords:
         """Like `job`, but it also takes a report's name, and raises CommandError if nothing is found."""
@@ -130,6 +134,7 @@ class Lookup:
             body["metadata"]["uid"]: kind.read_job(body)
             for kind in KINDS.values()
             for body in self._list(kind.plural, kind.path(self._namespace))
+            if kind.covers(body)
         }
         reports = {report.uid: report for report in self._reports()}
         keys = {uid: job.key for uid, job in jobs.items()} | {

@@ -25,6 +25,7 @@ class HyperPodPyTorchJob(Kind):
     plural = "hyperpodpytorchjobs"
     pod_label = "HPJob"
     launcher = AGENT
+    has_agent = True
     installed_by = "AWS's HyperPod training operator add-on"
     spec_shape: ClassVar[Json] = {
         "nprocPerNode": SCALAR,
@@ -64,7 +65,7 @@ class HyperPodPyTorchJob(Kind):
     def build_job(self, metadata: Json, pod_spec: Json) -> Json:
         group = {"name": "pods", "replicas": 1, "template": {"spec": pod_spec}}
         spec = {"nprocPerNode": "1", "replicaSpecs": [group], "runPolicy": {"cleanPodPolicy": "All"}}
-        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, "spec": spec}
+        return self.job_body(metadata, spec)
 
     def claims(self, body: object) -> bool:
         lacks_kind = "kind" not in mapping(body) and field(body, "spec", "replicaSpecs") is not None

@@ -1,0 +1,67 @@
+"""Kubeflow's PyTorchJob, as training-operator 1.7 to 1.9 runs it."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Kind, Template, true_conditions, with_end
+from hyperpod_graceful.model.fields import SCALAR, count, field, mapping
+from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.names import Json
+
+_REPLICA_SPEC = {"replicas": SCALAR, "restartPolicy": SCALAR, "template": POD_TEMPLATE}
+
+
+class PyTorchJob(Kind):
+    name = "PyTorchJob"
+    api_version = "kubeflow.org/v1"
+    plural = "pytorchjobs"
+    pod_label = "training.kubeflow.org/job-name"
+    # The pods of a TFJob or an MPIJob have `pod_label` too.
+    pod_rules = (("training.kubeflow.org/operator-name", "In", ("pytorchjob-controller",)),)
+    installed_by = "Kubeflow's training operator"
+    spec_shape: ClassVar[Json] = {
+        "nprocPerNode": SCALAR,
+        "elasticPolicy": dict,
+        "pytorchReplicaSpecs": {"Master": _REPLICA_SPEC, "Worker": _REPLICA_SPEC},
+        "runPolicy": {"cleanPodPolicy": SCALAR, "backoffLimit": SCALAR},
+    }
+    required_keys = ("pytorchReplicaSpecs", "template")
+
+    def templates(self, job: Json) -> list[Template]:
+        return [
+            Template(
+                mapping(each, "template"),
+                ("spec", "pytorchReplicaSpecs", role, "template"),
+                count(field(each, "replicas")),
+            )
+            for role, each in mapping(job, "spec", "pytorchReplicaSpecs").items()
+        ]
+
+    def read_state(self, body: Json, job: Job) -> Job:
+        policy = mapping(body, "spec", "runPolicy")
+        stated = sum(1 if each.replicas is None else each.replicas for each in self.templates(body))
+        return replace(
+            with_end(job, body, "Succeeded"),
+            size=max(stated, count(field(body, "spec", "elasticPolicy", "maxReplicas")) or 0),
+            suspended=bool(policy.get("suspend")),
+            running="Running" in true_conditions(body),
+            keeps_pods=policy.get("cleanPodPolicy", "None") == "None",
+        )
+
+    def build_job(self, metadata: Json, pod_spec: Json) -> Json:
+        # The training operator refuses a template that has no container of this name.
+        trainer, *others = pod_spec["containers"]
+        template = {"spec": {**pod_spec, "containers": [{**trainer, "name": "pytorch"}, *others]}}
+        master = {"replicas": 1, "restartPolicy": "OnFailure", "template": template}
+        return self.job_body(metadata, {"pytorchReplicaSpecs": {"Master": master}})
+
+    def is_trainer(self, container: Json) -> bool:
+        return container.get("name") == "pytorch"
+
+    def is_elastic(self, job: Json) -> bool:
+        """Most jobs have an `elasticPolicy` only for its rendezvous, and never change their size."""
+        policy = mapping(job, "spec", "elasticPolicy")
+        return count(policy.get("minReplicas")) != count(policy.get("maxReplicas"))
+
+
+PYTORCH_JOB = PyTorchJob()
