@@ -35,7 +35,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         api, url = self.server, urlsplit(self.path)
         parts = url.path.split("/")
-        kind = next(part for part in parts if part in api.objects)
+        kind = next((part for part in parts if part in api.objects), None)
+        if not kind:
+            return self._answer(404, {"message": "no such CRD"})
         api.requests.append(url.path)
         if status := api.before_each(kind) or api.refusals.get(kind):
             return self._answer(status, {"message": "refused"})
@@ -70,9 +72,10 @@ def _matches(body, parts, query):
     metadata = body["metadata"]
     if "namespaces" in parts and metadata["namespace"] not in parts:
         return False
-    labels = dict(term.split("=") for term in query.get("labelSelector", ()))
+    # Of a label selector, only the first term counts, which names the job.
+    labels = dict(each.split(",")[0].split("=") for each in query.get("labelSelector", ()))
     fields = dict(term.split("=") for each in query.get("fieldSelector", ()) for term in each.split(","))
-    name = fields.get("involvedObject.name")
-    return labels.items() <= metadata.get("labels", {}).items() and (
-        not name or name == body["involvedObject"]["name"]
+    subject = {"kind": "HyperPodPyTorchJob", **body.get("involvedObject", {})}
+    return labels.items() <= metadata.get("labels", {}).items() and all(
+        fields.get(f"involvedObject.{key}") in (None, subject.get(key)) for key in ("kind", "name")
     )

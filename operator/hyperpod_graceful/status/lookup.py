@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from hyperpod_graceful.cluster.events import our_events
 from hyperpod_graceful.cluster.kube import ApiError, Kube
-from hyperpod_graceful.kinds import KINDS, job_of, path_of
-from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS, job_of, path_of
 from hyperpod_graceful.model.errors import CommandError, InputError
 from hyperpod_graceful.model.jobs import Job, JobKey
 from hyperpod_graceful.model.names import (
@@ -65,25 +64,30 @@ class Lookup:
         self._namespace: str | None = kube.namespace
         self.forbidden: set[str] = set()  # resources, by their plural names
         self.missing: set[str] = set()
+        self._listed_kinds = {DEFAULT_KIND.name}
 
     def job(self, wanted: JobName, uid: str | None = None, with_pods: bool = True) -> JobRecords:
         """The latest job of that name, or the one with that UID. Raises InputError if two kinds have one."""
         kinds = [kind for kind in KINDS.values() if wanted.kind in (None, kind.name)]
-        looks = [self._job(kind, wanted.name, uid, with_pods) for kind in kinds]
+        keys = [JobKey(kind.name, self.kube.namespace, wanted.name) for kind in kinds]
+        with ThreadPoolExecutor(len(keys)) as threads:
+            jobs = dict(zip(keys, threads.map(self.live_job, keys), strict=True))
+            keys = [key for key in keys if jobs[key]] or keys
+            looks = list(threads.map(lambda key: self._job(key, jobs[key], uid, with_pods), keys))
         found = [each for each in looks if each.job] or [each for each in looks if each.uid or each.pods]
         if len(found) > 1:
             names = " or ".join(f"{each.kind.lower()}/{each.name}" for each in found)
             raise InputError(f"jobs of several kinds are named {wanted.name}; ask for {names}")
         return (found or looks)[0]
 
-    def _job(self, kind: Kind, name: str, uid: str | None, with_pods: bool) -> JobRecords:
-        key, named = JobKey(kind.name, self.kube.namespace, name), f"{JOB_NAME_LABEL}={label_value(name)}"
+    def _job(self, key: JobKey, job: Job | None, uid: str | None, with_pods: bool) -> JobRecords:
+        kind, name = KINDS[key.kind], key.name
+        named = f"{JOB_NAME_LABEL}={label_value(name)}"
         with ThreadPoolExecutor() as threads:
-            asked_job = threads.submit(self.live_job, key)
             asked_reports = threads.submit(self._reports, labelSelector=named)
             asked_events = threads.submit(self._events, our_events(kind.name, name))
             pods = self._pods(key) if with_pods else []
-        job, events = asked_job.result(), asked_events.result()
+        events = asked_events.result()
         reports = [report for report in asked_reports.result() if report.kind == kind.name]
         uid = uid or latest_uid(job, reports, events)
         if job and job.uid != uid:  # the name, and with it the pods, now belong to a later job
@@ -95,7 +99,7 @@ class Lookup:
             pods=pods,
             events=[event for event in events if event_uid(event) in (uid, None)],
             job_hidden=kind.plural in self.forbidden,
-            notes=self.notes,
+            notes=self._notes({kind.name}),
         )
         return replace(records, notes=(*records.notes, *_enabling_hint(records)))
 
@@ -147,7 +151,9 @@ class Lookup:
                     events.setdefault(uid, []).append(event)
                     keys[uid] = JobKey(kind, event["metadata"]["namespace"], event["involvedObject"]["name"])
         hidden = {kind.name: kind.plural for kind in KINDS.values() if kind.plural in self.forbidden}
-        if len(hidden) == len(KINDS) and not self.has_reports:
+        self._listed_kinds = {DEFAULT_KIND.name, *(key.kind for key in keys.values())}
+        readable = {kind.plural for kind in KINDS.values()} - self.forbidden - self.missing
+        if hidden and not readable and not self.has_reports:
             raise CommandError(self._no_right(" or ".join(hidden.values())))
         return [
             JobRecords(*key, jobs.get(uid), reports.get(uid), [], events.get(uid, []), key.kind in hidden)
@@ -161,8 +167,13 @@ class Lookup:
 
     @property
     def notes(self) -> tuple[str, ...]:
+        return self._notes(self._listed_kinds)
+
+    def _notes(self, kinds: set[str]) -> tuple[str, ...]:
+        """Few users may read every kind of job, so only the lack of a right to these `kinds` is noted."""
+        unneeded = {kind.plural for kind in KINDS.values() if kind.name not in kinds}
         no_crd = [_NO_CRD] if _REPORTS in self.missing else []
-        return (*map(self._no_right, sorted(self.forbidden)), *no_crd)
+        return (*map(self._no_right, sorted(self.forbidden - unneeded)), *no_crd)
 
     def _no_right(self, plural: str) -> str:
         if self._namespace is None:
