@@ -29,5 +29,5 @@ STACKS = "HYPERPOD_GRACEFUL_STACKS"  # The file to which a rank writes its stack
 
 # Signals that nothing else uses, by number because the C libraries disagree on SIGRTMIN.
 STACK_SIGNAL = 57  # A Python below a worker writes its stack. A helper, such as a pool's worker, ignores it.
-HOLD_SIGNAL = 58  # That Python's main thread stops for good.
-HOLD_AT_WAIT_SIGNAL = 59  # Its main thread stops when it next waits for a child.
+HOLD_SIGNAL = 58  # That Python's main thread stops.
+HOLD_AT_WAIT_SIGNAL = 59  # Its main thread stops when it next waits for a child. Once held, it resumes.

@@ -87,14 +87,15 @@ def test_ctrl_c_at_a_terminal_is_a_drain_that_tee_outlives(folder):
     assert "saved after 1 signal" in (folder / "log").read_text()
 
 
-def test_if_it_cannot_start_the_command_runs_as_stock(tmp_path):
+@pytest.mark.parametrize("broken", ["spawn.py", "host.py"])
+def test_if_it_cannot_start_the_command_runs_as_stock(tmp_path, broken):
     patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, tmp_path / "patch")
-    (patch / "hosts/command/host.py").write_text("half a file (")
-    words = ["sh", patch / "launch.sh", "sh", "-c", "echo $$; exit 3"]
+    (patch / "hosts/command" / broken).write_text("half a file (")
+    words = ["sh", patch / "launch.sh", "sh", "-c", "echo ran; exit 3"]
     environ = {**training_environ(tmp_path), **ALWAYS}
     with subprocess.Popen(words, env=environ, text=True, stdout=-1, stderr=-1) as process:
         output, errors = process.communicate()
-    assert (process.returncode, output) == (3, f"{process.pid}\n")
+    assert (process.returncode, output) == (3, "ran\n")
     assert re.fullmatch(
         r".* not protected: the parent cannot start \(SyntaxError.*running as stock\n", errors
     )
@@ -149,3 +150,30 @@ def test_a_rank_that_a_script_has_started_through_mpi_gets_the_line_too(network,
     node = network.start("node", "bash", "train.sh").prints(": training", 2).terminate()
     assert node.ends("interrupted", 143) == "nothing was saved: MPI starts ranks where we cannot reach them"
     assert node.log.count("not protected") == 1
+
+
+LAUNCHER_SCRIPT = """
+import os, subprocess, sys
+rank = subprocess.Popen([sys.executable, "rank.py"], env={**os.environ, "LOCAL_RANK": "0"})
+print("the rank exited with", rank.wait(), flush=True)
+"""
+RANK_SCRIPT = """
+import atexit, os, time
+def linger():
+    print("finishing", flush=True)
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+atexit.register(linger)
+from hyperpod_graceful_rank import should_stop
+should_stop()
+"""
+
+
+def test_a_launcher_that_was_held_goes_on_if_its_ranks_reach_their_end(network, folder):
+    (folder / "launcher.py").write_text(LAUNCHER_SCRIPT)
+    (folder / "rank.py").write_text(RANK_SCRIPT)
+    node = network.start("node", "bash", "-c", "python launcher.py && echo went on", env=ALWAYS)
+    node.prints("finishing").terminate().prints("finish their step and save")
+    network.touch("go")
+    node.ends("completed", 0)
+    assert "the rank exited with 0\nwent on" in node.log

@@ -24,7 +24,7 @@ SHAPES = {
     "trap": "trap 'echo trap ran; exit 9' TERM; TRAIN & wait; echo went on",
     "deaf": "trap '' TERM; TRAIN; echo went on",
     "run-path": "torchrun --nproc-per-node=2 --run-path WORKER; echo went on",
-    "logs": "torchrun --nproc-per-node=2 --tee=3 --log-dir=logs WORKER; echo went on",
+    "logs": "PYTHONUNBUFFERED=1 torchrun --nproc-per-node=2 --tee=3 --log-dir=logs WORKER; echo went on",
     "worker-script": """torchrun --nproc-per-node=2 --no-python sh -c 'python WORKER; echo went on'""",
 }
 

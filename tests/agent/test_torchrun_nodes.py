@@ -219,7 +219,8 @@ def test_in_a_second_training_command_the_nodes_that_stay_begin_with_the_first_a
 @pytest.mark.long
 def test_nodes_of_plain_python_stay_and_train_again(network):
     def start(index):
-        env = {"MASTER_ADDR": "node0", "MASTER_PORT": "23456", "WORLD_SIZE": "2", "RANK": str(index)}
+        env = {"MASTER_ADDR": "node0", "MASTER_PORT": "23456", "WORLD_SIZE": "2", "NNODES": "2"}
+        env["RANK"] = str(index)
         return job.start(index, env={**env, "EVENTS": json.dumps({"begin 2": "pause", "begin 4": "pause"})})
 
     job = Job(network, "static", ranks=1)

@@ -1,7 +1,6 @@
-"""The supervisor's end of the ranks' connections. The Unix socket is abstract, so it needs no disk."""
+"""The supervisor's end of the ranks' connections."""
 
 import contextlib
-import os
 import selectors
 import socket
 import struct
@@ -25,20 +24,22 @@ class RankConnection:
         try:
             self.socket.sendall(codec.encode_line(message), socket.MSG_NOSIGNAL)
         except OSError:
-            with contextlib.suppress(OSError):
-                self.socket.shutdown(socket.SHUT_RDWR)
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
 
 
 class RankServer:
     """`receive` gets each message on the server's thread, and None when a connection has closed."""
 
-    def __init__(self, kinds: tuple[type, ...], receive: Callable[[RankConnection, Any], None]) -> None:
-        self.name = f"hyperpod-graceful-{os.urandom(8).hex()}"
+    def __init__(
+        self, listener: int, kinds: tuple[type, ...], receive: Callable[[RankConnection, Any], None]
+    ) -> None:
         self._kinds, self._receive = kinds, receive
         self._selector = selectors.DefaultSelector()
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind("\0" + self.name)
-        self._listener.listen(socket.SOMAXCONN)
+        self._listener = socket.socket(fileno=listener)
         self._selector.register(self._listener, selectors.EVENT_READ)
         threading.Thread(target=self._serve, name="hyperpod-graceful-ranks", daemon=True).start()
 

@@ -26,7 +26,7 @@ def wait(find: Callable[[], list[Process]], deadline: Callable[[], float]) -> No
     if waiting.until(lambda: not find(), min(deadline(), time.monotonic() + 1), 0.02):
         return
     console.say(f"the workers have exited; waiting for what they started: {_names(find())}")
-    activity, told = _Activity(), dict[Process, float]()
+    activity, told = Activity(), dict[Process, float]()
     while (found := find()) and time.monotonic() < deadline():
         if activity.quiet_for(found) >= QUIET_SECONDS:
             _end_idlers(found, told)
@@ -63,7 +63,7 @@ def _end_idlers(found: list[Process], told: dict[Process, float]) -> None:
             process.send(signal.SIGKILL)
 
 
-class _Activity:
+class Activity:
     """Judges the processes together, because one that waits may be serving one that works."""
 
     def __init__(self) -> None:

@@ -79,6 +79,14 @@ class Process:
         """Its value when the program started."""
         return (b"\0" + _read(self.pid, "environ")).partition(f"\0{name}=".encode())[2].partition(b"\0")[0]
 
+    def environment(self) -> dict[str, str]:
+        """As it was when the program started."""
+        pairs = (entry.partition("=") for entry in os.fsdecode(_read(self.pid, "environ")).split("\0"))
+        return {name: value for name, _, value in pairs}
+
+    def has_loaded(self, library: str) -> bool:
+        return library.encode() in _read(self.pid, "maps")
+
     def open_pipes(self) -> set[str]:
         """The pipes that it has open beside its standard streams."""
         numbers = (int(entry) for entry in _entries(self.pid, "fd"))

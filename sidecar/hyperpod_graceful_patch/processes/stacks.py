@@ -1,7 +1,6 @@
 """Asks the ranks where they are. faulthandler answers from C, so it works while a rank holds the GIL."""
 
 import os
-import tempfile
 import time
 
 from .. import console, variables, waiting
@@ -17,10 +16,8 @@ Stack = tuple[str, ...]
 class Stacks:
     """All ranks append to one file, so they are asked in turn."""
 
-    def __init__(self) -> None:
-        self._file, name = tempfile.mkstemp()
-        os.unlink(name)  # The ranks open it through /proc, so nothing is left behind.
-        self.path = f"/proc/{os.getpid()}/fd/{self._file}"
+    def __init__(self, file: int) -> None:
+        self._file = file
 
     def collect(self, ranks: list[Process]) -> dict[Process, Stack]:
         """Each main thread's frames, the innermost last. A rank that does not answer is left out."""

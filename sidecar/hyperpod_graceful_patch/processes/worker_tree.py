@@ -27,7 +27,8 @@ class WorkerTree:
         for process in self._between:
             copies_output = not outputs.isdisjoint(process.open_pipes() - {process.pipe(1), process.pipe(2)})
             if ranks.has_our_module(process):
-                process.send(variables.HOLD_AT_WAIT_SIGNAL if copies_output else variables.HOLD_SIGNAL)
+                if not process.ignores(variables.HOLD_SIGNAL):  # It is held already, and would resume.
+                    process.send(variables.HOLD_AT_WAIT_SIGNAL if copies_output else variables.HOLD_SIGNAL)
                 self._held.append(process)
             # A launcher that hosts torch's store must keep running, since a save may need the store.
             elif not copies_output and not process.has_thread(b"pt_tcpstore"):
@@ -40,6 +41,13 @@ class WorkerTree:
             return all(held) and all(each.is_stopped() or not each.alive() for each in self._stopped)
 
         waiting.until(in_place, deadline, 0.001)
+
+    def resume(self) -> None:
+        """Lets what was held go on, as if there had been no drain."""
+        for process in self._held:
+            process.send(variables.HOLD_AT_WAIT_SIGNAL)
+        for process in self._stopped:
+            process.send(signal.SIGCONT)
 
     def send(self, number: int, targets: list[Process]) -> None:
         handlers = [process for process in targets if process.catches(number)]

@@ -27,22 +27,36 @@ def hold(number: int, frame: FrameType | None) -> None:
         finally:  # A launcher's handler raises, and its traceback would read as a failure.
             _exit()
 
-    _signal.signal(_signal.SIGTERM, end)
-    _signal.signal(variables.HOLD_SIGNAL, _signal.SIG_IGN)  # This tells the supervisor that we are held.
+    def resume(_number: int, _frame: FrameType | None) -> None:
+        """The ranks have reached their last step after all."""
+        handlers = dict(before)
+        before.clear()
+        sys.setprofile(None)
+        for each, handler in handlers.items():
+            _signal.signal(each, _signal.SIG_DFL if handler is None else handler)
+
+    def park() -> None:
+        while before:
+            time.sleep(0.1)  # It is short, because a signal that lands on another thread does not end it.
+
+    def park_at_wait(_frame: FrameType, event: str, function: object) -> None:
+        is_os_function = event == "c_call" and getattr(function, "__module__", None) == "posix"
+        if is_os_function and getattr(function, "__name__", None) in _WAITS:
+            park()
+
+    # Ignoring HOLD_SIGNAL tells the supervisor that we are held, so it comes last.
+    ours = {
+        _signal.SIGTERM: end,
+        variables.HOLD_AT_WAIT_SIGNAL: resume,
+        variables.HOLD_SIGNAL: _signal.SIG_IGN,
+    }
+    before = {each: _signal.getsignal(each) for each in ours}
+    for each, handler in ours.items():
+        _signal.signal(each, handler)
     if number == variables.HOLD_SIGNAL or (frame and "waitpid" in frame.f_code.co_names):
-        _park()
-    sys.setprofile(_park_at_wait)  # This process copies a rank's output, which must keep flowing
-
-
-def _park_at_wait(_frame: FrameType, event: str, function: object) -> None:
-    is_os_function = event == "c_call" and getattr(function, "__module__", None) == "posix"
-    if is_os_function and getattr(function, "__name__", None) in _WAITS:
-        _park()
-
-
-def _park() -> None:
-    while True:
-        time.sleep(0.1)  # The sleep is short, because a signal that lands on another thread does not end it.
+        park()
+    else:
+        sys.setprofile(park_at_wait)  # This process copies a rank's output, which must keep flowing.
 
 
 def _exit() -> None:

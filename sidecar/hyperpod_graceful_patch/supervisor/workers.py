@@ -1,15 +1,15 @@
 """The workers as processes: what they start with, their exits, the ranks below them and their stacks."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from .. import console, protocol
+from .. import console
 from ..config import PatchConfig
 from ..core.history import History
 from ..core.worker import Worker
+from ..links.endpoints import Endpoints
 from ..links.ranks import RankConnection, RankServer
 from ..processes import logs, proc, ranks, stacks
 from ..processes.worker_tree import WorkerTree
@@ -34,8 +34,7 @@ class Workers:
     ) -> None:
         self._config, self._history, self._lock = config, history, lock
         self._kinds, self._on_message, self._on_exit = (*MESSAGE_KINDS, *host_kinds), on_message, on_exit
-        self._run_id = config.run_id or os.urandom(16).hex()
-        self._server: RankServer | None = None
+        self._endpoints: Endpoints | None = None
         self._stacks: stacks.Stacks | None = None
         self._polls: dict[Worker, Poll] = {}
         self._oom_kills = 0
@@ -43,18 +42,16 @@ class Workers:
     def environment(self, environ: Mapping[str, str], checkpoint: bool) -> dict[str, str]:
         """The variables to add to `environ`, so that every Python started with it loads our module."""
         try:
-            self._server = self._server or RankServer(self._kinds, self._on_message)
-            self._stacks = self._stacks or stacks.Stacks()
+            endpoints = self._endpoints or self.serve(Endpoints(self._config.run_id))
         except OSError as error:
             console.say(f"the workers run without our module, because it could not reach us ({error})")
             return {}
-        return {
-            "PYTHONPATH": pythonpath_for(environ),
-            protocol.RANK_SOCKET: self._server.name,
-            protocol.STACKS: self._stacks.path,
-            protocol.RUN_ID: self._run_id,
-            protocol.CHECKPOINT: "auto" if checkpoint else "off",
-        }
+        return {"PYTHONPATH": pythonpath_for(environ), **endpoints.variables(checkpoint)}
+
+    def serve(self, endpoints: Endpoints) -> Endpoints:
+        self._endpoints, self._stacks = endpoints, stacks.Stacks(endpoints.stacks_file)
+        RankServer(endpoints.listener, self._kinds, self._on_message)
+        return endpoints
 
     def follow(self, polls: dict[Worker, Poll]) -> None:
         self._oom_kills = proc.oom_kills()

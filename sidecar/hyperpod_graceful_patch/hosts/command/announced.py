@@ -30,7 +30,7 @@ class AnnouncedRanks(Launcher):
         self._supervisor, self._command = supervisor, whole
         self._processes: list[Process] = []
         self._in_loop: dict[Worker, bool] = {}
-        self._held: list[Process] = []
+        self._held: WorkerTree | None = None
 
     def adopt(self, process: Process) -> None:
         rank = process.variable("RANK").decode(errors="replace")
@@ -52,14 +52,13 @@ class AnnouncedRanks(Launcher):
     def hold(self) -> None:
         running = [each for each in self._processes if each.alive()]
         above = [each for process in running for each in command.ancestors(process.pid)]
-        self._held = list(dict.fromkeys(above))
-        tree = WorkerTree(self._attempt.workers[0], ranks.Tree(running, self._held))
+        tree = self._held = WorkerTree(self._attempt.workers[0], ranks.Tree(running, [*dict.fromkeys(above)]))
         tree.hold()
         tree.await_hold(time.monotonic() + _HOLD_SECONDS)
 
     def release(self) -> None:
-        for process in self._held:
-            process.send(signal.SIGCONT)
+        if self._held:
+            self._held.resume()
 
     def restart(self) -> bool:
         return False
@@ -99,6 +98,8 @@ def is_from_rank(message: object) -> bool:
 
 def silent_ranks() -> list[Process]:
     """The innermost Pythons that have loaded torch. They may be loading a model, or use no process group."""
-    found = [each for each in command.processes() if command.has_torch(each) and not ranks.is_helper(each)]
+    found = [
+        each for each in command.processes() if each.has_loaded("libtorch") and not ranks.is_helper(each)
+    ]
     above = {each for process in found for each in command.ancestors(process.pid)}
     return [each for each in found if each not in above]

@@ -1,58 +1,35 @@
 """The user's command, as a tree of processes."""
 
-import errno
 import os
 import signal
 import time
-from collections.abc import Collection, Mapping
-from typing import NoReturn
+from collections.abc import Collection
 
 from ... import waiting
 from ...processes import proc
 from ...processes.proc import Process
+from .spawn import Spawner, shell_code
 
 _SWEEP_SECONDS = 1.0
 _PERIOD = 0.01
+_INHERITED: set[Process] = set()  # Children that this process had before it became the parent.
 
 
 class Command:
-    def __init__(self, words: list[str], environ: Mapping[str, str]) -> None:
-        self.pid = 0
+    def __init__(self, spawner: Spawner, pid: int) -> None:
+        self.pid = pid
         self.status: int | None = None  # As subprocess gives it: -N for signal N.
         self.was_stopped = False
-        self._words, self._environ = words, environ
+        self._spawner = spawner
+        # The `tee` of a script that ran `exec > >(tee log)` is our child too, and carries the closing line.
+        _INHERITED.update(each for each in _children() if pid not in (each.pid, each.session))
 
     @property
     def exit_code(self) -> int:
-        """As a shell gives it."""
-        status = self.status or 0
-        return 128 - status if status < 0 else status
+        return shell_code(self.status or 0)
 
-    def start(self) -> None:
-        self.status, self.was_stopped = None, False
-        # Until the child has dropped our handlers, a signal for it must wait.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
-        self.pid = os.fork()
-        if self.pid == 0:
-            self._become()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def _become(self) -> NoReturn:
-        """In a session of its own, Ctrl-C cannot end the command or its `tee` before the drain."""
-        code = 126
-        try:
-            os.setsid()
-            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, [])
-            os.execvpe(self._words[0], self._words, self._environ)
-        except OSError as error:
-            if error.errno == errno.ENOEXEC:  # It is a script with no #! line.
-                os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *self._words], self._environ)
-            code = 127 if error.errno == errno.ENOENT else code
-            os.write(2, os.fsencode(f"{self._words[0]}: {error.strerror}\n"))
-        finally:
-            os._exit(code)
+    def start_again(self) -> None:
+        self.pid, self.status, self.was_stopped = self._spawner.spawn(), None, False
 
     def reap(self) -> None:
         self.status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
@@ -103,31 +80,5 @@ def contains(process: Process) -> bool:
     return [*ancestors(process.pid), process][0].parent == os.getpid()
 
 
-def has_torch(process: Process) -> bool:
-    return b"libtorch" in _read(process, "maps")
-
-
-def environment_of(process: Process) -> dict[str, str]:
-    """As it was when the process started."""
-    pairs = (entry.partition("=") for entry in os.fsdecode(_read(process, "environ")).split("\0"))
-    return {name: value for name, _, value in pairs}
-
-
-def _read(process: Process, name: str) -> bytes:
-    try:
-        with open(f"/proc/{process.pid}/{name}", "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
-
-
-def _children_before_exec() -> set[Process]:
-    """Such as the `tee` of a script that ran `exec > >(tee log)`, which has to carry the closing line."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return set()
-    return {each for each in proc.everything() if each.parent == os.getpid()}
-
-
-_INHERITED = _children_before_exec()
+def _children() -> list[Process]:
+    return [each for each in proc.everything() if each.parent == os.getpid()]

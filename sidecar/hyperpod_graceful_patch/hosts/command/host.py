@@ -1,8 +1,6 @@
 """The command host: finds the launcher within the command, and decides what follows a drain."""
 
-import contextlib
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -55,12 +53,12 @@ class CommandHost(Host):
             self._on_message(connection, message)
         except Exception as error:  # torchrun waits for our answers, so an error of ours must cut it loose.
             console.say(f"not protected: an error in hyperpod-graceful ({error!r}); running as stock")
-            _hang_up(connection)
+            connection.hang_up()
 
     def _on_message(self, connection: RankConnection, message: object) -> None:
         sender = proc.find(connection.pid) if message else None
         if sender and not command.contains(sender):
-            _hang_up(connection)
+            connection.hang_up()
             return
         if isinstance(message, messages.Launching):
             self._on_torchrun(connection)
@@ -87,7 +85,7 @@ class CommandHost(Host):
         if is_second or supervisor.history.current.running or not self._take_charge():
             if self._launcher:
                 console.say("not protected: a second launcher runs beside the first, and runs as stock")
-            _hang_up(connection)
+            connection.hang_up()
             return
         self._launchers.update(command.ancestors(connection.pid), filter(None, [proc.find(connection.pid)]))
         self._begin_launcher()
@@ -107,17 +105,17 @@ class CommandHost(Host):
             self._adopt(above[-1] if is_started and above and above[-1] in self._lightning else process)
         elif isinstance(message, protocol.Raised) and process not in self._launchers:
             is_only_one = not self.supervisor.history.current.running
-            if is_only_one and command.has_torch(process):
+            if is_only_one and process.has_loaded("libtorch"):
                 self._adopt(process)
         if isinstance(message, protocol.Loop) and not self._is_known(process.pid):
-            _hang_up(connection)  # It runs as stock, and must not wait for our answers.
+            connection.hang_up()  # It runs as stock, and must not wait for our answers.
 
     def _adopt(self, process: Process) -> None:
         supervisor = self.supervisor
         supervisor.workers.collect()
         if not self._take_charge():
             return
-        environ = command.environment_of(process)
+        environ = process.environment()
         if remote := decisions.remote_launcher(environ):
             if not self._unprotected:
                 self._unprotected = programs.out_of_reach(remote)
@@ -201,6 +199,8 @@ class CommandHost(Host):
             self.train_again()
         elif supervisor.terminating:
             self._let_finish()
+        if self.command.status is not None:
+            supervisor.leave("the command's end")  # It has ended during the drain, and was not started again.
 
     def train_again(self) -> None:
         """Another pod is leaving, so this one starts its ranks again and they wait for the replacement."""
@@ -226,14 +226,14 @@ class CommandHost(Host):
         with supervisor.lock:
             if not supervisor.terminating:
                 self._launcher, self._had_earlier_stage = None, False
-                self.command.start()
+                self.command.start_again()
 
     def _train_again_soon(self) -> None:
         threading.Thread(target=self.train_again, name="hyperpod-graceful-restart", daemon=True).start()
 
     def _let_finish(self) -> None:
         """Training has reached its end, so the commands after it may run for as long as they do any work."""
-        activity = leftovers._Activity()
+        activity = leftovers.Activity()
         while self.command.status is None and not self._is_cut_short:
             self._missed_deadline = time.monotonic() >= self.supervisor.deadline()
             if self._missed_deadline or activity.quiet_for(command.processes()) >= leftovers.QUIET_SECONDS:
@@ -268,11 +268,6 @@ class CommandHost(Host):
             if launcher:
                 launcher.leave(max(0.0, seconds - _CLOSING_SECONDS))
         self.command.sweep(seconds, awaited=told)
-
-
-def _hang_up(connection: RankConnection) -> None:
-    with contextlib.suppress(OSError):
-        connection.socket.shutdown(socket.SHUT_RDWR)
 
 
 def _is_launcher(process: Process) -> bool:

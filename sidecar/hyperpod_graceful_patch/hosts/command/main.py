@@ -1,7 +1,7 @@
 """The parent's entry: `python -I -S main.py PLACE COMMAND...`. It must parse on any Python 3.
 
 PLACE is "outside" if the command is the container's own, and "inside" if it is one Python of an
-entrypoint that we could not wrap. If the parent cannot start, this process becomes the command.
+entrypoint that we could not wrap. If the parent cannot start, the command runs as stock.
 """
 
 import os
@@ -9,6 +9,7 @@ import signal
 import sys
 
 _PATCH = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_HANDLED = "TERM INT HUP QUIT USR1 USR2"
 
 
 def _original_environment() -> "dict[str, str]":
@@ -25,33 +26,51 @@ def _become(command: "list[str]", environ: "dict[str, str]") -> None:
     os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh"] + command, environ)
 
 
+def _load(name: str):  # type: ignore[no-untyped-def]
+    return __import__("hyperpod_graceful_patch.hosts.command." + name, fromlist=["*"])
+
+
+def _say_why(error: Exception) -> None:
+    why = error if type(error).__name__ == "Unprotected" else "the parent cannot start (%r)" % (error,)
+    sys.stderr.write("[hyperpod-graceful] not protected: %s; running as stock\n" % (why,))
+    sys.stderr.flush()
+
+
 def _remove_temporary_folder() -> None:
-    try:
-        os.rmdir(os.environ["HYPERPOD_GRACEFUL_TEMPORARY"])
-    except (KeyError, OSError):
-        return
+    if "HYPERPOD_GRACEFUL_TEMPORARY" in os.environ:
+        import shutil
+
+        shutil.rmtree(os.environ["HYPERPOD_GRACEFUL_TEMPORARY"], ignore_errors=True)
 
 
 def _main(place: str, command: "list[str]") -> None:
     # A signal that comes while the parent loads must wait for its handler.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [getattr(signal, "SIG" + name) for name in _HANDLED.split()])
     environ = _original_environment()
     if sys.version_info < (3, 10):
-        _become(command, environ)  # the command may choose a newer Python, and that one starts the parent
+        _become(command, environ)  # The command may choose a newer Python, and that one starts the parent.
+    # It is loaded by location, because the folder around it may be another environment's site-packages.
+    package = sys.modules["hyperpod_graceful_patch"] = type(sys)("hyperpod_graceful_patch")
+    package.__path__ = [_PATCH]
     try:
-        # By location, because the folder around it may be another environment's site-packages.
-        package = sys.modules["hyperpod_graceful_patch"] = type(sys)("hyperpod_graceful_patch")
-        package.__path__ = [_PATCH]
-        parent = __import__("hyperpod_graceful_patch.hosts.command.parent", fromlist=["Parent"])
-        started = parent.Parent(command, environ, is_inside=place == "inside")
+        spawner = _load("spawn").Spawner(command, environ, is_inside=place == "inside")
+        pid = spawner.spawn()
     except Exception as error:
-        why = error if type(error).__name__ == "Unprotected" else "the parent cannot start (%r)" % (error,)
-        sys.stderr.write("[hyperpod-graceful] not protected: %s; running as stock\n" % (why,))
-        sys.stderr.flush()
-        environ.pop("HYPERPOD_GRACEFUL_PARENT", None)
+        _say_why(error)
         _remove_temporary_folder()
+        environ.pop("HYPERPOD_GRACEFUL_PARENT", None)
         _become(command, environ)
-    started.run()
+
+    def leave(code: int) -> None:
+        _remove_temporary_folder()
+        os._exit(code)
+
+    try:
+        parent = _load("parent").Parent(spawner, pid, leave)
+    except Exception as error:
+        _say_why(error)
+        leave(spawner.follow_as_stock(pid))
+    parent.run()
 
 
 if __name__ == "__main__":

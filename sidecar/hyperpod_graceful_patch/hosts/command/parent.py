@@ -8,7 +8,7 @@ import os
 import signal
 import threading
 import traceback
-from typing import NoReturn
+from collections.abc import Callable
 
 from ... import protocol, variables
 from ...config import PatchConfig
@@ -19,53 +19,38 @@ from ...processes.proc import Process
 from ...processes.reaper import Reaper
 from ...supervisor import shutdown
 from ...supervisor.supervisor import Supervisor
-from . import announced, entrypoint, programs, shims
+from . import announced, entrypoint
 from .command import Command
 from .host import CommandHost
-
-_DRAIN_ON = (signal.SIGTERM, signal.SIGINT)
-_PASSED_ON = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
-
-
-class Unprotected(Exception):
-    """The command is to run as stock, for this reason."""
+from .spawn import DRAIN_ON, PASSED_ON, Spawner
 
 
 class Parent:
-    def __init__(self, words: list[str], environ: dict[str, str], is_inside: bool) -> None:
-        """Starts the command as its last step, so after an exception the caller can still run it."""
-        if program := programs.remote_launcher(words):
-            raise Unprotected(programs.out_of_reach(program))
-        self._is_inside, self._is_sure = is_inside, environ.pop(variables.PARENT, None) == variables.ALWAYS
+    def __init__(self, spawner: Spawner, pid: int, leave: Callable[[int], None]) -> None:
+        """The command is running already, as `pid`. `leave` ends this process with an exit code."""
+        given, port = spawner.given, spawner.given.get(variables.LINK_PORT, "")
+        self._spawner, self._exit = spawner, leave
+        self._is_sure = given.get(variables.PARENT) == variables.ALWAYS
         self._is_in_charge = self._has_trained = self._passed_on_termination = False
-        port = environ.get(variables.LINK_PORT, "")
         self._host = host = CommandHost(self._on_training, int(port) if port.isdecimal() else None)
-        self._supervisor = host.supervisor = supervisor = Supervisor(PatchConfig.read(environ), host)
-        added = supervisor.workers.environment(environ, supervisor.config.checkpoint)
-        if not added:
-            raise Unprotected("the ranks could not reach us")
-        del added["PYTHONPATH"]  # It names our module already, or this process would not have been started.
-        added[variables.ADDED] = " ".join([variables.ADDED, *(added.keys() - environ.keys())])
-        added |= {} if is_inside else shims.path_with_shims(environ, supervisor.config.state)
-        environ.pop(variables.TEMPORARY, None)
-        self._command = host.command = Command(words, environ | added)
-        self._reaper = Reaper(supervisor.lock, self._on_exit)
-        with supervisor.lock:
-            self._reaper.start()
-            self._command.start()
+        self._supervisor = host.supervisor = Supervisor(PatchConfig.read(given), host)
+        self._command = host.command = Command(spawner, pid)
 
-    def run(self) -> NoReturn:
+    def run(self) -> None:
+        supervisor = self._supervisor
         try:
-            self._reaper.wake()
-            for number in _DRAIN_ON:
+            for number in DRAIN_ON:
                 signal.signal(number, self._on_termination)
-            for number in _PASSED_ON:
+            for number in PASSED_ON:
                 if signal.getsignal(number) != signal.SIG_IGN:
                     signal.signal(number, lambda number, _: self._command.send(number))
-            if self._is_sure and not self._is_inside:
+            if self._is_sure and not self._spawner.is_inside:
                 self._take_charge()
-            signal.pthread_sigmask(signal.SIG_SETMASK, [])
-            self._exit(self._after(shutdown.run(self._supervisor)))
+            with supervisor.lock:  # A signal that has been waiting is handled before the command's end is.
+                Reaper(supervisor.lock, self._on_exit).start()
+                supervisor.workers.serve(self._spawner.endpoints)
+                signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            self._exit(self._after(shutdown.run(supervisor)))
         except BaseException:
             traceback.print_exc()
         self._exit(1)
@@ -120,14 +105,12 @@ class Parent:
             self._exit(command.exit_code or (INTERRUPTED_CODE if is_cut_short else 0))
         supervisor.catch_up()
         attempt = supervisor.history.current
-        if supervisor.draining:
+        if attempt.running and (number := -(command.status or 0)) in DRAIN_ON:
+            supervisor.on_signal(number)  # The signal went to every process, and a script has died of it.
+        elif supervisor.draining:
             pass  # The drain's end decides.
         elif attempt.abort_reason and not attempt.finished and not supervisor.peers.fault:
             threading.Thread(target=self._host.train_again, daemon=True).start()
-        elif attempt.running and -(command.status or 0) in _DRAIN_ON:
-            supervisor.on_signal(
-                -(command.status or 0)
-            )  # The signal went to every process, and a script died.
         else:
             supervisor.leave("the command's end")
         return True
@@ -135,14 +118,6 @@ class Parent:
     def _after(self, outcome: Outcome) -> int:
         """Inside an entrypoint, the scripts above must not go on as if training had ended."""
         termination = self._supervisor.termination
-        if self._is_inside and termination and termination.drains and outcome.exit:
+        if self._spawner.is_inside and termination and termination.drains and outcome.exit:
             entrypoint.stop(self._supervisor.folder, outcome)
         return outcome.exit
-
-    def _exit(self, code: int) -> NoReturn:
-        state = self._supervisor.config.state
-        if state and os.environ.get(variables.TEMPORARY) == state:
-            import shutil  # It is imported late, because it would slow down every start.
-
-            shutil.rmtree(state, ignore_errors=True)
-        os._exit(code)

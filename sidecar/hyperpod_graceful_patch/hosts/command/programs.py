@@ -1,7 +1,6 @@
 """What a command's words say about its host. `run` imports this, so it imports next to nothing."""
 
 import re
-from collections.abc import Sequence
 
 from ... import variables
 
@@ -20,7 +19,7 @@ _REMOTE = re.compile(
 )
 
 
-def parent_mode(command: Sequence[str]) -> str | None:
+def parent_mode(command: list[str]) -> str | None:
     """The value of variables.PARENT for a command, or None if it starts the agent."""
     text = " ".join(command)
     if _AGENT.search(text):
@@ -29,7 +28,7 @@ def parent_mode(command: Sequence[str]) -> str | None:
     return variables.ALWAYS if is_known else variables.AUTO
 
 
-def remote_launcher(command: Sequence[str]) -> str | None:
+def remote_launcher(command: list[str]) -> str | None:
     """The program in the command that starts ranks on other machines, where they are out of our reach."""
     text = " ".join(command)
     found = _REMOTE.search(text)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
 
 from .programs import LAUNCHERS
 
@@ -11,7 +10,7 @@ _SHIM = os.path.join(
 )
 
 
-def path_with_shims(environ: Mapping[str, str], state: str | None) -> dict[str, str]:
+def path_with_shims(environ: dict[str, str], state: str | None) -> dict[str, str]:
     """The PATH to set, if any. A missing launcher gets no shim, as scripts may test for it."""
     folders = environ.get("PATH", "").split(os.pathsep)
     names = [name for name in LAUNCHERS if any(os.access(f"{each}/{name}", os.X_OK) for each in folders)]
