@@ -63,9 +63,6 @@ class AnnouncedRanks(Launcher):
     def restart(self) -> bool:
         return False
 
-    def leave(self, seconds: float) -> None:
-        """Its processes get the same signal as the rest of the command."""
-
     def _poll(self, worker: Worker, process: Process) -> Callable[[], int | None]:
         def poll() -> int | None:
             if process.pid == self._command.pid and process.parent == os.getpid():

@@ -10,7 +10,7 @@ class Launcher(abc.ABC):
     """One training command. Its methods are called under the supervisor's lock, except `hold`."""
 
     attempt: Attempt | None = None  # Its latest one, unless it is preparing another.
-    pid: int | None = None  # A process that leaves when it is told to, and so must get no signal.
+    was_signalled = False  # Somebody has told the launcher itself to end, so it must not start again.
 
     @abc.abstractmethod
     def on_message(self, connection: RankConnection, message: object) -> None: ...
@@ -26,6 +26,3 @@ class Launcher(abc.ABC):
     @abc.abstractmethod
     def restart(self) -> bool:
         """Returns False if it cannot start its ranks again, so that the whole command has to."""
-
-    @abc.abstractmethod
-    def leave(self, seconds: float) -> None: ...

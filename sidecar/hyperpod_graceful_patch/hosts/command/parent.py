@@ -6,7 +6,6 @@ agent, or be no training at all, so it only passes on signals and the exit code 
 
 import os
 import signal
-import threading
 import traceback
 from collections.abc import Callable
 
@@ -18,7 +17,6 @@ from ...processes import proc, ranks
 from ...processes.proc import Process
 from ...processes.reaper import Reaper
 from ...supervisor import shutdown
-from ...supervisor.supervisor import Supervisor
 from . import announced, entrypoint
 from .command import Command
 from .host import CommandHost
@@ -32,9 +30,10 @@ class Parent:
         self._spawner, self._exit = spawner, leave
         self._is_sure = given.get(variables.PARENT) == variables.ALWAYS
         self._is_in_charge = self._has_trained = self._passed_on_termination = False
-        self._host = host = CommandHost(self._on_training, int(port) if port.isdecimal() else None)
-        self._supervisor = host.supervisor = Supervisor(PatchConfig.read(given), host)
-        self._command = host.command = Command(spawner, pid)
+        self._command = Command(spawner, pid)
+        link_port = int(port) if port.isdecimal() and int(port) < 2**16 else None
+        self._host = CommandHost(PatchConfig.read(given), self._command, link_port, self._on_training)
+        self._supervisor = self._host.supervisor
 
     def run(self) -> None:
         supervisor = self._supervisor
@@ -110,7 +109,7 @@ class Parent:
         elif supervisor.draining:
             pass  # The drain's end decides.
         elif attempt.abort_reason and not attempt.finished and not supervisor.peers.fault:
-            threading.Thread(target=self._host.train_again, daemon=True).start()
+            self._host.train_again_soon()
         else:
             supervisor.leave("the command's end")
         return True

@@ -34,7 +34,6 @@ class Torchrun(Launcher):
     ) -> None:
         self.pid, self.connection = connection.pid, connection
         self.is_connected, self.has_left = True, False
-        self.was_signalled = False
         self._supervisor, self._listen, self._train_again = supervisor, listen, train_again
         self._is_rejoining, self._follows_failure = is_rejoining, False
         self._port = 0
