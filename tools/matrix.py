@@ -41,6 +41,7 @@ MATRICES = (
             "-m",
             "long or not long",
             *(f"tests/agent/test_{name}.py" for name in ("transformers", "lightning", "frameworks")),
+            *(f"tests/agent/test_{name}.py" for name in ("exact_transformers", "exact_lightning")),
         ),
     ),
     Matrix(

@@ -64,6 +64,12 @@ ENVIRONMENTS = {
         *("lightning==2.2.5", "pytorch-lightning==2.2.5", "transformers==4.46.3", "accelerate==1.1.1"),
         *("trl==0.12.2", "peft==0.13.2", "datasets==3.1.0", "setuptools==75.8.0"),
     ),
+    # Until 4.57 the Trainer counted a resumed epoch's batches from 0.
+    "frameworks-4.56": training(
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
+        *("lightning==2.5.5", "pytorch-lightning==2.5.5", "transformers==4.56.2", "accelerate==1.10.1"),
+        *("trl==0.23.1", "peft==0.17.1", "datasets==4.1.1", "torchdata==0.11.0"),
+    ),
     "frameworks-4": training(
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("lightning==2.5.6", "pytorch-lightning==2.5.6", "transformers==4.57.6", "accelerate==1.12.0"),

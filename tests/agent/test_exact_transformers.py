@@ -70,7 +70,7 @@ def test_a_resumed_run_is_the_undisturbed_run(train, folder, words, moments, wor
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["lora_with_norms", "dpo", "grpo"])
+@pytest.mark.parametrize("name", ["lora_with_norms", "lora_with_a_new_pooler", "dpo", "grpo"])
 def test_so_it_is_with_peft_and_trl(folder, name):
     if (name, FRAMEWORKS) == ("grpo", "frameworks-oldest"):
         pytest.skip("TRL 0.12 has no GRPO")

@@ -254,6 +254,14 @@ def lora_with_norms():
     return Trainer(model, arguments(), train_dataset=rows(20))
 
 
+def lora_with_a_new_pooler():
+    """The script sets no seed, so a layer that the pretrained model lacks differs at each start."""
+    trainer = lora_with_norms()
+    if os.path.exists("out") and os.listdir("out"):
+        trainer.model.base_model.model.transformer.wpe.weight.data.normal_()
+    return trainer
+
+
 def _tokenizer():
     import tokenizers
 

@@ -1,6 +1,7 @@
 """Rank 0's choice of the checkpoint to resume from, and what it passes by on the way."""
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from .search import Found
 from .store import Store
 
 _LOAD_ERRORS = 2
+_MOST_FAILURES = 3
 _WRITER_PERIOD = 0.2
 
 
@@ -48,6 +50,10 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
     here = _when_no_one_saves(client, store)
     found = store.search.of_this_loop(here, store.output if wishes.other_folders else None)
     store.passed_by = {each.folder for each in found if _why_bad(each) or wishes.obstacle(each.marker)}
+    # If so many fail in a row the cause is not in them, and trying each older one would cost a restart.
+    failed = itertools.takewhile(lambda each: (each.folder / markers.BAD).exists(), found)
+    if gives_up := len(list(failed)) >= _MOST_FAILURES:
+        store.passed_by = {each.folder for each in found}
     scripts = wishes.scripts_choice and os.path.abspath(wishes.scripts_choice)
     store.adopt(found, client.world, scripts)
     if wishes.only_requested:
@@ -60,6 +66,10 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
                 store.forget(each.folder)
             if each.path.exists() and not _is_written_again(each, found):
                 client.say(f"not resuming from {each.path}: it has changed since it was saved")
+        elif gives_up and each is found[min(_MOST_FAILURES, len(found)) - 1]:
+            _pass_by(client, each, None)
+            client.say(f"{_MOST_FAILURES} checkpoints in a row have failed, so no older one is tried")
+            break
         elif each.folder in store.passed_by:
             _pass_by(client, each, wishes.obstacle(marker))
         elif scripts and not wishes.only_requested and _scripts_is_later(Path(scripts), each, store, found):

@@ -67,8 +67,8 @@ def _children(holder: Any) -> Iterator[tuple[str, Any]]:
         if type(value) in (list, tuple, dict) and len(value) <= _MOST_MEMBERS:
             members = value.items() if type(value) is dict else enumerate(value)
         for key, member in members:
-            kind: Any = type(member)
-            if _is_followed(kind) and isinstance(key, str | int | None):
+            # Accelerate's loaders show only through __class__ what they are.
+            if _is_followed(member.__class__) and isinstance(key, str | int | None):
                 yield name if key is None else f"{name}[{key}]", member
 
 

@@ -27,6 +27,7 @@ class Resumption:
     def __init__(self, loop: "LightningLoop", resume: Resume, hooks: Hooks) -> None:
         self._loop, self._resume, self._trainer = loop, resume, loop.trainer
         self._saved = resume.stored["trainer"]
+        self.was_accumulating = bool(self._saved["accumulating"])
         loggers.keep_folders(self._trainer, resume.of_rank_zero["trainer"]["loggers"], hooks)
         hooks.after(self._trainer._checkpoint_connector, "_restore_modules_and_callbacks", self._load_early)
 

@@ -70,6 +70,7 @@ class LightningLoop(TrainingLoop):
         self._resumption: Resumption | None = None  # until the resume is complete
         self._gate: Any = None  # a callback that is there until the first update
         self._updates = 0  # the step count when the last batch ended
+        self._accumulating = False  # the last batch made no update, so its gradients are still needed
         self._at = AFTER_BATCH
         self._before_validation: tuple[Stored, weights.Probes] | None = None
         self._unmarked: dict[
@@ -152,7 +153,7 @@ class LightningLoop(TrainingLoop):
 
     def capture(self, state: TrainingState, save: Save) -> Stored:
         names, saved = self._in_checkpoint
-        epoch_loop, aliases = self.trainer.fit_loop.epoch_loop, weights.aliases(self.trainer.lightning_module)
+        aliases = weights.aliases(self.trainer.lightning_module)
 
         def lacking(changed: set[str]) -> set[str]:
             # The script's own checkpoint was written a few hooks ago, and those may have changed weights.
@@ -162,9 +163,9 @@ class LightningLoop(TrainingLoop):
             return absent | (changed & weights.changed(state.probes(), saved))
 
         now = self._before_validation[0] if self._before_validation else self.place.moment(state)
-        accumulating = self._at != AFTER_EPOCH and self._is_accumulating(epoch_loop)
-        stored = state.capture(save.step, now["moment"], lacking, self.client.rank, accumulating)
+        stored = state.capture(save.step, now["moment"], lacking, self.client.rank, self._accumulating)
         stored["trainer"] = {**now, "moment": None, **self.place.capture(), "at": self._at}
+        stored["trainer"]["accumulating"] = self._accumulating
         return stored
 
     def prune(self, save: Save, whole: bool) -> None:
@@ -222,20 +223,21 @@ class LightningLoop(TrainingLoop):
         batch_has_to_end = resumption.in_epoch(fetcher)
         with replaced(epoch_loop, "_restarting", True):  # or it would start the data again
             original(fetcher)
-        self._updates = self.step()
+        self._updates, self._accumulating = self.step(), resumption.was_accumulating
         if batch_has_to_end:
-            self._updates -= not epoch_loop._should_accumulate()
+            self._updates -= not self._accumulating
             epoch_loop.on_advance_end(fetcher)
 
     def _end_batch(self, original: Callable[[Any], None], fetcher: Any) -> None:
         """Lightning validates in here, if that is due."""
+        updates = self.trainer.global_step
+        self._accumulating = updates == self._updates
         if self._unmarked:
             self._mark(BEFORE_VALIDATION)
         original(fetcher)
         if self._unmarked:
             self._mark(AFTER_BATCH)
-        updates = self.trainer.global_step
-        if updates != self._updates:  # or gradients are accumulating
+        if not self._accumulating:
             self._updates, self._at = updates, AFTER_BATCH
             if self._gate:
                 self._remove_gate()
@@ -256,7 +258,7 @@ class LightningLoop(TrainingLoop):
 
     def _after_validation_batch(self) -> None:
         trainer = self.trainer
-        if not trainer.sanity_checking and trainer.global_step != self._updates:
+        if not (trainer.sanity_checking or self._accumulating):
             self._at, batches = BEFORE_VALIDATION, trainer.fit_loop.epoch_loop.val_loop.batch_progress
             self.safe_point(LAST_BATCH if batches.is_last_batch else batches.current.completed)
 
@@ -282,8 +284,7 @@ class LightningLoop(TrainingLoop):
 
     def _mark(self, at: str) -> None:
         self._at, paths, self._unmarked = at, self._unmarked, {}
-        epoch_loop = self.trainer.fit_loop.epoch_loop
-        loses_gradients = self.is_sharded and at != AFTER_EPOCH and self._is_accumulating(epoch_loop)
+        loses_gradients = self.is_sharded and self._accumulating
         for path, seconds in paths.items():
             if self._unmarked_step == self.step() and not loses_gradients:
                 self.scheduled_save(self._pointer(path), nothing, seconds)
@@ -302,13 +303,6 @@ class LightningLoop(TrainingLoop):
         with Hooks() as hooks:
             hooks.wrap(self.trainer.strategy, "save_checkpoint", note)
             save(*args, **kwargs)
-
-    def _is_accumulating(self, epoch_loop: Any) -> bool:
-        # A module that steps its optimizers by itself may keep gradients from one batch to the next.
-        return bool(
-            epoch_loop._should_accumulate()
-            or not (self.trainer.lightning_module.automatic_optimization or self.is_sharded)
-        )
 
     def _trace_batch(self, original: Callable[..., None], batch: Any, *args: Any) -> None:
         if self.trace and self.trainer.training:

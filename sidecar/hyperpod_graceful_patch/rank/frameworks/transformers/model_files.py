@@ -12,6 +12,8 @@ from typing import Any
 from ...checkpoints.state import weights
 from ..wrapping import replaced
 
+_LARGEST_HEAD = 2_000_000
+
 
 def lacking(module: ModuleType, model: Any, checkpoint: Path, changed: set[str]) -> set[str]:
     """Those of the changed tensors that loading the checkpoint would not restore."""
@@ -25,6 +27,19 @@ def lacking(module: ModuleType, model: Any, checkpoint: Path, changed: set[str])
         missing = {path for path in changed if stored.isdisjoint(aliases.get(path, ()))}
     # The files of a wrapper that saves under other names are often rewritten by a callback, too.
     return changed if missing and not (is_peft or isinstance(model, module.PreTrainedModel)) else missing
+
+
+def frozen_heads(module: ModuleType, model: Any) -> set[str]:
+    """The small frozen layers outside a PEFT model's blocks, which its checkpoint leaves out.
+
+    `from_pretrained` makes up a pooler that the file lacks, and so another one at each start.
+    """
+    found = weights.named({weights.MODEL: model}) if module._is_peft_model(model) else {}
+    return {
+        path
+        for path, each in found.items()
+        if not (each.requires_grad or re.search(r"\.\d+\.", path)) and each.numel() <= _LARGEST_HEAD
+    }
 
 
 @contextlib.contextmanager

@@ -194,7 +194,7 @@ class TransformersLoop(TrainingLoop):
                 else model_files.lacking(self._module, trainer.model, save.path, changed)
             )
             has_all_weights.append(bool(found) and found == changed)
-            return found
+            return found if self.is_sharded else found | model_files.frozen_heads(self._module, trainer.model)
 
         moment = self._evaluation.moment if self._evaluation else state.moment()
         stored = state.capture(save.step, moment, lacking, self.client.rank, accumulating=not self.is_sharded)

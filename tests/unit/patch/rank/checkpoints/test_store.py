@@ -258,6 +258,14 @@ def test_a_checkpoint_is_bad_once_its_loading_has_raised_twice(start, tmp_path, 
     assert start().step == step
 
 
+@pytest.mark.parametrize(("bad", "step"), [((4, 5), 3), ((3, 4, 5), None)])
+def test_three_failures_in_a_row_end_the_restarts(start, tmp_path, bad, step):
+    start().save(1, 2, 3, 4, 5)
+    for each in bad:
+        markers.write_note(tmp_path / f"out/checkpoint-{each}", markers.BAD, "")
+    assert start().step == step
+
+
 def test_a_start_is_fresh_only_if_the_run_has_no_checkpoint_at_all(start, wire, tmp_path):
     start().save(2)
     markers.write_note(tmp_path / "out/checkpoint-2", markers.BAD, "")
