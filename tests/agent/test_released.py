@@ -58,7 +58,7 @@ def test_the_releases_checkpoints_resume_to_the_weights_of_an_undisturbed_run(se
             expected = weights(train("undisturbed", agent=False).ends(0).log)
             put_back(name, here)
             resumed = train(output, run="pinned").ends(0)
-        assert resumed.steps == list(range(step + 1, 9)), name
+        assert resumed.steps == list(range(step + 1, 9)), (name, resumed.said, resumed.risks)
         assert weights(resumed.log) == pytest.approx(expected, rel=1e-4), name  # another CPU began them
 
 

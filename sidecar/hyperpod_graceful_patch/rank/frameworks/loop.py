@@ -113,7 +113,7 @@ class TrainingLoop(abc.ABC):
         client.enter(self.framework, *self._place, Stage.WARMING_UP)
         with self.guard():
             path = os.fspath(scripts_choice) if isinstance(scripts_choice, str | os.PathLike) else None
-            wishes = Wishes(path, self.obstacle, Trace.is_comparing())
+            wishes = Wishes(path, self.obstacle, only_requested=Trace.is_comparing())
             start = resuming.agree(client, self.store, self._name, self.output, wishes, collective_timeout())
             if start is None:
                 if not client.stopping:
