@@ -12,7 +12,7 @@ LOOP = """
 import os, sys, time
 from pathlib import Path
 from events import event
-from hyperpod_graceful_rank import latest, saved, should_save
+from hyperpod_graceful_rank import latest, saved, should_save, should_stop
 
 rank, mistake = int(os.environ["RANK"]), os.environ.get("MISTAKE")
 last, path = latest("out") or (0, None)
@@ -21,13 +21,36 @@ if path:
 for step in range(last + 1, int(os.environ.get("STEPS", 6)) + 1):
     event(f"step {step}", show=True)
     time.sleep(float(os.environ.get("PACE", 0)))
-    if should_save() or step % int(os.environ.get("EVERY", 1000)) == 0:
+    stops = "ALSO_STOPS" in os.environ and should_stop()
+    if should_save() or stops or step % int(os.environ.get("EVERY", 1000)) == 0:
         path = Path("out", os.environ.get("NAME", f"my\\u3000step {step}.pt"))
         if rank == 0 and mistake != "nothing":
             path.write_text(f"weights of step {step}")
             event(f"writing {step}")
         if not (mistake == "never" or (mistake == "alone" and rank)):
             saved(step + (mistake == "steps") * rank, path)
+"""
+ASYNCHRONOUS = """
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from events import event
+from hyperpod_graceful_rank import latest, saved, should_save
+
+pending = None
+for step in range((latest("out") or [0])[0] + 1, 7):
+    event(f"step {step}", show=True)
+    if pending:
+        future.result()
+        saved(*pending)
+        pending = None
+    asked = should_save()
+    if asked or step % 2 == 0:
+        pending = step, Path(f"out/step-{step}")
+        future = ThreadPoolExecutor().submit(pending[1].write_text, "weights")
+    if asked:
+        future.result()
+        saved(*pending)
+        pending = None
 """
 NOW = protocol.SaveRequest("now", stop=False)
 
@@ -51,7 +74,9 @@ def test_a_drain_saves_one_step_exits_143_and_the_next_start_finds_it(run):
     second = run({}).ends(0)
     assert (second.lines("loaded"), second.steps) == (["loaded weights of step 3"], [4, 5, 6])
     assert {each.resumed_step for each in second.sent(protocol.Loop)} == {None, 3}
-    assert run({}, run="another").ends(0).steps == [1, 2, 3, 4, 5, 6]
+    other = run({}, run="another").ends(0)
+    assert other.steps == [1, 2, 3, 4, 5, 6]
+    assert [text.startswith("not resuming another run's checkpoints") for text in other.said] == [True]
 
 
 def test_a_request_saves_and_the_loop_goes_on_and_no_file_is_deleted(run, folder):
@@ -96,3 +121,30 @@ def test_a_wrong_use_gets_a_clear_line_and_never_a_hang(run, folder, mistake, li
 def test_without_a_supervisor_the_loop_runs_as_written(run, folder):
     os.mkdir(folder / "out")
     assert run(agent=False, env={"EVERY": "2"}).ends(0).steps == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_loop_that_also_calls_should_stop_answers_every_request(run):
+    ranks = run(events={"step 2": "pause", "step 4": "pause"}, env={"ALSO_STOPS": "1"})
+    ranks.paused("step 2").request(NOW).go("step 2").drain_at("step 4")
+    assert ranks.saved == [(2, "request"), (4, "drain")]
+
+
+def test_a_loop_that_raises_has_not_finished(run, folder):
+    ranks = run(events={"step 3": "full"}, env={"EVERY": "2"}, world=1).ends(1)
+    assert ranks.sent(protocol.Loop)[-1].state == "left"
+    assert list(folder.rglob("*.finished")) == []
+
+
+def test_a_loop_that_only_stops_is_told_that_it_gets_no_timed_saves(run, folder):
+    script = "from hyperpod_graceful_rank import should_stop\nwhile not should_stop(): pass"
+    (folder / "script.py").write_text(script)
+    ranks = run(env={variables.CHECKPOINT_EVERY: "0.01"}, world=1)
+    ranks.wait(lambda: ranks.risks, "the warning")
+    assert [text.startswith("no timed saves: the loop calls should_stop()") for text in ranks.risks] == [True]
+
+
+def test_an_asynchronous_save_is_marked_at_a_later_step_and_does_not_stand_in_for_a_drains(run, folder):
+    (folder / "script.py").write_text(ASYNCHRONOUS)
+    first = drained(run, {}, "step 5")
+    assert first.saved == [(2, "periodic"), (4, "periodic"), (5, "drain")]
+    assert run().ends(0).steps == [6]

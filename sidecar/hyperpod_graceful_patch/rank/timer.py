@@ -49,8 +49,10 @@ class Timer:
         if not self._setting or self._due is not None:
             return
         guess = _UNKNOWN_SAVE_SECONDS if checkpoint_bytes is None else checkpoint_bytes / _BYTES_PER_SECOND
+        if self._setting == "auto":
+            self._save_seconds = self._save_seconds or guess
         try:
-            self._due = time.monotonic() + interval(self._setting, guess * (self._setting == "auto"))
+            self._due = time.monotonic() + interval(self._setting, self._save_seconds)
         except ValueError:
             self._client.warn(
                 f"no timed saves: {self._setting!r} is neither auto nor seconds", protected=True
@@ -58,13 +60,23 @@ class Timer:
             return
         threading.Thread(target=self._run, name="hyperpod-graceful-timer", daemon=True).start()
 
-    def reset(self, save_seconds: float) -> None:
-        """Follows any whole checkpoint."""
+    def reset(self, save_seconds: float | None) -> None:
+        """Follows any whole checkpoint. With None, the time that the last save took still holds."""
         with self._changed:
-            self._save_seconds = save_seconds
+            if save_seconds is not None:
+                self._save_seconds = save_seconds
             if self._setting and self._due is not None:
-                self._due = time.monotonic() + interval(self._setting, save_seconds)
+                self._due = time.monotonic() + interval(self._setting, self._save_seconds)
                 self._changed.notify()
+
+    def hold(self) -> None:
+        """For a save that the script makes, between two of our calls. `release` ends it, whole or not."""
+        self._saving = True
+
+    def release(self, save_seconds: float | None) -> None:
+        with self._changed:
+            self._saving = False
+            self.reset(save_seconds)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

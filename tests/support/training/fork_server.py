@@ -21,7 +21,8 @@ def run_rank(request):
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as ending:
         return ending.code or 0
-    except BaseException:
+    except BaseException as error:
+        sys.last_value, sys.last_traceback = error, error.__traceback__  # as Python does
         traceback.print_exc()
         return 1
     finally:

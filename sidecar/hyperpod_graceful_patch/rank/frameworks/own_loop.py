@@ -29,7 +29,9 @@ FRAMEWORK = "loop"
 # It is hidden, since scripts list their own folder to find checkpoints and to delete old ones.
 _OWN_FOLDER = ".hyperpod-graceful"
 _VISIBLE_WITHIN = 3.0
+_SHORT_PATIENCE = 1.0  # once some rank has left out an earlier saved(), so that not every save stalls
 _NOT_BY_ALL = "saved() was not called by every rank"
+_ONLY_STOPS = "the loop calls should_stop(), and only one that calls should_save() can save and go on"
 
 
 class OwnLoop:
@@ -39,25 +41,34 @@ class OwnLoop:
         self._calls = self._searches = self._saves = 0  # `_saves` counts those since the last call
         self._due: list[SaveRequest] = []  # the requests that the script has been told to save for
         self._called_at = self._last_saved_at = time.monotonic()
+        self._asks_to_save = False  # whether should_save() was called since the last should_stop()
         self._resumed_step: int | None = None
+        self._resumed_bytes: int | None = None
         self._marking: threading.Thread | None = None
         self._trace: Trace | None = None
 
     def should_save(self) -> bool:
         if self._due:
             self._give_up("should_save() returned True, but saved() was not called before its next call")
-        if due := self._safe_point():
+        self._asks_to_save = True
+        due = self._safe_point()
+        if self._trace and self._trace.wants_save(self._calls):
+            due.append(SaveRequest(Trace.REQUEST, stop=False))
+        if due:
             self._client.take(due)
             self._client.ending = reason_for(due) == "drain"
-        self._due = due or (self._follow_trace(self._trace) if self._trace else [])
-        return bool(self._due)
+            self._timer.hold()
+            self._due = due
+        return bool(due)
 
     def should_stop(self) -> bool:
         client = self._client
-        if not client.ending and (due := self._safe_point()):
-            client.decline(
-                [request for request in due if not request.stop], "its own loop saves only to stop"
-            )
+        if self._asks_to_save:  # In a loop that calls both, should_save() answers the requests.
+            self._asks_to_save = False
+        elif not client.ending and (due := self._safe_point()):
+            if any(request.id.startswith(protocol.TIMED) for request in due):
+                client.warn(f"no timed saves: {_ONLY_STOPS}", protected=True)
+            client.decline([request for request in due if not request.stop], _ONLY_STOPS)
             client.take(due)
             self._due = [request for request in due if request.stop]
             client.ending = bool(self._due)
@@ -69,26 +80,26 @@ class OwnLoop:
             return
         client.join(*rank_and_world())
         due, self._due, self._saves = self._due, [], self._saves + 1
-        reason, began = reason_for(due) if due else "periodic", self._called_at
+        reason = reason_for(due) if due else "periodic"
+        began = self._called_at if self._calls else time.monotonic()
         name = f"saved/{self._calls}/{self._saves}"
 
         def mark() -> None:
             if problem := self._mark(name, step, path, reason):
                 tell_of_failure(client, step, path, reason, problem)
                 client.decline(due, problem)
-                if due:
-                    self._timer.reset(time.monotonic() - began)
             else:
                 self._report(step, path, reason, began, due)
 
+        is_still_alone = self._marking is not None and self._marking.is_alive() and reason != "drain"
         self._marking = threading.Thread(target=mark, daemon=True)
         self._marking.start()
         # Rank 0 often writes alone, and in a drain the others must outlast it.
         waits_for_rank_zero = reason == "drain" and client.rank
-        own_seconds = time.monotonic() - began
-        self._marking.join(
-            collective_timeout() if waits_for_rank_zero else client.patience() + 2 * own_seconds
-        )
+        patience = _SHORT_PATIENCE if is_still_alone else client.patience() + 2 * (time.monotonic() - began)
+        self._marking.join(collective_timeout() if waits_for_rank_zero else patience)
+        if due:
+            self._timer.release(time.monotonic() - began)
         if self._marking.is_alive() and (client.rank == 0 or reason == "drain"):
             client.say(f"{path} is not marked as whole yet: {_NOT_BY_ALL}")
             client.decline([request for request in due if request.stop], _NOT_BY_ALL)
@@ -110,8 +121,12 @@ class OwnLoop:
         choice: Choice = start.choice if start else choosing.choose(client, store, wishes)
         self._stores[root] = store
         if choice.path is None:
+            runs = {each.name for each in root.glob(f"{_OWN_FOLDER}/*")} if client.rank == 0 else set()
+            if runs - {digest(store.search.identity.run)}:
+                client.say(f"not resuming another run's checkpoints in {folder}; to do so, give its run-id")
             return None
-        self._resumed_step = choice.step
+        marker = store.own.get(Path(choice.folder or ""))
+        self._resumed_step, self._resumed_bytes = choice.step, marker.size if marker else None
         return choice.step, choice.path
 
     def _safe_point(self) -> list[SaveRequest]:
@@ -120,6 +135,8 @@ class OwnLoop:
             self._enter()
         if client.framework != FRAMEWORK:  # A framework's loop saves and stops by itself.
             return []
+        if self._trace and self._trace.recording:
+            self._trace.step(_fingerprint(self._trace.next_step()))
         self._calls, self._saves, self._called_at = self._calls + 1, 0, time.monotonic()
         return client.at_safe_point()
 
@@ -132,8 +149,9 @@ class OwnLoop:
         if folder := os.environ.get(variables.TRACE):
             self._trace = Trace(folder, client.rank, client.world, self._resumed_step)
         self._last_saved_at = time.monotonic()
-        if client.rank == 0:
-            self._timer.start(None)
+        # In a comparison, timed saves could make the script delete the checkpoint that it resumes from.
+        if client.rank == 0 and not Trace.is_comparing():
+            self._timer.start(self._resumed_bytes)
         atexit.register(self._at_exit)
 
     def _mark(self, name: str, step: int, path: str, reason: str) -> str | None:
@@ -185,7 +203,8 @@ class OwnLoop:
         loop = store.search.identity.loop if store else None
         checkpoint = protocol.Checkpoint(step, path, now - began, time.time(), reason, kept, loop)
         self._client.send(protocol.Saved(checkpoint, tuple(request.id for request in due)))
-        self._timer.reset(checkpoint.seconds)
+        # The time before a save that we did not ask for may hold an evaluation, so it is no measure.
+        self._timer.reset(checkpoint.seconds if due else None)
         if self._trace and any(request.id == Trace.REQUEST for request in due):
             self._trace.saved(step)
 
@@ -194,14 +213,9 @@ class OwnLoop:
         client.post(f"saved/{self._calls}/{self._saves + 1}/0", GAVE_UP)
         client.say(why)
         client.decline(due, why)
-        self._timer.reset(0.0)
+        self._timer.release(None)
         if reason_for(due) == "drain":
             self._exit()
-
-    def _follow_trace(self, trace: Trace) -> list[SaveRequest]:
-        if trace.recording:
-            trace.step(_fingerprint(trace.next_step()))
-        return [SaveRequest(Trace.REQUEST, stop=False)] if trace.wants_save(self._calls) else []
 
     def _claim(self) -> None:
         for store in list(self._stores.values()) if self._client.rank == 0 else ():
@@ -216,10 +230,12 @@ class OwnLoop:
         raise SystemExit(INTERRUPTED)
 
     def _at_exit(self) -> None:
-        """Only the script knows its last step. One that exits without being told to stop has reached it."""
+        """Only the script knows its last step. One that ends unasked and with no error has reached it."""
         client = self._client
         self._timer.stop()
-        if client.in_loop and not client.ending:
+        if client.in_loop and getattr(sys, "last_value", None) is not None:
+            client.leave("the script raised an exception")
+        elif client.in_loop and not client.ending:
             if self._marking:
                 self._marking.join(client.patience())
             if self._trace and self._trace.recording:
