@@ -1,48 +1,43 @@
-"""A hand-written loop that saves when it is preempted, and resumes. Usage: ddp.py CHECKPOINT_DIR STEPS"""
+"""A hand-written DDP loop whose checkpoint is one file. Usage: ddp.py CHECKPOINT_DIR STEPS"""
 
 import sys
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from checkpoints import delete_older, latest, saved, should_save
 
-try:
-    from hyperpod_graceful_rank import should_stop
-except ImportError:  # the job runs without hyperpod-graceful
+SAVE_EVERY = 5000
 
-    def should_stop() -> bool:
-        return False
+folder, steps = Path(sys.argv[1]), int(sys.argv[2])
+folder.mkdir(parents=True, exist_ok=True)
 
-
-checkpoint, steps = Path(sys.argv[1], "checkpoint.pt"), int(sys.argv[2])
-
-dist.init_process_group("gloo")  # "nccl" on GPUs, with the model and the batch on the device
+dist.init_process_group("gloo")  # On GPUs it is "nccl", with the model and the batch on the device.
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.manual_seed(0)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
 optimizer = torch.optim.Adam(model.parameters())
-step = 0
-if checkpoint.exists():
-    saved = torch.load(checkpoint, weights_only=True)
-    model.load_state_dict(saved["model"])
-    optimizer.load_state_dict(saved["optimizer"])
-    step = saved["step"]
 
-while step < steps and not should_stop():
-    optimizer.zero_grad()
-    batch = torch.randn(16, 8)
+last_step, checkpoint = latest(folder) or (0, None)
+if checkpoint:
+    state = torch.load(checkpoint, weights_only=True)
+    model.load_state_dict(state["model"])
+    optimizer.load_state_dict(state["optimizer"])
+
+for step in range(last_step + 1, steps + 1):
+    # The batch depends only on the step and the rank, so a resumed run sees the same data.
+    batch = torch.randn(16, 8, generator=torch.Generator().manual_seed(step * world + rank))
     torch.nn.functional.mse_loss(model(batch), batch.sum(1, keepdim=True)).backward()
     optimizer.step()
-    step += 1
-    if dist.get_rank() == 0:
+    optimizer.zero_grad()
+    if rank == 0:
         print(f"step {step}", flush=True)
 
-if dist.get_rank() == 0:
-    # Renamed once it is whole, so that a kill never leaves half a checkpoint.
-    partial = checkpoint.with_suffix(".partial")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, partial)
-    partial.replace(checkpoint)
-    print(f"saved at {step}", flush=True)
-dist.barrier()
+    if should_save() or step % SAVE_EVERY == 0 or step == steps:
+        path = folder / f"step-{step}.pt"
+        if rank == 0:
+            torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, path)
+        saved(step, path)
+        delete_older(path)
+
 dist.destroy_process_group()
-# Exit 0 means "finished" to the training operator, so unfinished work says otherwise.
-sys.exit(0 if step == steps else 143)
