@@ -29,7 +29,7 @@ class Job:
         self._command += f"{shlex.join(map(str, script))} && echo after the launcher"
         self._env = {"EVENTS": json.dumps(dict.fromkeys(pauses, "pause")), **(env or {})}
         self._env |= network.start_etcd() if backend == "etcd" else {}
-        self._more, self.nodes = {"run": ["--gang"], **more}, {}
+        self._more, self.nodes = {"run": ["--gang", "--drain-timeout=150"], **more}, {}
 
     def start(self, *indices, **more):
         for index in indices:
