@@ -180,15 +180,21 @@ def reloading():
 
 def epoch_start():
     class Keeping(Net):
+        def __init__(self):
+            super().__init__()
+            self.is_warm_up = False
+
         def on_train_epoch_start(self):
             self.losses, self.report = [], lambda text: event(text, show=True)
             self.head.bias.data.mul_(0.5)
+            self.is_warm_up = True
             self.backbone.train(self.current_epoch != 1)
 
         def training_step(self, batch, index):
             loss = super().training_step(batch, index)
             self.losses.append(loss.item())
-            return loss
+            scale, self.is_warm_up = 0.1 if self.is_warm_up else 1.0, False
+            return scale * loss
 
         def on_train_epoch_end(self):
             self.report(f"saw {self.losses}")

@@ -233,6 +233,25 @@ def own_loader():
     return Own(gpt(), arguments(), train_dataset=rows(10))
 
 
+def own_sampler():
+    class Shuffled(torch.utils.data.Sampler):
+        def __init__(self):
+            self.generator, self.passes = torch.Generator().manual_seed(1), 0
+
+        def __len__(self):
+            return 10
+
+        def __iter__(self):
+            self.passes += 1
+            yield from torch.randperm(10, generator=self.generator).roll(self.passes).tolist()
+
+    class Own(Trainer):
+        def _get_train_sampler(self, *_):
+            return Shuffled()
+
+    return Own(gpt(), arguments(max_steps=12), train_dataset=rows(10))
+
+
 def counted_rows():
     class Rows(torch.utils.data.Dataset):
         def __len__(self):

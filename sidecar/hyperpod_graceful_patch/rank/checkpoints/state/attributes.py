@@ -1,5 +1,6 @@
 """The plain data in objects' attributes that has changed since a loop began."""
 
+import contextlib
 import re
 import time
 from collections.abc import Collection, Iterator
@@ -12,6 +13,7 @@ from .tensors import torch
 _TIME_NAME = re.compile(r"time|clock|stamp|began|started|_at$|(^|_)(t\d?|tic|start)$")
 _READY_FLAG = re.compile(r"init|ready|set_?up|built|made|created|opened|loaded|first|started")
 _OPAQUE = object()
+_SMALL = 100  # as a budget of plain.Encoder
 
 Changes = dict[str, dict[str, Any]]  # by the holder's path and the attribute's name
 
@@ -21,6 +23,7 @@ class _Before:
     signature: Any  # _OPAQUE for what is not plain
     identity: int
     length: int | None
+    value: Any  # _OPAQUE unless it is small
 
 
 class Attributes:
@@ -36,6 +39,19 @@ class Attributes:
     def changes(self, holders: dict[str, Any]) -> Changes:
         found = {path: self._of(path, holder) for path, holder in holders.items()}
         return {path: changed for path, changed in found.items() if changed}
+
+    def restore(self, changes: Changes, holders: dict[str, Any]) -> list[str]:
+        """Also undoes the changes that are not among these. Returns what could not be put back."""
+        undone = {
+            path: {
+                name: before.value
+                for name in changed
+                if (before := self._before.get(path, {}).get(name)) and before.value is not _OPAQUE
+            }
+            for path, changed in self.changes(holders).items()
+        }
+        paths = {*undone, *changes}
+        return apply({path: {**undone.get(path, {}), **changes.get(path, {})} for path in paths}, holders)
 
     def _of(self, path: str, holder: Any) -> dict[str, Any]:
         changed, has_opaque_change, known = {}, False, self._before.get(path, {})
@@ -74,7 +90,7 @@ class Attributes:
 
     def _baseline(self, holder: Any) -> Iterator[tuple[str, _Before]]:
         for name, value in self._attributes(holder):
-            yield name, _Before(self._signature(value), id(value), _length(value))
+            yield name, _Before(self._signature(value), id(value), _length(value), _if_small(value))
 
     def _attributes(self, holder: Any) -> list[tuple[str, Any]]:
         return [each for each in objects.attributes(holder).items() if each[0] not in self._ignored]
@@ -86,19 +102,23 @@ class Attributes:
             return _OPAQUE
 
 
-def restore(changes: Changes, holders: dict[str, Any], only_generators: bool = False) -> list[str]:
-    """Returns what could not be put back."""
-    missed = [path for path in changes if path not in holders]
+def apply(changes: Changes, holders: dict[str, Any]) -> list[str]:
+    missed = sorted(path for path in changes if path not in holders)
     for path in changes.keys() - missed:
         present = vars(holders[path])
         for name, stored in changes[path].items():
-            if only_generators and not plain.is_generator(stored):
-                continue
             try:
                 present[name] = plain.decode(stored, present.get(name))
             except plain.NotPlain:
                 missed.append(f"{path}.{name}")
     return missed
+
+
+def _if_small(value: Any) -> Any:
+    if not generators.kind_of(value):
+        with contextlib.suppress(plain.NotPlain):
+            return plain.Encoder(_SMALL, by_size=True).encode(value)
+    return _OPAQUE
 
 
 def _length(value: Any) -> int | None:

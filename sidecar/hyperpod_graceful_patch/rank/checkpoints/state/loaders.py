@@ -19,7 +19,8 @@ def parts(loader: Any) -> dict[str, Any]:
     """The loader's datasets, samplers and collator, by their paths."""
     found: dict[int, tuple[str, Any]] = {}
     queue = [("loader", loader)]
-    for path, part in itertools.islice(queue, _MOST_PARTS):
+    for path, each in itertools.islice(queue, _MOST_PARTS):
+        part = each.skipped_in if type(each) is Skipping else each
         # A dataset of Hugging Face's is told its epoch at each start, and shares that with its workers.
         if (
             id(part) in found
@@ -31,7 +32,7 @@ def parts(loader: Any) -> dict[str, Any]:
         own = vars(part)
         queue += [(f"{path}.{name}", own[name]) for name in _PARTS if name in own]
         if isinstance(own.get("datasets"), list | tuple):
-            queue += [(f"{path}[{index}]", each) for index, each in enumerate(own["datasets"])]
+            queue += [(f"{path}[{index}]", inner) for index, inner in enumerate(own["datasets"])]
     return dict(found.values())
 
 
@@ -92,17 +93,17 @@ class Skipping:
     """A sampler whose first pass leaves out its first batches, without loading them."""
 
     def __init__(self, sampler: Any, count: int) -> None:
-        self._sampler, self._count = sampler, count
+        self.skipped_in, self._count = sampler, count
         self.after_skipping: Callable[[], None] = lambda: None
 
     def __iter__(self) -> Iterator[Any]:
-        return self._rest(iter(self._sampler))
+        return self._rest(iter(self.skipped_in))
 
     def __len__(self) -> int:
-        return len(self._sampler)
+        return len(self.skipped_in)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_sampler"), name)
+        return getattr(object.__getattribute__(self, "skipped_in"), name)
 
     def _rest(self, indices: Iterator[Any]) -> Iterator[Any]:
         count, self._count = self._count, 0

@@ -59,7 +59,7 @@ class Encoder:
             factory = getattr(getattr(value, "default_factory", None), "__name__", None)
             return (name, self._items(value.keys()), self._items(value.values()), factory)
         if generator := generators.kind_of(value):
-            return ("generator", generator, Encoder().encode(generators.get(value, generator)))
+            return ("generator", generator, type(self)().encode(generators.get(value, generator)))
         return self._other(value)
 
     def _tensor(self, value: Any) -> Any:

@@ -15,6 +15,7 @@ from . import attributes, generators, loaders, plain, tensors
 
 _BUDGET = 4000  # for one attribute of a dataset, which must not be walked at every epoch
 _BATCH_BUDGET = 200_000
+_IGNORED = ("_iterator",)
 _END = object()
 OTHER_DATA = "the data differs from what the run read before"
 
@@ -30,9 +31,11 @@ class Reader:
         self._recent: collections.deque[Any] = collections.deque(maxlen=ahead)
         self._beginnings: list[Stored] = []  # at iter(), and at the first next()
         self._place: Stored | None = None
+        self._adopted: tuple[Iterator[Any], int] | None = None  # with the batches that it had given
         self._repeats_first = 0
         self._drawn: Any = None
-        self._attributes = attributes.Attributes(self._parts(), _BUDGET, of_data=True, ignored=("_iterator",))
+        self._attributes = attributes.Attributes(self._parts(), _BUDGET, of_data=True, ignored=_IGNORED)
+        self._since = self._attributes  # follows what a repeated pass changes
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -52,11 +55,12 @@ class Reader:
         self._recent.clear()
         if place:
             return self._resumed(place)
-        self.count, self._beginnings = 0, [self.moment()]
+        self.count, self._beginnings, self._adopted = 0, [self.moment()], None
         return self._fresh(iter(self.loader))
 
     def adopt(self, batches: Iterator[Any], count: int) -> Iterator[Any]:
-        """For a pass that began before there was a reader."""
+        """For a pass that the script's start-up has begun, and will begin in the same way at a resume."""
+        self._adopted = batches, count
         self.count, self._beginnings = count, [self.moment()]
         return self._fresh(batches)
 
@@ -80,6 +84,7 @@ class Reader:
             "now": self.moment(),
             "length": self.length(),
             "beginnings": self._beginnings,
+            "adopted": self._adopted is not None,
             "trained": self.count - ahead,
             "ahead": [None] * (ahead - len(known)) + [_encoded(batch) for batch in known],
             "own": _encoded(self.loader.state_dict()) if loaders.is_stateful(self.loader) else None,
@@ -89,7 +94,7 @@ class Reader:
         """Puts back what lasts from one pass to the next."""
         if between_passes and stored["now"]["live_workers"]:
             loaders.start_workers(self.loader)
-        attributes.restore(stored["now"]["attributes"], self._parts())
+        self._attributes.restore(stored["now"]["attributes"], self._parts())
 
     def go_to(self, stored: Stored, repeat_first: int = 0) -> None:
         """The next pass goes on from there. It gives its first few batches once more, if asked to."""
@@ -102,14 +107,29 @@ class Reader:
 
     def skip(self, count: int) -> None:
         """For a place that was not stored with this loader, as after a change of the number of ranks."""
-        self.go_to({"beginnings": [], "trained": count, "ahead": [], "own": None})
+        self.go_to({"beginnings": [], "adopted": False, "trained": count, "ahead": [], "own": None})
 
     def _parts(self) -> dict[str, Any]:
         return loaders.parts(self.loader)
 
-    def _go_back(self, moment: Stored, only_generators: bool = False) -> None:
+    def _go_back(self, moment: Stored) -> None:
         generators.restore(plain.decode(moment["generators"]))
-        attributes.restore(moment["attributes"], self._parts(), only_generators)
+        self._attributes.restore(moment["attributes"], self._parts())
+        self._since = attributes.Attributes(self._parts(), _BUDGET, of_data=True, ignored=_IGNORED)
+
+    def _go_on(self, now: Stored) -> None:
+        """Returns to the present, but for the attributes that the repeated pass has set by itself."""
+        touched = self._since.changes(self._parts())
+        kept = {
+            path: {
+                name: value
+                for name, value in changed.items()
+                if plain.is_generator(value) or name not in touched.get(path, ())
+            }
+            for path, changed in now["attributes"].items()
+        }
+        generators.restore(plain.decode(now["generators"]))
+        attributes.apply(kept, self._parts())
 
     def _fresh(self, batches: Iterator[Any]) -> Iterator[Any]:
         self._beginnings.append(self.moment())
@@ -125,14 +145,17 @@ class Reader:
     def _resumed(self, place: Stored) -> Iterator[Any]:
         now = self.moment()
         place["beginnings"] = self._beginnings = place["beginnings"] or [now]
+        self._adopted = self._adopted if place["adopted"] else None
         if place["beginnings"][0]["live_workers"]:
             loaders.start_workers(self.loader)
-        else:
+        elif not self._adopted:
             loaders.stop_workers(self.loader)
         first: list[Any] = []
-        if place["own"] is not None and None not in place["ahead"] and not self._repeats_first:
+        if self._adopted or self._repeats_first:
+            first, batches = self._by_reading(place, now)
+        elif place["own"] is not None and None not in place["ahead"]:
             batches = self._by_own_state(place, now)
-        elif loaders.is_indexed(self.loader) and not self._repeats_first:
+        elif loaders.is_indexed(self.loader):
             batches = self._by_index(place, now)
         else:
             first, batches = self._by_reading(place, now)
@@ -141,9 +164,9 @@ class Reader:
 
     def _open(self, place: Stored) -> Iterator[Any]:
         self._go_back(place["beginnings"][0])
-        batches = _iterate(iter(self.loader))
+        batches = _iterate(self._adopted[0] if self._adopted else iter(self.loader))
         for moment in place["beginnings"][1:]:
-            self._go_back(moment)
+            self._go_on(moment)
         return batches
 
     def _by_own_state(self, place: Stored, now: Stored) -> Iterator[Any]:
@@ -152,9 +175,9 @@ class Reader:
         batches, fetched = _iterate(iter(self.loader)), []
         # torchdata stores its order. Another loader may draw it when it is first asked for a batch.
         if not any(each.__module__.startswith("torchdata") for each in type(self.loader).__mro__):
-            self._go_back(place["beginnings"][-1], only_generators=True)
+            generators.restore(plain.decode(place["beginnings"][-1]["generators"]))
             fetched = list(itertools.islice(batches, 1))
-        self._go_back(now, only_generators=True)
+        self._go_on(now)
         return itertools.chain([plain.decode(each, {}) for each in place["ahead"]], fetched, batches)
 
     def _by_index(self, place: Stored, now: Stored) -> Iterator[Any]:
@@ -163,14 +186,14 @@ class Reader:
             if place["ahead"] or loaders.has_workers(self.loader):
                 sampler.after_skipping = self._note_draws
                 fetched = self._as_stored(place, batches) or list(itertools.islice(batches, 1))
-                self._go_back(now, only_generators=True)
+                self._go_on(now)
             else:
-                sampler.after_skipping = lambda: self._go_back(now, only_generators=True)
+                sampler.after_skipping = lambda: self._go_on(now)
                 fetched = list(itertools.islice(batches, 1))
         return itertools.chain(fetched, batches)
 
     def _by_reading(self, place: Stored, now: Stored) -> tuple[list[Any], Iterator[Any]]:
-        count = place["trained"]
+        count = max(0, place["trained"] - (self._adopted[1] if self._adopted else 0))
         self._notice(f"reading {count} batches again, to reach the place in the data", False)
         batches = self._open(place)
         first = list(itertools.islice(batches, min(count, self._repeats_first)))
@@ -178,7 +201,7 @@ class Reader:
             self._notice(OTHER_DATA, True)
         self._note_draws()
         fetched = self._as_stored(place, batches)
-        self._go_back(now, only_generators=True)
+        self._go_on(now)
         return first, itertools.chain(fetched, batches)
 
     def _as_stored(self, place: Stored, batches: Iterator[Any]) -> list[Any]:

@@ -124,7 +124,7 @@ class TrainingState:
                 each.training = path not in in_eval_mode
         if same_rank:  # A rank that the run did not have must not draw the same numbers as another.
             generators.restore(plain.decode(moment["generators"]))
-        return attributes.restore(moment["attributes"], holders)
+        return self._attributes.restore(moment["attributes"], holders)
 
     def fingerprint(
         self, step: int, changed: Collection[str] | None = None, whole: bool = False
