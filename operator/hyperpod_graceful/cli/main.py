@@ -1,8 +1,10 @@
 """The command line. Commands are imported on demand, so that `run` starts at once."""
 
+import gc
 import importlib
 import os
 import sys
+from types import ModuleType
 
 from hyperpod_graceful.cli.parser import parse
 from hyperpod_graceful.model.errors import CommandError
@@ -12,7 +14,7 @@ from hyperpod_graceful.model.names import NAME
 def main(argv: list[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        code: int = importlib.import_module(args.module).main(args)
+        code: int = _load(args.module).main(args)
         sys.stdout.flush()
     except CommandError as error:
         print(f"{NAME}: {error}", file=sys.stderr)
@@ -23,3 +25,15 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return code
+
+
+def _load(module: str) -> ModuleType:
+    """What an import creates stays for good, so the collector need not look at it, now or at the exit."""
+    if module in sys.modules:
+        return sys.modules[module]
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 
 import click
 
-from hyperpod_graceful.manifests import render
 from hyperpod_graceful.model.names import NAME
 
 
 def print_data(value: object, output: str) -> None:
     """`output` is "json" or "yaml"."""
     text = json.dumps(value, indent=2)
-    print(text if output == "json" else render.block(json.loads(text), column=0, dash_offset=0), flush=True)
+    if output != "json":
+        from hyperpod_graceful.manifests import render  # slow to import
+
+        text = render.block(json.loads(text), column=0, dash_offset=0)
+    print(text, flush=True)
 
 
 def print_note(text: str) -> None:
