@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import ssl
 import tempfile
@@ -17,15 +18,18 @@ import urllib3
 
 from hyperpod_graceful.cluster.kube import Kube
 from hyperpod_graceful.injection.pod import is_injected
+from hyperpod_graceful.model.names import Json
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
 from tests.support.namespace import JobNamespace
 from tests.support.shapes import in_shape
 from tests.support.stream import pod_stream
+from tools import images
 from tools.bench.figures import TRAP, alternate, percentile, rounds_or
 from tools.sandbox import cluster
 from tools.waiting import until
 
 NEEDS_CLUSTER = True
+SCALE = float(os.environ.get("SCALE", "1"))
 
 OPTIONS = agent(WORKER, "--save=0")[1:]
 AT_ONCE = ["bash", "-c", "trap exit TERM; echo waiting; sleep 600 & wait"]
@@ -81,21 +85,32 @@ def deletion() -> None:
 
 
 def start_up() -> None:
-    """from creating a pod until its command runs"""
+    """from creating a pod until its command runs; a floor is a stock pod with idle init containers"""
     kube = Kube.from_kubeconfig()
     now = ["bash", "-c", "echo began $EPOCHREALTIME; trap exit TERM; sleep 600 & wait"]
+    stays = {"name": "stays", "image": images.TRAINING, "command": AT_ONCE, "restartPolicy": "Always"}
+    ends = {"name": "ends", "image": images.TRAINING, "command": ["true"]}
 
-    def measure(annotations: dict[str, str], **container: Any) -> float:
+    def measure(annotations: dict[str, str], *inits: Json, **container: Any) -> float:
         with new_namespace() as namespace:
-            body = bare_pod(annotations=annotations, spec={"schedulerName": "default-scheduler"}, **container)
+            spec = {"schedulerName": "default-scheduler", "initContainers": list(inits)}
+            body = bare_pod(annotations=annotations, spec=spec, **container)
             began = time.time()
             kube.send("POST", f"/api/v1/namespaces/{namespace.name}/pods", body)
             seconds = float(namespace.pod().prints("\n").log.split()[1]) - began
             namespace.pod().delete().terminated()
             return seconds
 
-    contenders = {"stock": partial(measure, OFF, command=now), "ours": partial(measure, ON, command=now)}
-    alternate({**contenders, "ours, with no command": partial(measure, ON, command=None, args=now)}, 7, "s")
+    pythonpath = [{"name": "PYTHONPATH", "value": "/app"}]
+    contenders = {
+        "stock": partial(measure, OFF, command=now),
+        "floor: one sidecar": partial(measure, OFF, stays, command=now),
+        "ours": partial(measure, ON, command=now),
+        "floor: and one before it": partial(measure, OFF, ends, stays, command=now),
+        "ours, with no command": partial(measure, ON, command=None, args=now),
+        "the same, PYTHONPATH set": partial(measure, ON, command=None, args=now, env=pythonpath),
+    }
+    alternate(contenders, 7, "s")
 
 
 def sidecar() -> None:
@@ -233,4 +248,31 @@ def operator_memory() -> None:
         report("restarted, listing all 5,000")
 
 
-ALL = [start_up, sidecar, deletion, admission, replica_crash, operator_memory]
+def other_objects() -> None:
+    """what 5,000 pods and 2,000 Jobs that do not train add to the larger replica; SCALE=0.1 makes a tenth"""
+    kube, jobs = Kube.from_kubeconfig(), "/apis/batch/v1/namespaces/others/jobs"
+
+    def resident() -> float:
+        return max(map(megabytes, operators_at_rest()))
+
+    def create_job(number: int) -> None:
+        pod = {"spec": {**bare_pod(of=None, env=ENV)["spec"], "restartPolicy": "Never"}}
+        spec = {"suspend": True, "template": pod}  # so that Kubernetes adds no pods
+        kube.send("POST", jobs, {"metadata": {"name": f"other-{number}"}, "spec": spec}, 60)
+
+    def report(when: str) -> None:
+        print(f"  {when:<34}{resident() - before:+.1f} MB", flush=True)
+
+    restart_operator()
+    with quiet_namespace("others") as namespace, ThreadPoolExecutor(5) as threads:
+        before = resident()
+        create_pods(namespace, pod_count := round(5000 * SCALE), "other", of=None)
+        report(f"{pod_count:,} other pods")
+        list(threads.map(create_job, range(job_count := round(2000 * SCALE))))
+        report(f"and {job_count:,} other Jobs")
+        restart_operator()
+        report("restarted with all of them there")
+        cluster.kubectl("delete", "--raw", jobs)
+
+
+ALL = [start_up, sidecar, deletion, admission, replica_crash, operator_memory, other_objects]

@@ -1,7 +1,6 @@
 """What reports cost the operator and `status`, at full size and at a tenth. SCALE=0.1 shrinks both."""
 
 import json
-import os
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -19,14 +18,21 @@ from hyperpod_graceful.model.reports import Report, read_report, report_body, re
 from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.protocol import AttemptReport, Failure, OutcomeRecord
 from tests.support.jobs import bare_pod, unattended_job
-from tools.bench.on_cluster import ENV, create_pods, megabytes, operators_at_rest, processes, restart_operator
+from tools.bench.on_cluster import (
+    ENV,
+    SCALE,
+    create_pods,
+    megabytes,
+    operators_at_rest,
+    processes,
+    restart_operator,
+)
 from tools.sandbox import cluster
 from tools.waiting import until
 
 T = TypeVar("T")
 
 NEEDS_CLUSTER = True
-SCALE = float(os.environ.get("SCALE", "1"))
 _LINES = tuple(f'  File "/opt/train/model.py", line {number}, in forward' for number in range(20))
 
 

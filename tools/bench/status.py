@@ -9,7 +9,7 @@ from functools import partial
 
 from hyperpod_graceful.cluster.kube import Kube
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
-from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.model.names import SIDECAR, Json
 from tests.support.jobs import bare_pod, unattended_job
 from tools.bench.figures import alternate
 from tools.bench.on_cluster import ENV, operators_at_rest
@@ -52,6 +52,7 @@ def _measure(namespace: str, count: int) -> None:
         list(threads.map(start, range(count)))
         time_it("live")
         list(threads.map(end, range(count)))
+        time_it("ended")
     cluster.kubectl("delete", "--raw", pods)
     cluster.kubectl("-n", namespace, "delete", HYPERPOD.plural, "job")
     time_it("gone")
@@ -68,7 +69,15 @@ def _pod_status(rank: int, ended: bool) -> Json:
     }
     end = {"exitCode": 0, "message": json.dumps(record), "containerID": f"bench://{rank}", "finishedAt": now}
     state = {"terminated": end} if ended else {"running": {"startedAt": now}}
-    return {"status": {"containerStatuses": [{"name": "trainer", "state": state}]}}
+    sidecar = {"name": SIDECAR, "ready": True, "started": True, "state": {"running": {"startedAt": now}}}
+    conditions = {"Initialized": True, "Ready": not ended}
+    status = {
+        "phase": "Running",
+        "conditions": [{"type": name, "status": str(holds)} for name, holds in conditions.items()],
+        "initContainerStatuses": [sidecar],
+        "containerStatuses": [{"name": "trainer", "ready": not ended, "state": state}],
+    }
+    return {"status": status}
 
 
 def _seconds(command: tuple[str, ...]) -> float:
