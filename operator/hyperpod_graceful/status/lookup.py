@@ -4,11 +4,11 @@ import difflib
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from hyperpod_graceful.cluster.events import our_events
 from hyperpod_graceful.cluster.kube import ApiError, Kube
-from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS, job_of, path_of
+from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS, path_of
 from hyperpod_graceful.model.errors import CommandError, InputError
 from hyperpod_graceful.model.jobs import Job, JobKey
 from hyperpod_graceful.model.names import (
@@ -17,7 +17,6 @@ from hyperpod_graceful.model.names import (
     Json,
     label_value,
 )
-from hyperpod_graceful.model.pods import Pod, read_pod
 from hyperpod_graceful.model.reports import (
     JOB_NAME_LABEL,
     Report,
@@ -27,6 +26,7 @@ from hyperpod_graceful.model.reports import (
 )
 from hyperpod_graceful.model.settings import Settings, resolve
 from hyperpod_graceful.model.values import quoted
+from hyperpod_graceful.status.pods import read_pods
 from hyperpod_graceful.status.records import JobRecords, event_uid, latest_uid
 
 _HOW_TO_ENABLE = (
@@ -64,44 +64,53 @@ class Lookup:
         self._namespace: str | None = kube.namespace
         self.forbidden: set[str] = set()  # resources, by their plural names
         self.missing: set[str] = set()
-        self._listed_kinds = {DEFAULT_KIND.name}
+        self._kinds_in_use = {DEFAULT_KIND.name}
 
     def job(self, wanted: JobName, uid: str | None = None, with_pods: bool = True) -> JobRecords:
         """The latest job of that name, or the one with that UID. Raises InputError if two kinds have one."""
-        kinds = [kind for kind in KINDS.values() if wanted.kind in (None, kind.name)]
-        keys = [JobKey(kind.name, self.kube.namespace, wanted.name) for kind in kinds]
-        with ThreadPoolExecutor(len(keys)) as threads:
-            jobs = dict(zip(keys, threads.map(self.live_job, keys), strict=True))
-            keys = [key for key in keys if jobs[key]] or keys
-            looks = list(threads.map(lambda key: self._job(key, jobs[key], uid, with_pods), keys))
-        found = [each for each in looks if each.job] or [each for each in looks if each.uid or each.pods]
+        name, kinds = wanted.name, [kind for kind in KINDS if wanted.kind in (None, kind)]
+        keys = [JobKey(kind, self.kube.namespace, name) for kind in kinds]
+        with ThreadPoolExecutor(len(keys) + 2) as threads:
+            asked_reports = threads.submit(
+                self._reports, labelSelector=f"{JOB_NAME_LABEL}={label_value(name)}"
+            )
+            asked_events = threads.submit(self._events, name)
+            jobs = list(threads.map(self.live_job, keys))
+            reports, events = asked_reports.result(), asked_events.result()
+            looks = [
+                self._records(key, job, uid, reports, events) for key, job in zip(keys, jobs, strict=True)
+            ]
+            found = [each for each in looks if each.job] or [each for each in looks if each.uid]
+            if with_pods:  # Pods may be all that is left of a job.
+                looks = list(threads.map(partial(self._with_pods, live=jobs), found or looks))
+                found = [each for each in looks if each.uid or each.pods]
         if len(found) > 1:
             names = " or ".join(f"{each.kind.lower()}/{each.name}" for each in found)
-            raise InputError(f"jobs of several kinds are named {wanted.name}; ask for {names}")
-        return (found or looks)[0]
+            raise InputError(f"jobs of several kinds are named {name}; ask for {names}")
+        records = (found or looks)[0]
+        self._kinds_in_use = {records.kind}
+        return replace(records, notes=(*self.notes, *_enabling_hint(records)))
 
-    def _job(self, key: JobKey, job: Job | None, uid: str | None, with_pods: bool) -> JobRecords:
-        kind, name = KINDS[key.kind], key.name
-        named = f"{JOB_NAME_LABEL}={label_value(name)}"
-        with ThreadPoolExecutor() as threads:
-            asked_reports = threads.submit(self._reports, labelSelector=named)
-            asked_events = threads.submit(self._events, our_events(kind.name, name))
-            pods = self._pods(key) if with_pods else []
-        events = asked_events.result()
-        reports = [report for report in asked_reports.result() if report.kind == kind.name]
+    def _records(
+        self, key: JobKey, job: Job | None, uid: str | None, reports: list[Report], events: list[Json]
+    ) -> JobRecords:
+        reports = [report for report in reports if report.kind == key.kind]
+        events = [event for event in events if _event_kind(event) == key.kind]
         uid = uid or latest_uid(job, reports, events)
-        if job and job.uid != uid:  # the name, and with it the pods, now belong to a later job
-            job, pods = None, []
-        records = JobRecords(
+        return JobRecords(
             *key,
-            job,
+            job if job and job.uid == uid else None,
             report=next((report for report in reports if report.uid == uid), None),
-            pods=pods,
             events=[event for event in events if event_uid(event) in (uid, None)],
-            job_hidden=kind.plural in self.forbidden,
-            notes=self._notes({kind.name}),
+            job_hidden=KINDS[key.kind].plural in self.forbidden,
         )
-        return replace(records, notes=(*records.notes, *_enabling_hint(records)))
+
+    def _with_pods(self, records: JobRecords, live: list[Job | None]) -> JobRecords:
+        if not records.job and any(job and job.kind == records.kind for job in live):
+            return records  # The name, and with it the pods, now belong to a later job.
+        key = JobKey(records.kind, records.namespace, records.name)
+        size = records.job.size if records.job else 0
+        return replace(records, pods=read_pods(partial(self._get, "pods"), key, size))
 
     def live_job(self, key: JobKey, uid: str | None = None) -> Job | None:
         kind = KINDS[key.kind]
@@ -145,13 +154,13 @@ class Lookup:
             uid: each.job_key for uid, each in reports.items()
         }
         events: dict[str, list[Json]] = {}
-        for kind in () if self.has_reports else KINDS:
-            for event in self._events(our_events(kind)):
-                if uid := event_uid(event):
-                    events.setdefault(uid, []).append(event)
-                    keys[uid] = JobKey(kind, event["metadata"]["namespace"], event["involvedObject"]["name"])
+        for event in () if self.has_reports else self._events():
+            if uid := event_uid(event):
+                events.setdefault(uid, []).append(event)
+                subject = (event["metadata"]["namespace"], event["involvedObject"]["name"])
+                keys[uid] = JobKey(_event_kind(event), *subject)
+        self._kinds_in_use |= {key.kind for key in keys.values()}
         hidden = {kind.name: kind.plural for kind in KINDS.values() if kind.plural in self.forbidden}
-        self._listed_kinds = {DEFAULT_KIND.name, *(key.kind for key in keys.values())}
         readable = {kind.plural for kind in KINDS.values()} - self.forbidden - self.missing
         if hidden and not readable and not self.has_reports:
             raise CommandError(self._no_right(" or ".join(hidden.values())))
@@ -167,13 +176,10 @@ class Lookup:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._notes(self._listed_kinds)
-
-    def _notes(self, kinds: set[str]) -> tuple[str, ...]:
-        """Few users may read every kind of job, so only the lack of a right to these `kinds` is noted."""
-        unneeded = {kind.plural for kind in KINDS.values() if kind.name not in kinds}
         no_crd = [_NO_CRD] if _REPORTS in self.missing else []
-        return (*map(self._no_right, sorted(self.forbidden - unneeded)), *no_crd)
+        # Few users may read every kind of job, so a kind is named only if there is a sign of it.
+        unused = {kind.plural for kind in KINDS.values() if kind.name not in self._kinds_in_use}
+        return (*map(self._no_right, sorted(self.forbidden - unused)), *no_crd)
 
     def _no_right(self, plural: str) -> str:
         if self._namespace is None:
@@ -184,11 +190,9 @@ class Lookup:
     def _reports(self, **query: str) -> list[Report]:
         return readable_reports(self._list(_REPORTS, reports_path(self._namespace), **query))
 
-    def _pods(self, job: JobKey) -> list[Pod]:
-        found = self._list("pods", self._path("pods"), labelSelector=KINDS[job.kind].pod_selector(job.name))
-        return [read_pod(pod, job) for pod in found if job_of(pod) == job]
-
-    def _events(self, selector: str) -> list[Json]:
+    def _events(self, job: str | None = None) -> list[Json]:
+        """Those of all kinds at once, because the API server reads every Event for each such request."""
+        selector = f"source={NAME}" + (f",involvedObject.name={job}" if job else "")
         return self._list("events", self._path("events"), fieldSelector=selector)
 
     def _path(self, plural: str) -> str:
@@ -206,6 +210,11 @@ class Lookup:
                 raise
             (self.forbidden if error.status == 403 else self.missing).add(plural)
             return None
+
+
+def _event_kind(event: Json) -> str:
+    kind: str = event["involvedObject"].get("kind", DEFAULT_KIND.name)
+    return kind
 
 
 def _enabling_hint(records: JobRecords) -> list[str]:
