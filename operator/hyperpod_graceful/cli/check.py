@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from hyperpod_graceful.cli.output import coloured, counted, print_data, print_note
+from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.manifests.manifest import Manifest, read_manifest
 from hyperpod_graceful.manifests.source import read_source
@@ -12,9 +13,6 @@ from hyperpod_graceful.model.fields import field
 from hyperpod_graceful.model.findings import path_text
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.settings import Settings
-
-# A file does not show whether its namespace or the chart turns the drain on, so take it that they do.
-_DEFAULTS = Settings(enabled=True)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -28,6 +26,8 @@ def main(args: argparse.Namespace) -> int:
     for manifest in manifests:
         if not manifest.jobs:
             print_note(manifest.no_jobs_message)
+        for note in manifest.placeholder_notes:
+            print_note(note)
     jobs = sum(len(manifest.jobs) for manifest in manifests)
     if not jobs:
         return 2
@@ -45,7 +45,8 @@ def main(args: argparse.Namespace) -> int:
 def _findings(manifest: Manifest) -> Iterator[Json]:
     for job in manifest.jobs:
         name = field(job.value, "metadata", "name") or field(job.value, "metadata", "generateName") or ""
-        for finding in check_job(job.value, defaults=_DEFAULTS):
+        # A file does not show its namespace, whose `enabled` usually means only the default kind.
+        for finding in check_job(job.value, defaults=Settings(enabled=job.kind is DEFAULT_KIND)):
             yield {
                 "file": manifest.source.name,
                 "line": manifest.line(job, finding.path),

@@ -49,11 +49,15 @@ def _inject_job(
     run_id = _default_run_id(job, namespace)
     for finding in check_annotations(job.value, ()):
         warn(finding.path, finding.cause)
-    for each in job.kind.templates(job.value):
+    templates = job.kind.templates(job.value)
+    if not templates:
+        warn((), f"this {job.kind.name} is left as it is: it has no pod template, so it needs our webhook")
+    for each in templates:
         template, path = each.body, each.path
-        for finding in check_annotations(template, path):
+        for finding in (*check_annotations(each.child, each.child_path), *check_annotations(template, path)):
             warn(finding.path, finding.cause)
-        layers = [readable(field(owner, "metadata", "annotations")) for owner in (template, job.value)]
+        owners = (template, each.child, job.value)
+        layers = [readable(field(owner, "metadata", "annotations")) for owner in owners]
         settings, warnings = resolve(layers, Settings(enabled=True))
         try:
             result = injection.inject(template, settings, sidecar, kind=job.kind, run_id=run_id)

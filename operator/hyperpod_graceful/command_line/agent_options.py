@@ -12,7 +12,8 @@ NPROC, NNODES = "nproc-per-node", "nnodes"
 SHUTDOWN_TIMEOUT, INPROCESS = "shutdown-timeout", "inprocess-restart"
 NO_PYTHON = "no-python"
 SERVER_HOST, SERVER_PORT = "server-host", "server-port"
-FROM_ENVIRONMENT = {"PET_NPROC_PER_NODE": NPROC, "PET_NNODES": NNODES}
+MAX_RESTARTS = "max-restarts"
+FROM_ENVIRONMENT = {"PET_NPROC_PER_NODE": NPROC, "PET_NNODES": NNODES, "PET_MAX_RESTARTS": MAX_RESTARTS}
 
 # Every other option takes a value, so options of newer versions need no entry here.
 _SWITCHES = ("standalone", "module", NO_PYTHON, "run-path", "virtual-local-rank", INPROCESS)
@@ -20,6 +21,7 @@ _SWITCHES = ("standalone", "module", NO_PYTHON, "run-path", "virtual-local-rank"
 _SHORTEST = {
     NPROC: "np",
     NNODES: "nn",
+    MAX_RESTARTS: "max",
     SHUTDOWN_TIMEOUT: "shutdown-t",
     INPROCESS: "inprocess-r",
     NO_PYTHON: "no-p",

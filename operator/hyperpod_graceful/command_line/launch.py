@@ -1,9 +1,17 @@
 """How a container starts its training, as far as its command tells."""
 
+import itertools
 from dataclasses import dataclass
 
 from hyperpod_graceful.command_line.agent_options import Options, Word, read_options
-from hyperpod_graceful.command_line.programs import AGENT, PYTHON, TORCHRUN, Program, programs
+from hyperpod_graceful.command_line.programs import (
+    AGENT,
+    OTHER_LAUNCHERS,
+    PYTHON,
+    TORCHRUN,
+    Program,
+    programs,
+)
 from hyperpod_graceful.command_line.shell_words import Unreadable
 from hyperpod_graceful.command_line.variables import UNKNOWN, Variables
 from hyperpod_graceful.model.fields import Path, count, items
@@ -18,27 +26,17 @@ _UTILITIES = {*_NOOP, "echo", "printf", "date", "touch", "cp", "mv", "rm", "ls",
 
 @dataclass(frozen=True)
 class Launch:
-    launcher: str  # AGENT, TORCHRUN or PYTHON
+    launcher: str  # AGENT, TORCHRUN or PYTHON; where no agent is expected, any program
     path: Path
     options: Options
     certain: bool  # false if something outside the manifest can change what runs
     never_run: Word | None = None  # the first command that waits for the agent to end
+    piped_into: Word | None = None  # the command whose exit code stands in for the launcher's
 
 
 def find_launch(container: object, path: Path, variables: Variables) -> Launch | None:
     """Returns None if the command does not show how training starts."""
-    command, args = _words(container, path, "command"), _words(container, path, "args")
-    # Only the last word of our entrypoint is compared, because other versions inject other words before it.
-    texts = [word.text for word in command]
-    if protocol.POD_LAUNCHER in texts:
-        command = command[texts.index(protocol.POD_LAUNCHER) + 1 :]
-    words = [Word(variables.expand(word.text), word.path) for word in [*command, *args]]
-    try:
-        found = list(programs(words, variables))
-    except Unreadable:
-        return None
-
-    certain = bool(command)  # otherwise the image's entrypoint decides what `args` mean
+    found, certain = _programs(container, path, variables)
     agents = [at for at, program in enumerate(found) if program.name == AGENT and not _asks_for_help(program)]
     if agents:
         agent = found[agents[0]]
@@ -50,6 +48,49 @@ def find_launch(container: object, path: Path, variables: Variables) -> Launch |
     if any(AGENT in word.text for program in found for word in [program.word, *program.arguments]):
         return None  # started in a way that is not understood here
     return _other_launch(found, certain)
+
+
+def find_launch_without_agent(container: object, path: Path, variables: Variables) -> Launch | None:
+    """Takes the last launcher in the command, or else the last program that may train."""
+    found, certain = _programs(container, path, variables)
+    candidates = [
+        at
+        for at, program in enumerate(found)
+        if program.name not in _UTILITIES and (at == 0 or found[at - 1].ends_with not in _PIPES)
+    ]
+    launchers = [at for at in candidates if _is_launcher(found[at])]
+    if not candidates:
+        return None
+    at = (launchers or candidates)[-1]
+    program, rest = found[at], found[at + 1 :]
+    options = Options({}, complete=False, script=(program.word, *program.arguments))
+    if program.name == TORCHRUN:
+        options = read_options(program.arguments, program.environment)
+
+    pipes = len(list(itertools.takewhile(lambda each: each.ends_with in _PIPES, found[at:-1])))
+    text = " ".join(word.text for key in ("command", "args") for word in _words(container, path, key))
+    passes_code_on = "pipefail" in text or "PIPESTATUS" in text
+    piped_into = rest[pipes - 1].word if pipes and not passes_code_on else None
+    certain = certain and options.complete and not program.blocks
+    return Launch(program.name, program.word.path, options, certain, piped_into=piped_into)
+
+
+def _is_launcher(program: Program) -> bool:
+    return program.name in (TORCHRUN, *OTHER_LAUNCHERS) and not _asks_for_help(program)
+
+
+def _programs(container: object, path: Path, variables: Variables) -> tuple[list[Program], bool]:
+    """Also tells whether there is a `command`. Otherwise the image's entrypoint decides what `args` mean."""
+    command, args = _words(container, path, "command"), _words(container, path, "args")
+    # Only the last word of our entrypoint is compared, because other versions inject other words before it.
+    texts = [word.text for word in command]
+    if protocol.POD_LAUNCHER in texts:
+        command = command[texts.index(protocol.POD_LAUNCHER) + 1 :]
+    words = [Word(variables.expand(word.text), word.path) for word in [*command, *args]]
+    try:
+        return list(programs(words, variables)), bool(command)
+    except Unreadable:
+        return [], False
 
 
 def _words(container: object, path: Path, key: str) -> list[Word]:

@@ -10,6 +10,7 @@ from hyperpod_graceful.command_line.shell_words import ASSIGNMENT, Unreadable
 from hyperpod_graceful.command_line.variables import LONGEST_ARGUMENT, Variables
 
 AGENT, TORCHRUN, PYTHON = "hyperpodrun", "torchrun", "python"
+OTHER_LAUNCHERS = ("accelerate", "deepspeed", "llamafactory-cli", "swift")
 
 _MODULES = {
     "hyperpod_elastic_agent.run": AGENT,
@@ -92,7 +93,12 @@ def _program_index(words: list[Word]) -> int:
             return at  # the words after it are the script's own
         if _name(words[at]) in (AGENT, TORCHRUN, PYTHON, *_SHELLS) and words[at - 1].text != "--python":
             return at
-    return first
+    # These come last, because packages and environments have the same names.
+    return next((at for at in range(len(words) - 1, first, -1) if _is_other_launcher(words, at)), first)
+
+
+def _is_other_launcher(words: list[Word], at: int) -> bool:
+    return _name(words[at]) in OTHER_LAUNCHERS and not words[at - 1].text.startswith("--with")
 
 
 def _script(arguments: list[Word]) -> Word | None:

@@ -1,12 +1,15 @@
 """Kubernetes' own Job, with `completionMode: Indexed`."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from hyperpod_graceful.command_line.address import command_text
-from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Kind, Template, with_end
+from hyperpod_graceful.kinds import retries
+from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Group, Kind, Template, with_end
 from hyperpod_graceful.model.fields import SCALAR, count, field, mapping
+from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.gpus import gpus_of
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import Json
@@ -62,6 +65,10 @@ class IndexedJob(Kind):
     def covers(self, body: Json) -> bool:
         indexed = field(body, "spec", "completionMode") == "Indexed"
         return indexed and JOB_SET_LABEL not in mapping(body, "metadata", "labels")
+
+    def check_group(self, job: Json, group: Group, groups: Sequence[Group]) -> Iterator[Finding]:
+        fatal = retries.of_indexed_job(mapping(job, "spec"), ("spec",), group, group.replicas or 1)
+        return retries.as_findings(fatal, group)
 
     def is_trainer(self, container: Json) -> bool:
         return looks_like_training(container)

@@ -1,8 +1,10 @@
 """A JobSet, which is made of indexed Jobs. Some of them may do other work than training."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+from hyperpod_graceful.kinds import retries
 from hyperpod_graceful.kinds.indexed_job import (
     INDEX_LABEL,
     INDEXED_JOB,
@@ -11,8 +13,9 @@ from hyperpod_graceful.kinds.indexed_job import (
     looks_like_training,
     pods_at_once,
 )
-from hyperpod_graceful.kinds.kind import Kind, Template, controller_of, with_end
+from hyperpod_graceful.kinds.kind import Group, Kind, Template, controller_of, with_end
 from hyperpod_graceful.model.fields import SCALAR, count, field, items, mapping
+from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.jobs import Job, JobKey, our_annotations
 from hyperpod_graceful.model.names import PREFIX, Json
 
@@ -77,6 +80,18 @@ class JobSet(Kind):
     def part_of(self, pod: Json) -> str | None:
         part: str | None = field(pod, "metadata", "labels", PART_LABEL)
         return part
+
+    def check_group(self, job: Json, group: Group, groups: Sequence[Group]) -> Iterator[Finding]:
+        spec, path = mapping(group.child, "spec"), (*group.child_path, "spec")
+        fatal = retries.of_indexed_job(spec, path, group, pods_at_once(group.child) or 1)
+        part = field(items(job, "spec", "replicatedJobs")[int(group.child_path[2])], "name")
+        if fatal and not retries.restarts_job_set(job, part, fatal):
+            fix = (
+                fatal.fix
+                if "failurePolicy" in job["spec"]
+                else f"{fatal.fix}; or set failurePolicy.maxRestarts"
+            )
+            yield from retries.as_findings(fatal._replace(fix=fix), group)
 
     def is_trainer(self, container: Json) -> bool:
         return looks_like_training(container)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from dataclasses import field as default
 from typing import ClassVar
 
+from hyperpod_graceful.command_line.agent_options import Word
 from hyperpod_graceful.command_line.launch import Launch
 from hyperpod_graceful.command_line.variables import Variables, container_variables
 from hyperpod_graceful.model.fields import Path, count, field, items, mapping
@@ -31,6 +32,8 @@ class Template:
     # In a JobSet, the template of the Jobs that own these pods. It has annotations and retry rules too.
     child: Json = default(default_factory=dict, kw_only=True)
     child_path: Path = default(default=(), kw_only=True)
+    # It stands for a few fields of one container, which are at `path`. The rest is in another object.
+    partial: bool = default(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,14 @@ class Kind(ABC):
     def variables(self, job: Json, container: Json) -> Variables:
         """The container's environment, with what this kind's controller adds to it."""
         return container_variables(container)
+
+    def checked_templates(self, job: Json) -> list[Template]:
+        """What `check` reads, which may be more than can be injected."""
+        return self.templates(job)
+
+    def ranks_per_pod(self, job: Json) -> Word | None:
+        """The field that the controller gives torchrun as its --nproc_per_node, if it gives one."""
+        return None
 
     def check_job(self, job: Json) -> Iterable[Finding]:
         """The mistakes that only this kind of job can have, such as in its retry rules."""

@@ -1,10 +1,14 @@
 """Kubeflow's PyTorchJob, as training-operator 1.7 to 1.9 runs it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Kind, Template, true_conditions, with_end
+from hyperpod_graceful.command_line.agent_options import Word
+from hyperpod_graceful.kinds import retries
+from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Group, Kind, Template, true_conditions, with_end
 from hyperpod_graceful.model.fields import SCALAR, count, field, mapping
+from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import Json
 
@@ -54,6 +58,14 @@ class PyTorchJob(Kind):
         template = {"spec": {**pod_spec, "containers": [{**trainer, "name": "pytorch"}, *others]}}
         master = {"replicas": 1, "restartPolicy": "OnFailure", "template": template}
         return self.job_body(metadata, {"pytorchReplicaSpecs": {"Master": master}})
+
+    def check_group(self, job: Json, group: Group, groups: Sequence[Group]) -> Iterator[Finding]:
+        return retries.as_findings(retries.of_pytorch_job(job, group, groups), group)
+
+    def ranks_per_pod(self, job: Json) -> Word:
+        older = field(job, "spec", "elasticPolicy", "nProcPerNode") is not None
+        path = ("spec", "elasticPolicy", "nProcPerNode") if older else ("spec", "nprocPerNode")
+        return Word(str(count(field(job, *path)) or "auto"), path)
 
     def is_trainer(self, container: Json) -> bool:
         return container.get("name") == "pytorch"

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import ClassVar
 
+from hyperpod_graceful.command_line.agent_options import Word
 from hyperpod_graceful.kinds.job_set import JobSet
 from hyperpod_graceful.kinds.kind import Kind, Template, with_end
-from hyperpod_graceful.model.fields import SCALAR, count, field, items
+from hyperpod_graceful.model.fields import SCALAR, count, field, items, mapping
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import KIND_LABEL, Json
 
@@ -21,6 +22,7 @@ class TrainJob(Kind):
     installed_by = "Kubeflow Trainer"
     spec_shape: ClassVar[Json] = {
         "runtimeRef": {"name": str},
+        "annotations": dict,
         "trainer": {
             "command": [SCALAR],
             "args": [SCALAR],
@@ -35,6 +37,15 @@ class TrainJob(Kind):
     def templates(self, job: Json) -> list[Template]:
         """The pods' template is in the job's runtime, which is another object."""
         return []
+
+    def checked_templates(self, job: Json) -> list[Template]:
+        trainer = mapping(job, "spec", "trainer")
+        body = {"spec": {"containers": [{**trainer, "resources": trainer.get("resourcesPerNode")}]}}
+        return [Template(body, ("spec", "trainer"), count(trainer.get("numNodes")), partial=True)]
+
+    def ranks_per_pod(self, job: Json) -> Word:
+        path = ("spec", "trainer", "numProcPerNode")
+        return Word(str(count(field(job, *path)) or "auto"), path)
 
     def read_state(self, body: Json, job: Job) -> Job:
         return replace(

@@ -1,6 +1,7 @@
 """What keeps `checkpoint: auto` from protecting a job."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from hyperpod_graceful.command_line.agent_options import INPROCESS, Word, script_option
@@ -17,6 +18,10 @@ _TRANSIENT = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "down
 # A hostPath may be a shared file system that every node mounts, but not under these folders.
 _NODE_LOCAL = ("/dev/", "/proc/", "/sys/", "/tmp/", "/var/", "/opt/dlami/nvme/", "/mnt/k8s-disks/")
 _OUTPUT_OPTIONS = ("output-dir", "trainer.default-root-dir")  # of Transformers and of Lightning's CLI
+_SAVING_OPTIONS = (
+    *_OUTPUT_OPTIONS,
+    *("default-root-dir", "out-dir", "save-dir", "ckpt-dir", "checkpoint-dir", "checkpoint-file"),
+)
 
 
 def check_checkpointing(group: Group, elastic: bool) -> Iterator[Finding]:
@@ -32,7 +37,8 @@ def check_checkpointing(group: Group, elastic: bool) -> Iterator[Finding]:
         return
 
     arguments = group.launch.options.script if group.launch else ()
-    yield from _check_storage(group, script_option(arguments, _OUTPUT_OPTIONS))
+    if not group.partial:
+        yield from _check_storage(group, script_option(arguments, _OUTPUT_OPTIONS))
 
     if group.launch and (option := group.launch.options.values.get(INPROCESS)):
         cause = "checkpoint: auto saves nothing under --inprocess-restart, which keeps its own state"
@@ -49,6 +55,21 @@ def check_checkpointing(group: Group, elastic: bool) -> Iterator[Finding]:
         yield Finding("checkpoint-deepspeed-resize", "warning", option.path, cause, fix)
 
 
+def check_output_folder(group: Group) -> Iterator[Finding]:
+    """For a job that saves by itself. With `checkpoint: auto`, `check_checkpointing` says more."""
+    output = script_option(group.launch.options.script, _SAVING_OPTIONS) if group.launch else None
+    if (group.settings.enabled and group.settings.checkpoint) or group.partial or not output:
+        return
+    mounts = _mounts(group)
+    is_local = output.text and "://" not in output.text and not re.match(f"[{UNKNOWN}$]", output.text)
+    if is_local and (not any(mounts.values()) or _is_outside(output, mounts)):
+        folder = quoted(output.text.replace(UNKNOWN, "$..."))
+        cause = f"{folder} is on no writable, shared volume, so what is saved there goes with the pod"
+        shared = next((path for path in mounts if mounts[path]), None)
+        fix = f"put it under {quoted(shared)}" if shared else "mount a shared volume, and put it there"
+        yield Finding("output-dies-with-pod", "warning", output.path, cause, fix)
+
+
 def _check_timer(group: Group) -> Iterator[Finding]:
     place = group.annotated.get("checkpoint-every", ())
     if group.settings.enabled and group.settings.checkpoint_every != "off" and "annotations" in place:
@@ -62,14 +83,19 @@ def _check_storage(group: Group, output: Word | None) -> Iterator[Finding]:
         cause = "checkpoint is auto, but the trainer has no writable volume that another node could read"
         fix = "mount a shared volume, such as FSx, and put the output folder on it"
         yield Finding("checkpoint-no-volume", "warning", group.container_path, cause, fix)
-    elif output and output.text.startswith("/") and UNKNOWN not in output.text:
-        folder = _folder(output.text)
-        holder = max((path for path in mounts if folder.startswith(path)), key=len, default="")
-        if not mounts.get(holder):
-            shared = next(path for path in mounts if mounts[path])
-            cause = f"the output folder {quoted(output.text)} is on no writable, shared volume"
-            fix = f"put it under {quoted(shared)}"
-            yield Finding("checkpoint-folder-not-shared", "warning", output.path, cause, fix)
+    elif output and _is_outside(output, mounts):
+        shared = next(path for path in mounts if mounts[path])
+        cause = f"the output folder {quoted(output.text)} is on no writable, shared volume"
+        fix = f"put it under {quoted(shared)}"
+        yield Finding("checkpoint-folder-not-shared", "warning", output.path, cause, fix)
+
+
+def _is_outside(output: Word, mounts: dict[str, bool]) -> bool:
+    """Whether the manifest shows that the folder is on none of the mounts that last."""
+    if not output.text.startswith("/") or UNKNOWN in output.text or any("$" in path for path in mounts):
+        return False
+    folder = _folder(output.text)
+    return not mounts.get(max((path for path in mounts if folder.startswith(path)), key=len, default=""))
 
 
 def _mounts(group: Group) -> dict[str, bool]:

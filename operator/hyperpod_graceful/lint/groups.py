@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hyperpod_graceful.command_line.launch import find_launch
+from hyperpod_graceful.command_line.launch import find_launch, find_launch_without_agent
 from hyperpod_graceful.injection.pod import training_container
 from hyperpod_graceful.kinds.kind import Group, Kind
 from hyperpod_graceful.lint.annotations import readable
@@ -17,9 +17,10 @@ def read_groups(
 ) -> Iterator[Group]:
     own = _ours(field(job, "metadata", "annotations"))
     outer = [_ours(layer) for layer in inherited]
-    for each in kind.templates(job):
+    find = find_launch if kind.has_agent else find_launch_without_agent
+    for each in kind.checked_templates(job):
         template, path = each.body, each.path
-        layers = [_ours(field(template, "metadata", "annotations")), own]
+        layers = [*(_ours(field(owner, "metadata", "annotations")) for owner in (template, each.child)), own]
         if any(field(item, "name") == SIDECAR for item in items(template, "spec", "initContainers")):
             settings, _ = resolve(layers, Settings(enabled=True))  # `inject` applied no cluster settings
         else:
@@ -31,18 +32,21 @@ def read_groups(
         trainer = training_container(kind, {"containers": outlines}, settings.container) if outlines else None
         at = outlines.index(trainer) if trainer else 0
         container = mapping(containers[at]) if containers else {}
-        container_path = (*path, "spec", "containers", at)
+        container_path = path if each.partial else (*path, "spec", "containers", at)
         yield Group(
             body=template,
             path=path,
             replicas=each.replicas,
+            child=each.child,
+            child_path=each.child_path,
+            partial=each.partial,
             settings=settings,
-            annotated=_places(layers, path),
-            container_names=[outline["name"] for outline in outlines],
+            annotated=_places(layers, (path, each.child_path, ())),
+            container_names=[] if each.partial else [outline["name"] for outline in outlines],
             container=container,
             container_path=container_path,
             gpus=gpus_of(container),
-            launch=find_launch(container, container_path, kind.variables(job, container)),
+            launch=find(container, container_path, kind.variables(job, container)),
         )
 
 
@@ -51,12 +55,13 @@ def _ours(annotations: object) -> dict[str, str]:
     return readable({key: field(annotations, key) for key in keys if field(annotations, key) is not None})
 
 
-def _places(layers: list[dict[str, str]], template: Path) -> dict[str, Path]:
+def _places(layers: list[dict[str, str]], owners: tuple[Path, ...]) -> dict[str, Path]:
+    """`owners` are the places of the first layers. The others are not in the job."""
     places: dict[str, Path] = {}
     for depth, layer in enumerate(layers):
         for key in layer:
-            here = (*(template if depth == 0 else ()), "metadata", "annotations", key)
-            places.setdefault(key.removeprefix(PREFIX), here if depth < 2 else ("metadata",))
+            here = (*owners[depth], "metadata", "annotations", key) if depth < len(owners) else ("metadata",)
+            places.setdefault(key.removeprefix(PREFIX), here)
     return places
 
 
@@ -64,4 +69,5 @@ def _outline(container: object) -> Json:
     """The fields that `training_container` reads, with anything of the wrong type left out."""
     name = field(container, "name")
     words = [word for key in ("command", "args") for word in items(container, key) if isinstance(word, str)]
-    return {"name": name if isinstance(name, str) else "", "command": words}
+    resources = mapping(container, "resources")
+    return {"name": name if isinstance(name, str) else "", "command": words, "resources": resources}

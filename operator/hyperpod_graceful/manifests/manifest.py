@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hyperpod_graceful.kinds import KINDS, kind_of
 from hyperpod_graceful.kinds.kind import Kind
-from hyperpod_graceful.manifests.placeholders import placeholders
+from hyperpod_graceful.manifests.placeholders import UNRENDERED, placeholders
 from hyperpod_graceful.manifests.shape import shape_problems
 from hyperpod_graceful.manifests.source import Source
 from hyperpod_graceful.manifests.syntax import explain, json_spans
@@ -34,7 +34,17 @@ class Manifest:
 
     @property
     def no_jobs_message(self) -> str:
-        return f"{self.source.name}: there is no {' or '.join(KINDS)} in it"
+        *most, last = KINDS
+        message = f"{self.source.name}: there is no {', '.join(most)} or {last} in it"
+        has_plain_job = any(field(document.value, "kind") == "Job" for document in self.documents)
+        return message + (" that we protect; a Job needs completionMode: Indexed" if has_plain_job else "")
+
+    @property
+    def placeholder_notes(self) -> list[str]:
+        """A line for each job that was read although it still has variables to fill in."""
+        firsts = [(job, next(placeholders(job.value), None)) for job in self.jobs]
+        note = "this job has placeholders, so what depends on them is not checked; envsubst fills them in"
+        return [f"{self.source.name}:{self.line(job, first[0])}: {note}" for job, first in firsts if first]
 
     def line(self, job: JobEntry, path: Path) -> int:
         return self.source.line_at(job.document.offset_of((*job.path, *path)))
@@ -68,5 +78,7 @@ def _jobs(value: object, document: Node, path: Path) -> Iterator[JobEntry]:
 def _problems(kind: Kind, job: Json) -> Iterator[tuple[Path, str]]:
     if job.get("kind") != kind.name:
         yield ("kind",), f"kind must be exactly {kind.name}, not {quoted(job.get('kind', ''))}"
-    yield from placeholders(job)
-    yield from shape_problems(kind, job)
+    unfilled = dict(placeholders(job))
+    # The other kinds are read with their variables. For this one, scripts rely on the released exit code.
+    yield from ((path, why) for path, why in unfilled.items() if kind.has_agent or why == UNRENDERED)
+    yield from ((path, unfilled.get(path, why)) for path, why in shape_problems(kind, job))

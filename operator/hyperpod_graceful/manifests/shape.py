@@ -15,6 +15,7 @@ from hyperpod_graceful.model.names import PREFIX, Json
 _METADATA = {"annotations": dict, "labels": dict}
 _CONTAINER = {
     "name": str,
+    "restartPolicy": SCALAR,
     "command": [SCALAR],
     "args": [SCALAR],
     "env": [{"name": SCALAR, "value": SCALAR}],
@@ -29,6 +30,7 @@ _POD = {
     "volumes": [dict],
     "imagePullSecrets": [dict],
     "securityContext": dict,
+    "restartPolicy": SCALAR,
     "terminationGracePeriodSeconds": int,
 }
 _TEMPLATE = {"metadata": _METADATA, "spec": _POD}
@@ -38,13 +40,15 @@ _MISPLACEABLE = {
     *("annotations", "containers", "terminationGracePeriodSeconds"),
     *("command", "args", "env", "limits", "requests"),
 }
+_FOUND_ANYWHERE = {"name"}
 _NAMES = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number", SCALAR: "a single value"}
 _HINT = "check the indentation"
 
 
 def shape_problems(kind: Kind, job: Json) -> Iterator[tuple[Path, str]]:
     """Yields the path of each field that does not fit the kind's shape, with a message."""
-    required, misplaceable = {*_REQUIRED, *kind.required_keys}, {*_MISPLACEABLE, *_keys(kind.spec_shape)}
+    required = {*_REQUIRED, *kind.required_keys}
+    misplaceable = {*_MISPLACEABLE, *_keys(kind.spec_shape)} - _FOUND_ANYWHERE
 
     def problems(value: Any, shape: Any, path: Path) -> Iterator[tuple[Path, str]]:
         shape = _TEMPLATE if shape is POD_TEMPLATE else shape
@@ -65,7 +69,9 @@ def shape_problems(kind: Kind, job: Json) -> Iterator[tuple[Path, str]]:
                 elif value.get(key) is not None:
                     yield from problems(value[key], inner, (*path, key))
 
-    return problems(job, {"metadata": _METADATA, "spec": kind.spec_shape}, ())
+    yield from problems(job, {"metadata": _METADATA, "spec": kind.spec_shape}, ())
+    for template in kind.templates(job):  # Some are under keys that the user names.
+        yield from problems(template.body, POD_TEMPLATE, template.path)
 
 
 def _keys(shape: object) -> list[str]:

@@ -18,7 +18,6 @@ _CLEAN_POD_POLICIES = ("All", "OnlyComplete", "None")
 
 def check_job(job: Json) -> Iterator[Finding]:
     yield from _check_name(job)
-    yield from _check_queue(job)
     yield from _check_clean_up(job)
 
     ranks = field(job, "spec", "nprocPerNode")
@@ -83,7 +82,8 @@ def _check_name(job: Json) -> Iterator[Finding]:
         yield Finding("name-too-long", "warning", ("metadata", key), cause, "shorten it")
 
 
-def _check_queue(job: Json) -> Iterator[Finding]:
+def check_queue(job: Json) -> Iterator[Finding]:
+    """Task governance applies to every kind of job."""
     if QUEUE_LABEL in mapping(job, "metadata", "labels"):
         return
     namespace, queue = field(job, "metadata", "namespace"), "your LocalQueue"
