@@ -58,7 +58,8 @@ def build_pythonpath_saver(spec: Json, sidecar: SidecarSpec, trainer: Json) -> J
     return {
         "name": PYTHONPATH_SAVER,
         **{key: copy.deepcopy(trainer[key]) for key in copied if key in trainer},
-        "command": ["/bin/sh", "-c", f'printf %s "$PYTHONPATH" >{protocol.POD_PYTHONPATH} || true'],
+        # With the dash, envsubst leaves the variable alone in the output of `inject`.
+        "command": ["/bin/sh", "-c", f'printf %s "${{PYTHONPATH-}}" >{protocol.POD_PYTHONPATH} || true'],
         "env": [copy.deepcopy(entry) for entry in trainer.get("env") or [] if entry["name"] == "PYTHONPATH"],
         **_mounts_and_resources(spec, sidecar),
     }

@@ -1,6 +1,7 @@
 import copy
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -185,3 +186,12 @@ def test_a_repair_is_pure_and_adds_its_container_once_however_often_the_field_is
         sidecar["name"],
         delivery["name"],
     ]
+
+
+@pytest.mark.parametrize("name", PODS)
+def test_it_adds_nothing_that_envsubst_would_fill_in(name):
+    variable = r"\$[A-Za-z_]\w*|\$\{\w+\}"
+    before, after = (
+        set(re.findall(variable, json.dumps(each))) for each in (PODS[name], injected(PODS[name]))
+    )
+    assert after == before
