@@ -61,7 +61,7 @@ def test_an_unreadable_file_exits_2_and_the_others_are_still_checked(capsys):
 
 
 def test_a_file_with_no_job_exits_2_unless_another_file_has_one(tmp_path, capsys):
-    (other := tmp_path / "other.yaml").write_text("kind: PyTorchJob\n")
+    (other := tmp_path / "other.yaml").write_text("kind: TFJob\n")
     assert main(["check", str(other)]) == 2
     assert "there is no HyperPodPyTorchJob" in capsys.readouterr().err
     assert main(["check", str(other), "direct.yaml"]) == 0
