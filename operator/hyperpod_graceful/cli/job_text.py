@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from hyperpod_graceful.cli.output import coloured, counted, table
-from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.model.reports import Attempt, FirstFailure, Report, report_name
 from hyperpod_graceful.status.pod_rows import Row
 from hyperpod_graceful.status.records import JobRecords
@@ -24,7 +23,7 @@ def job_list(jobs: list[JobRecords], with_namespace: bool, now: float) -> str:
     """`jobs` are oldest first. One whose name a later job has taken goes by its report's name."""
     latest = {(each.kind, each.namespace, each.name): each for each in jobs}
     rows: list[list[object]] = [
-        ["NAMESPACE", "NAME", "VERDICT", "PROTECTED", "ATTEMPTS", "LAST CHECKPOINT", "AGE", "KIND"]
+        ["NAMESPACE", "NAME", "VERDICT", "PROTECTED", "ATTEMPTS", "LAST CHECKPOINT", "AGE"]
     ]
     for each in jobs:
         report, saved = each.report, each.last_checkpoint
@@ -33,9 +32,8 @@ def job_list(jobs: list[JobRecords], with_namespace: bool, now: float) -> str:
         protected = report and report.protection and ("yes" if report.protection.protected else "no")
         attempts, step = report and report.attempt_count, saved and f"step {saved.step}"
         age = each.created and duration(now - each.created)
-        rows.append([each.namespace, name, _word(each.verdict), protected, attempts, step, age, each.kind])
-    with_kind = any(each.kind != DEFAULT_KIND.name for each in jobs)
-    return table([row[0 if with_namespace else 1 : None if with_kind else -1] for row in rows])
+        rows.append([each.namespace, name, _word(each.verdict), protected, attempts, step, age])
+    return table([row if with_namespace else row[1:] for row in rows])
 
 
 def headline(records: JobRecords, now: float) -> str:

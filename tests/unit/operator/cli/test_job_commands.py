@@ -132,16 +132,13 @@ def test_the_first_lines_say_why_a_job_that_is_gone_failed(api, cli):
     assert err == ""
 
 
-def test_a_list_names_the_kinds_only_where_they_differ_and_misses_no_right_to_an_unused_one(api, cli):
+def test_the_right_to_read_another_kind_is_missed_only_where_a_report_shows_one(api, cli):
     api.objects["jobsets"], api.refusals["jobsets"] = [], 403
     hold(api, FAILED)
-    out, err = cli("status")
-    assert "KIND" not in out and err == cli("status llama").err == ""
+    assert cli("status").err == cli("status llama").err == ""
     hold(api, FAILED, replace(FAILED, uid="other", kind="JobSet"))
-    out, err = cli("status")
-    assert [line.split()[-1] for line in out.splitlines()] == ["KIND", "HyperPodPyTorchJob", "JobSet"]
-    assert "you may not read jobsets" in err
-    assert json.loads(cli("status jobset/llama -o json").out)["kind"] == "JobSet"
+    assert "you may not read jobsets" in cli("status").err
+    assert cli("status jobset/llama").err.count("you may not read") == 1
 
 
 def test_json_and_yaml_hold_the_verdict_and_the_first_failure(api, cli):
