@@ -12,6 +12,7 @@ from hyperpod_graceful.model.names import PREFIX, Json
 
 _DEFAULT_BACKOFF_LIMIT = 6
 _DRAINED, _CRASHED = 143, 1  # the exit codes of a pod that we drained, and of a launcher that lost a peer
+_FAILS_WITH = {"FailJob": "PodFailurePolicy", "FailIndex": "FailedIndexes"}  # each action's reason
 _KEEP_THE_OTHERS = f'set {PREFIX}enabled and {PREFIX}gang to "true", so that they stay'
 
 
@@ -40,10 +41,9 @@ def of_indexed_job(spec: Json, path: Path, group: Group, pods: int) -> Fatal | N
         (evicted, "the evicted pod", "put a rule first that ignores the condition DisruptionTarget"),
         (left, "the other pods, which exit 1", _KEEP_THE_OTHERS),
     ):
-        if match and match[1] in ("FailJob", "FailIndex"):
+        if match and match[1] in _FAILS_WITH:
             place = (*path, "podFailurePolicy", "rules", match[0])
-            reason = "PodFailurePolicy" if match[1] == "FailJob" else "FailedIndexes"
-            return Fatal(place, f"this {match[1]} rule matches {whose}", fix, reason)
+            return Fatal(place, f"this {match[1]} rule matches {whose}", fix, _FAILS_WITH[match[1]])
     own = 0 if evicted and evicted[1] == "Ignore" else 1
     others = 0 if left and left[1] == "Ignore" else others
 
@@ -115,7 +115,7 @@ def _spans_pods(group: Group) -> bool:
     return nodes is not None and count(nodes.text) != 1
 
 
-def _matching_rule(spec: Json, code: int, evicted: bool) -> tuple[int, object] | None:
+def _matching_rule(spec: Json, code: int, evicted: bool) -> tuple[int, str] | None:
     """The index and the action of the first rule of `podFailurePolicy` that matches such a pod."""
     for index, rule in enumerate(items(spec, "podFailurePolicy", "rules")):
         listed = code in items(rule, "onExitCodes", "values")
@@ -123,5 +123,5 @@ def _matching_rule(spec: Json, code: int, evicted: bool) -> tuple[int, object] |
         conditions = [mapping(each) for each in items(rule, "onPodConditions")]
         true_ones = [each.get("type") for each in conditions if each.get("status", "True") == "True"]
         if by_code or (evicted and "DisruptionTarget" in true_ones):
-            return index, field(rule, "action")
+            return index, str(field(rule, "action"))
     return None
