@@ -257,6 +257,8 @@ def _fingerprint(step: int) -> Fingerprint:
     torch: Any = sys.modules.get("torch")
     found = [each for each in gc.get_objects() if torch and issubclass(type(each), torch.optim.Optimizer)]
     found = [each for each in found if not hasattr(each, "optimizer")]  # Accelerate's only wraps another.
+    if not found and Trace.is_comparing():  # With nothing to compare, any resume would pass.
+        raise RuntimeError("rehearse --compare finds the weights by a torch optimizer, and there is none")
     found.sort(key=lambda each: [len(group["params"]) for group in each.param_groups])
     parameters = (each for optimizer in found for group in optimizer.param_groups for each in group["params"])
     named = {f"parameter {index}": each for index, each in enumerate(parameters)}
