@@ -1,0 +1,109 @@
+"""The hand-written loops of examples/preemption, unchanged, on real ranks."""
+
+import contextlib
+import functools
+import signal
+
+import pytest
+
+from hyperpod_graceful_patch import protocol
+from tests.support.ranks import SCRIPTS, ForkServer, attempts
+from tools.toolchain import ROOT
+
+EXAMPLES = ["ddp", "fsdp", "with_accelerate"]
+MODULES = ("torch._dynamo", "torch.distributed.checkpoint", "torch.distributed.fsdp", "accelerate")
+STEPS = 10  # An epoch has four.
+TIMED = protocol.SaveRequest(f"{protocol.TIMED}1", stop=False)
+WITHOUT_US = {"agent": False, "env": {"WITHOUT_US": "1"}}
+BEFORE_THE_GUIDES_LOOP = """
+import torch, torch.distributed.checkpoint as dcp
+from events import event
+from hyperpod_graceful_rank import latest, saved, should_save
+
+torch.distributed.init_process_group("gloo")
+folder, steps, state = "out", 6, {"done": torch.tensor(0)}
+last_step, checkpoint = latest(folder) or (0, None)
+if checkpoint:
+    dcp.load(state, checkpoint_id=checkpoint)
+
+def train_one_step():
+    state["done"] += 1
+    event(f"step {state['done']}", show=True)
+"""
+
+
+def example(name):
+    return ROOT / f"examples/preemption/{name}.py"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), *MODULES)) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def undisturbed(server, tmp_path_factory):
+    """The weights after each step of a run without us."""
+
+    @functools.cache
+    def weights(name):
+        with attempts(server, tmp_path_factory.mktemp(name), SCRIPTS / "watched.py") as start:
+            found = start(example(name), "out", str(STEPS), **WITHOUT_US).ends(0).lines("weights")
+        assert len(set(found)) == STEPS
+        return found
+
+    return weights
+
+
+@pytest.fixture
+def train(server, folder):
+    with attempts(server, folder, SCRIPTS / "watched.py") as start:
+        yield lambda name, steps=STEPS, **more: start(example(name), "out", str(steps), **more)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_it_is_bit_identical_after_a_drain_and_after_a_killed_node(train, undisturbed, folder, name):
+    expected = undisturbed(name)
+    first = train(name, events={"update 4": "pause"}).drain_at("update 4")
+    assert (first.saved, first.lines("weights")) == ([(4, "drain")], expected[:4])
+
+    second = train(name, events={"update 2": "pause", "update 4": "die"}).paused("update 2")
+    assert -signal.SIGKILL in second.request(TIMED).go("update 2").exit_codes()
+    assert (second.saved, second.lines("weights")[:3]) == ([(6, "timer")], expected[4:7])
+
+    third = train(name).ends(0)
+    assert (third.steps, third.lines("weights")) == ([7, 8, 9, 10], expected[6:])
+    assert sorted(path.stem for path in folder.glob("out/step-*")) == ["step-10", "step-6"]
+
+
+@pytest.mark.parametrize("world", [3, pytest.param(1, marks=pytest.mark.long)])
+def test_fsdp_resumes_on_another_number_of_ranks_with_the_same_global_batches(train, undisturbed, world):
+    def sums(lines):
+        return [float(line.split()[-1]) for line in lines]
+
+    train("fsdp", events={"update 5": "pause"}).drain_at("update 5")
+    resized = train("fsdp", world=world).ends(0)
+    assert resized.steps == [6, 7, 8, 9, 10]
+    assert f"it was saved by 2 ranks, and there are now {world}" in resized.said[0]
+    # Gradients are added up in another order, so the last bits differ.
+    assert sums(resized.lines("weights")) == pytest.approx(sums(undisturbed("fsdp")[5:]), abs=0.005)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_without_us_it_resumes_from_its_own_last_save(train, undisturbed, name):
+    train(name, steps=5, **WITHOUT_US).ends(0)
+    assert train(name, **WITHOUT_US).ends(0).lines("weights") == undisturbed(name)[5:]
+
+
+@pytest.mark.long
+def test_the_guides_asynchronous_save_is_drained_and_resumed(server, folder):
+    blocks = (ROOT / "docs/guides/own-loops.md").read_text().split("```")
+    (loop,) = (block.removeprefix("python") for block in blocks if "dcp.async_save" in block)
+    (folder / "script.py").write_text(BEFORE_THE_GUIDES_LOOP + loop.replace("5000", "2"))
+    with attempts(server, folder, folder / "script.py") as start:
+        first = start(events={"step 3": "pause"}).drain_at("step 3")
+        assert first.saved == [(2, "periodic"), (3, "drain")]
+        second = start().ends(0)
+    assert (second.steps, second.saved) == ([4, 5, 6], [(4, "periodic"), (6, "periodic")])
