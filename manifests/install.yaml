@@ -70,6 +70,7 @@ spec:
       storage: true
       additionalPrinterColumns:
         - {name: Job, type: string, jsonPath: .spec.job}
+        - {name: Kind, type: string, jsonPath: .spec.kind, priority: 1}
         - {name: Verdict, type: string, jsonPath: .status.verdict}
         - {name: Protected, type: boolean, jsonPath: .status.protection.protected}
         - {name: Attempts, type: integer, jsonPath: .status.attemptCount}
@@ -160,6 +161,11 @@ spec:
                       counted: *flag
                       resumeCheck: *text
                       freshLoops: *texts
+                      lostSeconds: *number
+                      savingSeconds: *number
+                      gpus: *whole
+                      unsavedSince: *number
+                      lastSeen: *number
                       incidents:
                         type: array
                         items:
@@ -186,6 +192,7 @@ spec:
                   type: object
                   properties: {saved: *whole, unsaved: *whole, keptSeconds: *number}
                 gpuSeconds: {type: object, additionalProperties: *number}
+                costs: {type: object, additionalProperties: *number}
                 gaps:
                   type: array
                   items:
@@ -234,16 +241,28 @@ rules:
   - apiGroups: [sagemaker.amazonaws.com]
     resources: [hyperpodpytorchjobs]
     verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, list, watch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
   - apiGroups: [hyperpod-graceful.io]
     resources: [jobreports]
     verbs: [create, get, list, update, delete]
-  # To notice the CRD if it is installed after us.
+  # To notice a CRD if it is installed after us.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [hyperpodpytorchjobs.sagemaker.amazonaws.com]
+    resourceNames: [hyperpodpytorchjobs.sagemaker.amazonaws.com, jobsets.jobset.x-k8s.io, pytorchjobs.kubeflow.org, trainjobs.trainer.kubeflow.org]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -394,7 +413,7 @@ spec:
           imagePullPolicy: IfNotPresent
           env:
             - name: HYPERPOD_GRACEFUL_CONFIG
-              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"checkpoint\":\"off\",\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false},\"injecting\":true,\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"nodeHealth\":true,\"release\":false,\"reports\":{\"enabled\":true,\"logText\":true,\"maxPerNamespace\":500,\"retention\":\"168h\"},\"sidecar\":{\"image\":\"hyperpod-graceful:0.2.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
+              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"checkpoint\":\"off\",\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false,\"kinds\":\"\"},\"injecting\":true,\"kinds\":[\"HyperPodPyTorchJob\",\"Job\",\"JobSet\",\"PyTorchJob\",\"TrainJob\"],\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"nodeHealth\":true,\"release\":false,\"reports\":{\"enabled\":true,\"logText\":true,\"maxPerNamespace\":500,\"retention\":\"168h\"},\"sidecar\":{\"image\":\"hyperpod-graceful:0.2.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
           resources:
             limits:
               memory: 512Mi
@@ -449,7 +468,81 @@ webhooks:
     sideEffects: NoneOnDryRun
     objectSelector:
       matchExpressions:
-        - {key: HPJob, operator: Exists}
+        - {"key":"HPJob","operator":"Exists"}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - name: pods.job.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /pods
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    objectSelector:
+      matchExpressions:
+        - {"key":"batch.kubernetes.io/job-name","operator":"Exists"}
+        - {"key":"batch.kubernetes.io/job-completion-index","operator":"Exists"}
+        - {"key":"jobset.sigs.k8s.io/jobset-name","operator":"DoesNotExist"}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - name: pods.jobset.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /pods
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    objectSelector:
+      matchExpressions:
+        - {"key":"jobset.sigs.k8s.io/jobset-name","operator":"Exists"}
+        - {"key":"batch.kubernetes.io/job-completion-index","operator":"Exists"}
+        - {"key":"jobset.sigs.k8s.io/replicatedjob-name","operator":"NotIn","values":["dataset-initializer","model-initializer"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - name: pods.pytorchjob.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /pods
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    objectSelector:
+      matchExpressions:
+        - {"key":"training.kubeflow.org/job-name","operator":"Exists"}
+        - {"key":"training.kubeflow.org/operator-name","operator":"In","values":["pytorchjob-controller"]}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   # Called again if a later webhook or a LimitRange changes an injected pod, so that the pod can still start.
@@ -477,7 +570,7 @@ webhooks:
         - {key: hyperpod-graceful/injected, operator: Exists}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-  # Only warns. It never refuses a job, and changes none but the dry run of `doctor`.
+  # These only warn. They never refuse a job, and change none but the dry run of `doctor`.
   - name: jobs.hyperpod-graceful.internal
     admissionReviewVersions: [v1]
     timeoutSeconds: 3
@@ -500,4 +593,102 @@ webhooks:
       - apiGroups: [sagemaker.amazonaws.com]
         apiVersions: [v1]
         resources: [hyperpodpytorchjobs]
+        operations: [CREATE, UPDATE]
+  - name: jobs.job.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /jobs
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: jobset.sigs.k8s.io/jobset-name, operator: DoesNotExist}
+    matchConditions:
+      - name: indexed
+        expression: has(object.spec.completionMode) && object.spec.completionMode == 'Indexed'
+    rules:
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs]
+        operations: [CREATE, UPDATE]
+  - name: jobs.jobset.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /jobs
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: None
+    rules:
+      - apiGroups: [jobset.x-k8s.io]
+        apiVersions: [v1alpha2]
+        resources: [jobsets]
+        operations: [CREATE, UPDATE]
+  - name: jobs.pytorchjob.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /jobs
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: None
+    rules:
+      - apiGroups: [kubeflow.org]
+        apiVersions: [v1]
+        resources: [pytorchjobs]
+        operations: [CREATE, UPDATE]
+  - name: jobs.trainjob.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /jobs
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: None
+    rules:
+      - apiGroups: [trainer.kubeflow.org]
+        apiVersions: [v1alpha1]
+        resources: [trainjobs]
         operations: [CREATE, UPDATE]

@@ -19,6 +19,8 @@ class WatchedPod:
     def __init__(self, body: Json, folder: Path) -> None:
         self.body, self.gone = body, False
         self.name: str = body["metadata"]["name"]
+        names = [container["name"] for container in body["spec"]["containers"]]
+        self.trainer: str = TRAINER if TRAINER in names else names[0]
         self.deletion_grace: int | None = None  # the first one; the kubelet's last deletion sets it to 0
         self._folder = folder
         self._followers: dict[tuple[str, str], tuple[Path, subprocess.Popen[bytes]]] = {}
@@ -27,9 +29,11 @@ class WatchedPod:
         self.body = body
         if self.deletion_grace is None:
             self.deletion_grace = body["metadata"].get("deletionGracePeriodSeconds")
-        for name in (TRAINER, SIDECAR):
+        for name in (self.trainer, SIDECAR):
             status = self.status(name)
-            if "running" in status.get("state", {}) and (name, status["containerID"]) not in self._followers:
+            # A pod that ends for good may do so before it is seen running.
+            has_log = "running" in status.get("state", {}) or (self.ended and "containerID" in status)
+            if has_log and (name, status["containerID"]) not in self._followers:
                 self._followers[name, status["containerID"]] = self._follow(name)
 
     def _follow(self, container: str) -> tuple[Path, subprocess.Popen[bytes]]:
@@ -41,14 +45,19 @@ class WatchedPod:
         with path.open("w") as file:
             return path, subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL)
 
-    def status(self, name: str = TRAINER) -> Json:
+    @property
+    def ended(self) -> bool:
+        return self.body.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+    def status(self, name: str | None = None) -> Json:
+        name = name or self.trainer
         status = self.body.get("status", {})
         statuses = [*status.get("containerStatuses", []), *status.get("initContainerStatuses", [])]
         return next((each for each in statuses if each["name"] == name), {})
 
     @property
     def log(self) -> str:
-        return self._text(TRAINER)
+        return self._text(self.trainer)
 
     @property
     def timeline(self) -> str:
@@ -68,7 +77,7 @@ class WatchedPod:
             follower.wait()
 
     def __str__(self) -> str:
-        states = [self.status(name).get("state") for name in (TRAINER, SIDECAR)]
+        states = [self.status(name).get("state") for name in (self.trainer, SIDECAR)]
         conditions = self.body.get("status", {}).get("conditions", [])
         messages = [condition["message"] for condition in conditions if "message" in condition]
         log = [line[:300] for line in self.log.splitlines() if "GET /status" not in line][-25:]

@@ -11,9 +11,19 @@ injection:
   # false removes the pod webhook: no new pod is injected, and running ones are left as they are.
   enabled: true
 
+# false removes a kind's rights, its watch and its pods from the webhook. A kind's CRD need not be installed.
+kinds:
+  hyperPodPyTorchJob: true
+  pyTorchJob: true
+  job: true  # only those with completionMode: Indexed
+  jobSet: true
+  trainJob: true
+
 # What holds where no pod template, job or namespace has the annotation.
 defaults:
   enabled: false
+  # The kinds that `enabled` here or on a namespace means, besides HyperPodPyTorchJob, such as [PyTorchJob, Job].
+  kinds: []
   drainTimeout: ""  # empty: the pod's grace period less 5 s, and at least half of it
   drainSignal: SIGTERM
   gang: false
@@ -51,7 +61,8 @@ sidecar:
 namespaceSelector: {}
 
 webhook:
-  # Ignore: with the operator down, pods start as stock. Fail: they wait for it.
+  # Ignore: with the operator down, pods start as stock. Fail: they wait for it,
+  # if they are a HyperPodPyTorchJob's or defaults.kinds lists their kind.
   failurePolicy: Ignore
   timeoutSeconds: 3
 
@@ -81,6 +92,8 @@ networkPolicy:
   # NetworkPolicy peers. Empty admits any source, as the API server's addresses vary by cluster.
   webhookFrom: []
   metricsFrom: []
+  # Each gets a policy that opens our ports on injected pods. List only namespaces that deny ingress by default.
+  jobNamespaces: []
 
 metrics:
   # Both need the Prometheus operator's CRDs.

@@ -66,8 +66,9 @@ async def _operate(config: Config, kube: Kube) -> None:
         await runner.setup()
         await web.TCPSite(runner, port=port, ssl_context=context, backlog=1024).start()
     watches = [Watches(kube, cache, controller, KINDS[name]) for name in config.kinds]
-    watches[0].add_shared(config.node_health)
     for each in watches:
+        if each is watches[0]:
+            each.add_shared(config.node_health)
         each.start()
 
     # A loop that ends has crashed, and takes the process with it so that it is restarted.

@@ -5,6 +5,7 @@ import json
 import secrets
 from pathlib import Path
 
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from tests.support.agent import PROGRAMS
 from tests.support.closing import assert_clean_end
@@ -42,6 +43,12 @@ class Pod(WatchedPod):
     def terminated(self):
         """The trainer's last state, once the pod has gone and its logs have ended."""
         self.namespace.wait(lambda: self.gone, f"{self.name} to go")
+        self.await_logs()
+        return self.status()["state"]["terminated"]
+
+    def finished(self):
+        """The same for a pod that ends by itself, and stays."""
+        self.namespace.wait(lambda: self.ended, f"{self.name} to end")
         self.await_logs()
         return self.status()["state"]["terminated"]
 
@@ -95,19 +102,21 @@ class JobNamespace:
         done = cluster.run(*words, stdin=json.dumps(body))
         return json.loads(done.stdout), done.stderr
 
-    def submit(self, job):
-        """With the test programs at /programs, and a folder at /shared that its pods have in common."""
-        job = copy.deepcopy(job)
+    @property
+    def volumes(self):
+        """The test programs for /programs, and for /shared a folder that the pods have in common."""
         shared = {
             "name": "shared",
             "hostPath": {"path": f"/run/tests/{self.name}", "type": "DirectoryOrCreate"},
         }
         programs = {"name": "programs", "configMap": {"name": "programs", "defaultMode": 0o755}}
+        return [shared, programs]
+
+    def submit(self, job):
+        job = copy.deepcopy(job)
         for group in job["spec"]["replicaSpecs"]:
             volumes = group["template"]["spec"].setdefault("volumes", [])
-            volumes += [
-                v for v in (shared, programs) if v["name"] not in [given["name"] for given in volumes]
-            ]
+            volumes += [v for v in self.volumes if v["name"] not in [given["name"] for given in volumes]]
         self.create(job)
         return self
 
@@ -164,7 +173,10 @@ class JobNamespace:
 
     def close(self):
         self._watch.close()
-        for kinds in (HYPERPOD.plural, "deployments,replicasets,statefulsets"):
+        for kinds in (
+            ",".join(kind.plural for kind in KINDS.values()),
+            "deployments,replicasets,statefulsets",
+        ):
             cluster.run("kubectl", "-n", self.name, "delete", kinds, "--all", "--wait=false", check=False)
         cluster.kubectl("delete", "--raw", f"/api/v1/namespaces/{self.name}/pods?gracePeriodSeconds=1")
         cluster.kubectl("delete", "namespace", self.name, "--wait=false")

@@ -9,6 +9,8 @@ Where the real operator's behaviour is unknown, a label on the job chooses:
     stand-in/suspends: stop-first      a suspension sends /stop, and then deletes the pods
     stand-in/suspends: delete-first    it deletes the pods, and then sends /stop; by default it sends none
     stand-in/ignore: "true"            the job is left alone
+
+The stand-ins for the controllers of the other kinds of job run in this process too.
 """
 
 import contextlib
@@ -19,9 +21,18 @@ import urllib3
 from kubernetes import client, config, watch
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from tools.stand_in import job_set, pytorch_job, train_job
 from tools.stand_in.controller import PERIOD, Controller, terminating
 from tools.stand_in.workloads import GROUP_LABEL
+
+OTHER_KINDS = {
+    "PyTorchJob": pytorch_job.reconcile,
+    "TrainJob": train_job.reconcile,
+    "JobSet": job_set.reconcile,
+}
+_OTHER_KINDS_PERIOD = 0.5
 
 
 def follow_jobs(kube: Kube, controllers: dict[str, Controller]) -> None:
@@ -50,10 +61,21 @@ def watch_deletions(controllers: dict[str, Controller]) -> None:
         time.sleep(PERIOD)
 
 
+def reconcile_other_kinds(kube: Kube) -> None:
+    while True:
+        for name, reconcile in OTHER_KINDS.items():
+            with contextlib.suppress(ApiError):
+                for job in kube.get(KINDS[name].path(), labelSelector="!stand-in/ignore")["items"]:
+                    with contextlib.suppress(ApiError):  # its namespace may be on its way out
+                        reconcile(kube, job)
+        time.sleep(_OTHER_KINDS_PERIOD)
+
+
 def main() -> None:
     kube = Kube.from_kubeconfig()
     controllers: dict[str, Controller] = {}
     threading.Thread(target=watch_deletions, args=(controllers,), daemon=True).start()
+    threading.Thread(target=reconcile_other_kinds, args=(kube,), daemon=True).start()
     while True:
         with contextlib.suppress(ApiError):  # the API server or the CRD is away
             follow_jobs(kube, controllers)

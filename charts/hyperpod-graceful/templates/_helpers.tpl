@@ -51,7 +51,17 @@ nodeHealth: {{ dig "nodeHealth" "enabled" true $values }}
 release: {{ dig "release" "enabled" false $values }}
 {{- end }}
 
+{{/* The kinds of job that are switched on, from files/kinds.yaml. A value that is left out counts as true. */}}
+{{- define "graceful.kinds" -}}
+{{- $on := dict -}}
+{{- range $name, $kind := .Files.Get "files/kinds.yaml" | fromYaml -}}
+{{- if dig "kinds" $kind.value true (pick $.Values "kinds") }}{{ $_ := set $on $name $kind }}{{ end -}}
+{{- end -}}
+{{ toYaml $on }}
+{{- end }}
+
 {{- define "graceful.config" -}}
+kinds: {{ include "graceful.kinds" . | fromYaml | keys | sortAlpha | toJson }}
 {{ include "graceful.features" . }}
 name: {{ include "graceful.name" . | quote }}
 namespace: {{ .Release.Namespace | quote }}
@@ -63,6 +73,7 @@ defaults:
   gang: {{ .Values.defaults.gang }}
   container: {{ .Values.defaults.container | quote }}
   checkpoint: {{ .Values.defaults.checkpoint | default "off" | quote }}
+  kinds: {{ .Values.defaults.kinds | default list | join "," | quote }}
 maxDrainTimeout: {{ .Values.maxDrainTimeout | toJson }}
 sidecar:
   image: {{ include "graceful.image" . | quote }}

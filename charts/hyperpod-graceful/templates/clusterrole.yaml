@@ -1,4 +1,5 @@
 {{- $features := include "graceful.features" . | fromYaml -}}
+{{- $kinds := include "graceful.kinds" . | fromYaml -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -12,9 +13,19 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  - apiGroups: [sagemaker.amazonaws.com]
-    resources: [hyperpodpytorchjobs]
+  {{- $crds := list }}
+  {{- range $kinds }}
+  {{- if contains "." .group }}{{ $crds = append $crds (printf "%s.%s" .plural .group) }}{{ end }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .plural }}]
     verbs: [get, list, watch{{ if $features.release }}, delete{{ end }}]
+  {{- end }}
+  {{- if and $kinds.TrainJob (not $kinds.JobSet) }}
+  # Only its JobSet tells that a pod is a TrainJob's.
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get]
+  {{- end }}
   {{- if $features.nodeHealth }}
   - apiGroups: [""]
     resources: [nodes]
@@ -25,11 +36,13 @@ rules:
     resources: [jobreports]
     verbs: [create, get, list, update, delete]
   {{- end }}
-  # To notice the CRD if it is installed after us.
+  {{- if $crds }}
+  # To notice a CRD if it is installed after us.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [hyperpodpytorchjobs.sagemaker.amazonaws.com]
+    resourceNames: [{{ join ", " $crds }}]
     verbs: [list, watch]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create, list, update]

@@ -18,6 +18,7 @@ spec:
       storage: true
       additionalPrinterColumns:
         - {name: Job, type: string, jsonPath: .spec.job}
+        - {name: Kind, type: string, jsonPath: .spec.kind, priority: 1}
         - {name: Verdict, type: string, jsonPath: .status.verdict}
         - {name: Protected, type: boolean, jsonPath: .status.protection.protected}
         - {name: Attempts, type: integer, jsonPath: .status.attemptCount}

@@ -21,17 +21,27 @@ metadata:
   annotations:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "graceful.name" . }}
   {{- end }}
+{{- $kinds := include "graceful.kinds" . | fromYaml }}
 webhooks:
   {{- if .Values.injection.enabled }}
-  - name: pods.hyperpod-graceful.internal
-    {{- include "graceful.webhook" (list . "/pods") | nindent 4 }}
-    failurePolicy: {{ .Values.webhook.failurePolicy }}
+  {{- /* Fail holds back only the kinds that defaults.kinds lists. A TrainJob's pods look like a JobSet's. */}}
+  {{- $listed := .Values.defaults.kinds | default list }}
+  {{- range $name, $kind := $kinds }}
+  {{- if not (and (eq $name "TrainJob") $kinds.JobSet) }}
+  {{- $strict := or (not $kind.webhook) (has $name $listed) (and (eq $name "JobSet") (has "TrainJob" $listed)) }}
+  - name: pods.{{ $kind.webhook }}hyperpod-graceful.internal
+    {{- include "graceful.webhook" (list $ "/pods") | nindent 4 }}
+    failurePolicy: {{ if $strict }}{{ $.Values.webhook.failurePolicy }}{{ else }}Ignore{{ end }}
     sideEffects: NoneOnDryRun
     objectSelector:
       matchExpressions:
-        - {key: HPJob, operator: Exists}
+        {{- range $kind.pods }}
+        - {{ toJson . }}
+        {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  {{- end }}
+  {{- end }}
   # Called again if a later webhook or a LimitRange changes an injected pod, so that the pod can still start.
   - name: repair.hyperpod-graceful.internal
     {{- include "graceful.webhook" (list . "/repair") | nindent 4 }}
@@ -44,13 +54,23 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   {{- end }}
-  # Only warns. It never refuses a job, and changes none but the dry run of `doctor`.
-  - name: jobs.hyperpod-graceful.internal
-    {{- include "graceful.webhook" (list . "/jobs") | nindent 4 }}
+  # These only warn. They never refuse a job, and change none but the dry run of `doctor`.
+  {{- range $name, $kind := $kinds }}
+  - name: jobs.{{ $kind.webhook }}hyperpod-graceful.internal
+    {{- include "graceful.webhook" (list $ "/jobs") | nindent 4 }}
     failurePolicy: Ignore
     sideEffects: None
+    {{- if eq $name "Job" }}
+    objectSelector:
+      matchExpressions:
+        - {key: jobset.sigs.k8s.io/jobset-name, operator: DoesNotExist}
+    matchConditions:
+      - name: indexed
+        expression: has(object.spec.completionMode) && object.spec.completionMode == 'Indexed'
+    {{- end }}
     rules:
-      - apiGroups: [sagemaker.amazonaws.com]
-        apiVersions: [v1]
-        resources: [hyperpodpytorchjobs]
+      - apiGroups: [{{ $kind.group }}]
+        apiVersions: [{{ $kind.version }}]
+        resources: [{{ $kind.plural }}]
         operations: [CREATE, UPDATE]
+  {{- end }}

@@ -10,7 +10,6 @@ from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor import installation, real_pod
 from hyperpod_graceful.doctor.dry_run import DryRun
 from hyperpod_graceful.doctor.results import CheckFailed, Result
-from hyperpod_graceful.kinds import DEFAULT_KIND
 
 Check = Callable[[], Result | None]  # None: an earlier check has left it nothing to look at
 
@@ -20,12 +19,13 @@ def main(args: argparse.Namespace) -> int:
     dry_run = DryRun(kube)
     checks: dict[str, Check] = {
         "Kubernetes": partial(installation.version, kube),
-        "CRD": partial(installation.job_crd, kube, DEFAULT_KIND),
+        "CRD": partial(installation.job_crds, kube),
         "reports": partial(installation.report_crd, kube),
         "webhook": partial(installation.replicas, kube),
         "certificate": partial(installation.certificate, kube),
         "injection": dry_run.injection,
         "sidecar": dry_run.sidecar,
+        "kinds": dry_run.kinds,
         "settings": dry_run.settings,
     }
     if args.run:

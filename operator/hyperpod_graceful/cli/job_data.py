@@ -15,6 +15,7 @@ def overview(records: JobRecords) -> Json:
     report = records.report
     return {
         "job": records.name,
+        "kind": records.kind,
         "namespace": records.namespace,
         "exists": records.exists,
         "verdict": records.verdict,

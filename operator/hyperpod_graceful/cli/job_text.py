@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from hyperpod_graceful.cli.output import coloured, counted, table
+from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.model.reports import Attempt, FirstFailure, Report, report_name
 from hyperpod_graceful.status.pod_rows import Row
 from hyperpod_graceful.status.records import JobRecords
@@ -28,7 +29,7 @@ def job_list(jobs: list[JobRecords], with_namespace: bool, now: float) -> str:
     for each in jobs:
         report, saved = each.report, each.last_checkpoint
         replaced = latest[each.kind, each.namespace, each.name] is not each
-        name = report_name(report) if report and replaced else each.name
+        name = report_name(report) if report and replaced else _name(each)
         protected = report and report.protection and ("yes" if report.protection.protected else "no")
         attempts, step = report and report.attempt_count, saved and f"step {saved.step}"
         age = each.created and duration(now - each.created)
@@ -80,9 +81,14 @@ def duration(seconds: float) -> str:
     return f"{whole}s"
 
 
+def _name(records: JobRecords) -> str:
+    """As the commands take it. A HyperPodPyTorchJob goes by its name alone."""
+    return records.name if records.kind == DEFAULT_KIND.name else f"{records.kind.lower()}/{records.name}"
+
+
 def _headline(records: JobRecords, now: float) -> Iterator[str]:
     report, verdict = records.report, records.verdict
-    line = f"{records.name}  {_word(verdict)}"
+    line = f"{_name(records)}  {_word(verdict)}"
     if report and report.finished:
         line += f" after {duration(report.finished - report.created)}"
     elif records.created and records.exists:

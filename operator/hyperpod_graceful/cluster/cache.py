@@ -37,7 +37,7 @@ class ClusterCache:
     def adopt(self, job: Job) -> None:
         """Makes the job the owner of those of its pods that arrived before it did."""
         for pod in self.pods.get(job.key, {}).values():
-            if not self.owners[pod.uid].uid and pod.created >= job.created:
+            if not self.owners[pod.uid].uid and pod.may_belong_to(job):
                 self.owners[pod.uid] = job
                 self._note_sidecar_fault(pod)
 
@@ -56,8 +56,7 @@ class ClusterCache:
         pods = self.pods.setdefault(pod.job, {})
         before, pods[pod.uid] = pods.get(pod.uid), pod
         job = self.jobs.get(pod.job)
-        # A pod that is older than the job belongs to an earlier job of the same name.
-        self.owners.setdefault(pod.uid, job if job and job.created <= pod.created else Job(*pod.job))
+        self.owners.setdefault(pod.uid, job if job and pod.may_belong_to(job) else Job(*pod.job))
         self._note_sidecar_fault(pod)
         return before
 
@@ -68,7 +67,8 @@ class ClusterCache:
                 del self.pods[pod.job]
 
     def injected_pods(self, job: Job) -> list[Pod]:
-        pods = self.pods.get(job.key, {}).values()
+        """Without those that have ended for good."""
+        pods = (pod for pod in self.pods.get(job.key, {}).values() if not pod.ended)
         return [pod for pod in pods if pod.injected and self.owners[pod.uid].uid == job.uid]
 
     def sidecar_cannot_start(self, job_uid: str) -> str | None:
@@ -90,9 +90,11 @@ class ClusterCache:
         if kept := {key: value for key, value in ranges.items() if value}:
             self.limit_ranges[namespace] = kept
 
-    async def job(self, key: JobKey) -> Job | None:
+    async def job(self, key: JobKey, uid: str | None = None) -> Job | None:
         """A pod can arrive before its job's event, so a miss is followed by one short read."""
-        return self.jobs.get(key) or await self._read(path_of(key), KINDS[key.kind].read_job)
+        if (job := self.jobs.get(key)) and uid in (None, job.uid):
+            return job
+        return await self._read(path_of(key), KINDS[key.kind].read_job)
 
     async def namespace(self, name: str) -> Namespace | None:
         return self.namespaces.get(name) or await self._read(f"/api/v1/namespaces/{name}", read_namespace)

@@ -10,7 +10,7 @@ from hyperpod_graceful.model.names import NAME, SIDECAR
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful_patch import protocol
 
-_CLEANUP_SECONDS = 60.0  # for the training operator to delete a finished job's pods
+_CLEANUP_SECONDS = 60.0  # for the job's controller to delete a finished job's pods
 _STALE_SECONDS = 1800.0  # an older ending's Event may have expired, and must not be made again
 _SUSPENSION = "the job's suspension"
 _REMEDIES = {

@@ -8,6 +8,8 @@ import weakref
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.controller.decisions import Notify
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
+from hyperpod_graceful.kinds import KINDS
+from hyperpod_graceful.model.fields import count
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful_patch.protocol import ANY_ATTEMPT, NOTICE_SECONDS, Notice
@@ -37,6 +39,8 @@ class Notices:
             # A resumed job uses its attempts' keys again, so skip pods created after this pod's deletion.
             newest = source.terminating_since or float("inf")
             pods = [pod for pod in self._cache.injected_pods(job) if pod.created <= newest]
+            if not _spans(job, attempt, [pod for pod in pods if pod.running or pod.uid == source.uid]):
+                return
             self._sent = {key: sent for key, sent in self._sent.items() if now - sent < NOTICE_SECONDS}
             self._sent.update({(pod.uid, attempt): now for pod in (source, *pods)})
         else:
@@ -61,3 +65,9 @@ class Notices:
             if not (latest and latest.running) or time.time() - notice.at > NOTICE_SECONDS:
                 break
         return False
+
+
+def _spans(job: Job, attempt: str, pods: list[Pod]) -> bool:
+    """Whether all these pods are in the attempt. With no agent, a job may be a sweep of separate trainings
+    whose attempts have equal keys. The job link then tells the right pods, which we cannot."""
+    return KINDS[job.kind].has_agent or (count(attempt.rpartition("/")[2]) or 0) >= len(pods)

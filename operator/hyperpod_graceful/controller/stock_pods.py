@@ -6,6 +6,7 @@ from hyperpod_graceful.cluster import background, metrics
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events, on_job, on_pod
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.model.names import NAME, SIDECAR, Json
 from hyperpod_graceful.model.pods import Pod
@@ -19,9 +20,9 @@ class StockPods:
         self._asked: set[str] = set()
 
     async def warn_if_missed(self, pod: Pod, annotations: Json) -> None:
-        if not self._config.injecting:
+        if not self._config.injecting or pod.ended:
             return
-        settings, _, job = await self._admission.settings(pod.job, annotations)
+        settings, _, job = await self._admission.settings(pod.job, annotations, pod.job_uid, pod.part)
         if job and self._cache.sidecar_cannot_start(job.uid):
             return  # admission left it alone on purpose
         namespace = await self._cache.namespace(pod.namespace) if settings.enabled else None
@@ -33,7 +34,8 @@ class StockPods:
             self._events.warn(on_pod(pod), "InjectionMissed", message, then=metrics.missed.inc)
 
     def look_for_unpatched_agents(self) -> None:
-        running = {pod.uid: pod for pods in self._cache.pods.values() for pod in pods.values() if pod.running}
+        jobs = [pods for job, pods in self._cache.pods.items() if KINDS[job.kind].has_agent]
+        running = {pod.uid: pod for pods in jobs for pod in pods.values() if pod.running}
         for uid in running.keys() - self._asked:
             background.spawn(self._ask_until_known(running[uid]), awaited=False)
         self._asked = (self._asked & self._cache.owners.keys()) | running.keys()

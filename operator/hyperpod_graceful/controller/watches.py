@@ -53,7 +53,8 @@ def kopf_settings(kind: Kind, label_selectors: dict[str, str]) -> kopf.OperatorS
     settings.posting.enabled = False
     # The API server does the filtering, so unrelated pods, nodes and CRDs cost us nothing.
     for plural, selector in label_selectors.items():
-        settings.watching.label_selectors["", "v1", plural] = selector
+        settings.watching.label_selectors[plural] = selector
+    settings.scanning.disabled = not kind.has_crd
     crd = f"{kind.plural}.{kind.api_group}"
     settings.watching.field_selectors["customresourcedefinitions"] = f"metadata.name={crd}"
     # The server ends each watch in time, so one that outlasts that has gone silent.
@@ -75,6 +76,8 @@ class Watches:
     def __init__(self, kube: Kube, cache: ClusterCache, controller: Controller, kind: Kind) -> None:
         self._kube, self._cache, self._controller, self._kind = kube, cache, controller, kind
         self._selectors = {"pods": kind.pod_selector(), "nodes": _MARKED_NODES}
+        if kind.job_selector:
+            self._selectors[kind.plural] = kind.job_selector
         self._loop = asyncio.get_running_loop()
         self._registry = kopf.OperatorRegistry()
         kopf.on.login(registry=self._registry)(kopf.login_via_client)
@@ -121,7 +124,7 @@ class Watches:
         job = job_of(body)
         if not job or job.kind != self._kind.name:  # the selectors of two kinds can match one pod
             return _ignore, _ignore
-        pod = read_pod(body, job)
+        pod = read_pod(body, job, self._kind.job_uid(body), self._kind.part_of(body))
         apply = partial(self._controller.pod_changed, pod, our_annotations(body), deleted)
         return apply, partial(self._controller.pod_changed, pod, {}, True)
 
@@ -131,7 +134,10 @@ class Watches:
         return partial(changed, None if deleted else mark), partial(changed, None)
 
     def _job(self, body: Json, deleted: bool) -> tuple[Update, Update]:
-        changed = partial(self._controller.job_changed, self._kind.read_job(body))
+        job = self._kind.read_job(body)
+        if not (self._kind.covers(body) or job.owner):  # the webhook finds the owner through this one
+            return _ignore, _ignore
+        changed = partial(self._controller.job_changed, job)
         return partial(changed, deleted), partial(changed, True)
 
     def _namespace(self, body: Json, deleted: bool) -> tuple[Update, Update]:

@@ -3,12 +3,14 @@
 import json
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful.doctor.installation import installed_kinds
 from hyperpod_graceful.doctor.results import CheckFailed, Result
 from hyperpod_graceful.injection import limits
 from hyperpod_graceful.injection.containers import DELIVERY
 from hyperpod_graceful.injection.pod import is_injected
-from hyperpod_graceful.injection.trial import trial_pod, without_job_label
-from hyperpod_graceful.kinds import DEFAULT_KIND
+from hyperpod_graceful.injection.trial import TRIAL, trial_pod, without_job_label
+from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS
+from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model.names import GOVERNED_PREFIX, PREFIX, QUEUE_LABEL, SIDECAR, Json
 from hyperpod_graceful.model.settings import EXPLANATION, Setting
 from hyperpod_graceful.model.values import quoted
@@ -45,6 +47,9 @@ class DryRun:
             pod = self._submit_pod()
         except ApiError as error:
             return self._after_refusal(error)
+        # The chart may have switched this kind off and left others on.
+        others = (self._pod_of(kind) for kind in KINDS.values() if kind is not DEFAULT_KIND)
+        pod = pod if is_injected(pod) else next(filter(None, others), pod)
         if not is_injected(pod):
             raise CheckFailed(
                 f"a dry-run pod in namespace {self._kube.namespace} was not injected", _UNREACHED
@@ -54,6 +59,17 @@ class DryRun:
 
     def sidecar(self) -> Result | None:
         return judge_sidecar(self.admitted) if self.admitted else None
+
+    def kinds(self) -> Result | None:
+        """Tries a pod of each kind of job that the cluster has."""
+        if not self.admitted:
+            return None
+        injected = {kind.name: bool(self._pod_of(kind)) for kind in installed_kinds(self._kube)}
+        on, off = (", ".join(name for name in injected if injected[name] == each) for each in (True, False))
+        detail = f"dry-run pods of these kinds of job were injected: {on or 'none'}"
+        return Result(
+            "ok", f"{detail}. The chart's `kinds` or its version leaves out: {off}" if off else detail
+        )
 
     def settings(self) -> Result | None:
         if not self._explanation:
@@ -83,6 +99,13 @@ class DryRun:
         (trainer,) = self.trial["spec"]["containers"]
         ranges = [limit for each in found for limit in each["spec"].get("limits") or []]
         trainer["resources"] = limits.fit(trainer["resources"], ranges)
+
+    def _pod_of(self, kind: Kind) -> Json | None:
+        """The trial pod as one of this kind's, if that is injected."""
+        metadata = without_job_label(self.trial)
+        metadata["labels"] |= kind.pod_labels(TRIAL)
+        pod = self._submit(self.pods_path, {**self.trial, "metadata": metadata})
+        return pod if is_injected(pod) else None
 
     def _join_queue(self) -> None:
         self.trial["metadata"]["labels"][QUEUE_LABEL] = f"{self._kube.namespace}-localqueue"
@@ -117,11 +140,18 @@ class DryRun:
     def _try_a_job(self, refusal: ApiError) -> Result:
         """Many users may create jobs but not pods. A job goes to the same server, by the same selector."""
         namespace = self._kube.namespace
-        trial = DEFAULT_KIND.build_job(without_job_label(DEFAULT_KIND, self.trial), self.trial["spec"])
-        try:
-            job = self._submit(DEFAULT_KIND.path(namespace), trial)
-        except ApiError as error:
-            return Result("skip", f"you can create neither a trial pod ({refusal}) nor a trial job ({error})")
+        errors = []
+        for kind in installed_kinds(self._kube):
+            try:
+                trial = kind.build_job(without_job_label(self.trial), self.trial["spec"])
+                job = self._submit(kind.path(namespace), trial)
+                break
+            except ApiError as error:
+                errors.append(error)
+        else:
+            return Result(
+                "skip", f"you can create neither a trial pod ({refusal}) nor a trial job ({errors[0]})"
+            )
         self._explanation = _read_explanation(job)
         if not self._explanation:
             fix = f"{_UNREACHED}. An operator older than this command does not answer either"

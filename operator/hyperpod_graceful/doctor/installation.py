@@ -6,6 +6,7 @@ import time
 
 from hyperpod_graceful.cluster.kube import Kube
 from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model import reports
 from hyperpod_graceful.model.names import NAME, Json
@@ -22,10 +23,19 @@ def version(kube: Kube) -> Result:
     return Result("ok", text)
 
 
-def job_crd(kube: Kube, kind: Kind) -> Result:
-    if not _is_served(kube, kind.api_version, kind.plural):
-        raise CheckFailed(f"{kind.name} is not installed", f"install {kind.installed_by}")
-    return Result("ok", f"{kind.name} is installed")
+def installed_kinds(kube: Kube) -> list[Kind]:
+    return [
+        kind for kind in KINDS.values() if not kind.has_crd or _is_served(kube, kind.api_version, kind.plural)
+    ]
+
+
+def job_crds(kube: Kube) -> Result:
+    if not (names := [kind.name for kind in installed_kinds(kube) if kind.has_crd]):
+        detail = f"{DEFAULT_KIND.name} is not installed, so only indexed Jobs can be protected"
+        return Result(
+            "warn", detail, f"install {DEFAULT_KIND.installed_by}, or the controller of another kind"
+        )
+    return Result("ok", f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} installed")
 
 
 def report_crd(kube: Kube) -> Result:

@@ -8,7 +8,6 @@ from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor.dry_run import DryRun
 from hyperpod_graceful.doctor.results import CheckFailed, Result
 from hyperpod_graceful.injection.trial import without_job_label
-from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.model.fields import count, field
 from hyperpod_graceful.model.gpus import GPU, NEURON
 from hyperpod_graceful.model.names import NAME, SIDECAR, Json
@@ -52,7 +51,7 @@ def build_pod(trial: Json, admitted: Json, architecture: str | None, timeout: fl
         tolerations=[{"key": key, "operator": "Exists"} for key in (GPU, NEURON)],
         nodeSelector={_ARCHITECTURE: architecture} if architecture else {},
     )
-    labels = without_job_label(DEFAULT_KIND, trial)["labels"]
+    labels = without_job_label(trial)["labels"]
     metadata = {"generateName": trial["metadata"]["generateName"], "labels": labels}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 

@@ -1,5 +1,6 @@
 """The pod with which `doctor` and `helm test` try the webhook."""
 
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model.names import NAME, PREFIX, Json
 
@@ -21,14 +22,15 @@ def trial_pod(kind: Kind) -> Json:
         "kind": "Pod",
         "metadata": {
             "generateName": f"{TRIAL}-",
-            "labels": {kind.pod_label: TRIAL},
+            "labels": kind.pod_labels(TRIAL),
             "annotations": {f"{PREFIX}enabled": "true"},
         },
         "spec": {"containers": [{**trainer, "securityContext": security, "resources": resources}]},
     }
 
 
-def without_job_label(kind: Kind, pod: Json) -> Json:
+def without_job_label(pod: Json) -> Json:
     """The trial pod's metadata, for an object that is not one of a job's pods."""
-    labels = {key: value for key, value in pod["metadata"]["labels"].items() if key != kind.pod_label}
+    of_jobs = {key for kind in KINDS.values() for key in kind.pod_labels(TRIAL)}
+    labels = {key: value for key, value in pod["metadata"]["labels"].items() if key not in of_jobs}
     return {**pod["metadata"], "labels": labels}

@@ -143,6 +143,10 @@ class Kind(ABC):
         return ()
 
     @property
+    def has_crd(self) -> bool:
+        return "." in self.api_group
+
+    @property
     def api_group(self) -> str:
         return self.api_version.partition("/")[0]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from hyperpod_graceful.model import settings, values
 from hyperpod_graceful.model.errors import InputError
-from hyperpod_graceful.model.names import PREFIX, Json, meets
+from hyperpod_graceful.model.names import KIND_NAMES, PREFIX, Json, meets
 from hyperpod_graceful.model.sidecar import SidecarSpec
 
 VARIABLE = "HYPERPOD_GRACEFUL_CONFIG"
@@ -31,7 +31,7 @@ class Config:
     log_text: bool = True  # whether reports may hold log lines and exceptions' messages
     node_health: bool = True
     release: bool = False  # whether we may delete a job that asks for it
-    kinds: tuple[str, ...] = ("HyperPodPyTorchJob",)  # those that the chart has switched on
+    kinds: tuple[str, ...] = KIND_NAMES  # those that the chart has switched on
 
     @property
     def hostname(self) -> str:
@@ -73,6 +73,7 @@ def read_config(environ: Mapping[str, str]) -> Config:
         log_text=raw["reports"]["logText"],
         node_health=raw["nodeHealth"],
         release=raw["release"],
+        kinds=tuple(name for name in KIND_NAMES if name in raw["kinds"]),
     )
 
 

@@ -11,6 +11,9 @@ INJECTED_LABEL = f"{PREFIX}injected"
 KIND_LABEL = f"{PREFIX}kind"  # on an injected pod whose own labels would name another kind of job
 SIDECAR = NAME
 
+# The kinds of job that settings can name. The first is the only one that the first releases knew.
+KIND_NAMES = ("HyperPodPyTorchJob", "PyTorchJob", "TrainJob", "JobSet", "Job")
+
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 GOVERNED_PREFIX = "hyperpod-ns-"  # of the namespaces of HyperPod's task governance
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from hyperpod_graceful.model.endings import UNKNOWN, Ending, read_ending
 from hyperpod_graceful.model.gpus import gpus_of
-from hyperpod_graceful.model.jobs import JobKey
+from hyperpod_graceful.model.jobs import Job, JobKey
 from hyperpod_graceful.model.names import SIDECAR, Json
 from hyperpod_graceful.model.sidecar_faults import SidecarFault, read_fault
 from hyperpod_graceful_patch import protocol
@@ -36,14 +36,21 @@ class Pod:
     restarts: int = 0  # of its training container
     pulling: bool = False  # its training container waits for something other than its next restart
     run_id: str | None = None
+    ended: bool = False  # for good, though most controllers keep such a pod for its log
+    job_uid: str | None = None  # if the pod tells it
+    part: str | None = None  # its key in `Job.parts`
+
+    def may_belong_to(self, job: Job) -> bool:
+        """A pod that is older than the job belongs to an earlier job of the same name."""
+        return self.job_uid == job.uid if self.job_uid else job.created <= self.created
 
     @property
     def crash_looping(self) -> bool:
-        """Whether its training container keeps ending with no record, as it does before the agent starts."""
+        """Whether its training container keeps ending with no record, as it does before training starts."""
         return self.restarts >= 2 and bool(self.endings) and self.endings[-1].outcome == UNKNOWN
 
 
-def read_pod(pod: Json, job: JobKey) -> Pod:
+def read_pod(pod: Json, job: JobKey, job_uid: str | None = None, part: str | None = None) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     sidecar = _named(spec.get("initContainers"), SIDECAR)
     env = _env(sidecar)
@@ -51,7 +58,8 @@ def read_pod(pod: Json, job: JobKey) -> Pod:
     waiting = (trainer.get("state") or {}).get("waiting")
     running = "running" in (trainer.get("state") or {})
     ends = [(trainer.get(key) or {}).get("terminated") for key in ("lastState", "state")]
-    placed = spec.get("nodeName") and status.get("phase") not in ("Succeeded", "Failed")
+    ended = status.get("phase") in ("Succeeded", "Failed")
+    placed = spec.get("nodeName") and not ended
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -75,6 +83,9 @@ def read_pod(pod: Json, job: JobKey) -> Pod:
         restarts=trainer.get("restartCount") or 0,
         pulling=not trainer or (waiting is not None and waiting.get("reason") != "CrashLoopBackOff"),
         run_id=_env(_named(spec["containers"], env.get(protocol.TRAINER))).get(protocol.RUN_ID),
+        ended=ended,
+        job_uid=job_uid,
+        part=part,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hyperpod_graceful.model import values
-from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX
+from hyperpod_graceful.model.names import INJECTED_LABEL, KIND_NAMES, PREFIX
 from hyperpod_graceful_patch.protocol import DEFAULT_CHECKPOINT_DRAIN_TIMEOUT
 
 DEFAULT_GRACE = 30  # Kubernetes' own default
@@ -24,6 +24,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "checkpoint-every": values.checkpoint_interval,
     "run-id": values.run_id,
     "release-after": values.duration_or_off,
+    "kinds": values.kind_names,
 }
 
 # Annotations of ours that are not settings.
@@ -48,6 +49,7 @@ class Settings:
     run_id: str | None = None  # None: whoever injects the pod supplies one
     release_after: float | None = None
     checkpoint_every: str = "off"  # or "auto", or a number of seconds
+    kinds: tuple[str, ...] = KIND_NAMES[:1]  # those that a namespace's or the chart's `enabled` means
     gang_implied: bool = field(default=False, compare=False)  # `gang` is on only because `checkpoint` is
 
     def __post_init__(self) -> None:
@@ -108,6 +110,14 @@ def resolve(layers: Iterable[Annotations], defaults: Settings) -> tuple[Settings
     return settings, list(dict.fromkeys(warnings))
 
 
+def inherited(kind: str, namespace: Annotations, defaults: Settings) -> tuple[Annotations, Settings]:
+    """What a job of this kind gets from its namespace and the chart: `enabled` only if `kinds` lists it."""
+    if kind in resolve([namespace], defaults)[0].kinds:
+        return namespace, defaults
+    others = {key: value for key, value in namespace.items() if key != f"{PREFIX}enabled"}
+    return others, replace(defaults, enabled=False)
+
+
 def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[Setting]:
     """Each setting and where it comes from. `layers` are by name, the one that wins first."""
     settings, _ = resolve(layers.values(), defaults)
@@ -127,6 +137,7 @@ def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[Setti
         "checkpoint-every": settings.checkpoint_every
         + ("s" if settings.checkpoint_every[0].isdigit() else ""),
         "run-id": settings.run_id or "",
+        "kinds": ",".join(settings.kinds),
         "release-after": f"{values.seconds_text(settings.release_after)}s"
         if settings.release_after
         else "off",

@@ -3,6 +3,8 @@
 import json
 import re
 
+from hyperpod_graceful.model.names import KIND_NAMES
+
 SIGNALS = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
 
 _LONGEST_RUN_ID = 320  # room for NAMESPACE/NAME
@@ -75,6 +77,17 @@ def signal_name(text: str) -> str:
     if name not in SIGNALS:
         raise ValueError(f"expected one of {', '.join(SIGNALS)}")
     return name
+
+
+def kind_names(text: str) -> tuple[str, ...]:
+    """The kinds that are listed, as kubectl would take them. HyperPodPyTorchJob is always one of them."""
+    words = {
+        word.partition(".")[0].removesuffix("s") for word in re.findall(r"[^\s,;\[\]\"']+", text.lower())
+    }
+    if words - {"all", *map(str.lower, KIND_NAMES)}:
+        raise ValueError(f"expected all, or some of {', '.join(KIND_NAMES)}")
+    first, *others = KIND_NAMES
+    return first, *(name for name in others if words & {"all", name.lower()})
 
 
 def container_name(text: str) -> str:

@@ -5,8 +5,9 @@ import base64
 import json
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import asdict
+from typing import TypeVar
 
 from hyperpod_graceful.cluster import metrics
 from hyperpod_graceful.cluster.cache import ClusterCache
@@ -14,15 +15,26 @@ from hyperpod_graceful.cluster.events import Events, on_job
 from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.injection.pod import SKIPS, Injection, inject
 from hyperpod_graceful.injection.repair import repair
-from hyperpod_graceful.kinds import KINDS, job_of
+from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS, job_of, kind_of
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.model.config import Config
+from hyperpod_graceful.model.fields import mapping
 from hyperpod_graceful.model.jobs import Job, JobKey, our_annotations
 from hyperpod_graceful.model.names import NAME, Json
-from hyperpod_graceful.model.settings import EXPLANATION, Settings, explain, problems, resolve
+from hyperpod_graceful.model.settings import (
+    EXPLANATION,
+    Settings,
+    explain,
+    inherited,
+    meant_for_us,
+    problems,
+    resolve,
+)
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MOST_WARNINGS = 12  # the API server cuts warnings off at 4 KiB in all
 
@@ -62,35 +74,57 @@ class Admission:
             if explanation := await self._explanation(request):
                 return _allow(request, [], explanation)
             namespace = await self._cache.namespace(request["namespace"])
-            inherited = [namespace.annotations] if namespace else []
-            findings = await asyncio.to_thread(check_job, job, inherited, self._config.defaults)
+            kind = kind_of(job) or DEFAULT_KIND
+            outer, defaults = inherited(
+                kind.name, namespace.annotations if namespace else {}, self._config.defaults
+            )
+            if not (kind.has_agent or _concerns_us(kind, job, resolve([outer], defaults)[0])):
+                return _allow(request, [])
+            findings = await asyncio.to_thread(check_job, job, [outer], defaults)
             return _allow(request, [finding.one_line() for finding in findings])
         except Exception as error:
             log.exception("could not check a job")
             return _allow(request, [f"the job was not checked, because of an error of ours: {error!r}"])
 
-    async def settings(self, key: JobKey, own: Json) -> tuple[Settings, list[str], Job | None]:
-        """The settings of a job's pod that has `own` annotations. A layer that cannot be read is left out."""
-        answers = await asyncio.gather(
-            self._cache.job(key), self._cache.namespace(key.namespace), return_exceptions=True
+    async def settings(
+        self, key: JobKey, own: Json, uid: str | None = None, part: str | None = None
+    ) -> tuple[Settings, list[str], Job | None]:
+        """The settings of a job's pod that has `own` annotations, and the pod's outermost owner.
+
+        A layer that cannot be read is left out. `uid` and `part` are what the pod tells of its job.
+        """
+        unread: list[str] = []
+        job, namespace = await asyncio.gather(
+            _or_none(self._cache.job(key, uid), "job", unread),
+            _or_none(self._cache.namespace(key.namespace), "namespace", unread),
         )
-        layers, unread = [own], []
-        for what, answer in zip(("job", "namespace"), answers, strict=True):
-            if isinstance(answer, ApiError):
-                unread.append(f"could not read the {what}'s annotations: {answer}")
-            elif isinstance(answer, BaseException):
-                raise answer
-            elif answer:
-                layers.append(answer.annotations or {})
-        settings, warnings = resolve(layers, self._config.defaults)
-        return settings, [*warnings, *unread], answers[0] if isinstance(answers[0], Job) else None
+        layers = [own]
+        if job and job.parts is not None:
+            if part not in job.parts:
+                return Settings(), [], job  # this pod does not train
+            layers.append(job.parts[part])
+        if job and job.owner and job.owner.kind in self._config.kinds:
+            layers.append(job.annotations or {})
+            owner = await _or_none(self._cache.job(job.owner, job.owner_uid), job.owner.kind, unread)
+            job = owner or Job(*job.owner, job.owner_uid or "")
+        kind = job.kind if job else key.kind
+        if kind not in self._config.kinds or (job and job.owner):
+            return Settings(), [], job  # the chart has switched its kind off
+        outer, defaults = inherited(kind, namespace.annotations if namespace else {}, self._config.defaults)
+        settings, warnings = resolve([*layers, (job.annotations if job else None) or {}, outer], defaults)
+        return settings, [*warnings, *unread], job
 
     async def _inject(self, request: Json) -> Json:
         pod, namespace = request["object"], request["namespace"]
         if not (key := job_of(pod)):
             return _allow(request, [])
-        settings, warnings, job = await self.settings(key._replace(namespace=namespace), our_annotations(pod))
-        result = self._injection(KINDS[key.kind], pod, settings, job)
+        kind, key = KINDS[key.kind], key._replace(namespace=namespace)
+        settings, warnings, job = await self.settings(
+            key, our_annotations(pod), kind.job_uid(pod), kind.part_of(pod)
+        )
+        if not (kind.has_agent or settings.enabled or our_annotations(pod) or (job and job.annotations)):
+            warnings = []  # a job that has nothing to do with us gets no Event about its namespace
+        result = self._injection(KINDS[job.kind] if job else kind, pod, settings, job)
         # `repair_pod` does this too, but a failed call to it is ignored.
         repaired = repair(result.pod, self._limit_ranges(namespace))
         warnings += [*result.warnings, *repaired.warnings]
@@ -134,6 +168,21 @@ class Admission:
         }
         path = f"/metadata/annotations/{EXPLANATION.replace('/', '~1')}"
         return [{"op": "add", "path": path, "value": json.dumps(explanation)}]
+
+
+async def _or_none(read: Awaitable[T], what: str, unread: list[str]) -> T | None:
+    try:
+        return await read
+    except ApiError as error:
+        unread.append(f"could not read the {what}'s annotations: {error}")
+        return None
+
+
+def _concerns_us(kind: Kind, job: Json, outer: Settings) -> bool:
+    """The owners of other jobs have not asked for our warnings."""
+    owners = [job, *(owner for each in kind.templates(job) for owner in (each.body, each.child))]
+    keys = (key for owner in owners for key in mapping(owner, "metadata", "annotations"))
+    return kind.covers(job) and (outer.enabled or any(map(meant_for_us, keys)))
 
 
 def changes(before: Json, after: Json) -> list[Json]:

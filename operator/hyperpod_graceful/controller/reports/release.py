@@ -33,10 +33,12 @@ def idleness(job: Job, pods: Sequence[Pod], busy: bool) -> Idle | None:
         return Idle("has finished", gpus, True)
     looping = [pod for pod in pods if pod.crash_looping]
     never_started = any(pod.pulling and not pod.endings for pod in pods)  # queued, or pulling its image
-    if job.suspended or job.running or never_started or not looping:
+    # Other controllers call a job running as soon as its containers are, so only an agent's word counts.
+    has_agent = KINDS[job.kind].has_agent
+    if job.suspended or (job.running and has_agent) or never_started or not looping:
         return None
     certain = not all(pod.running for pod in looping) and not any(pod.pulling for pod in pods)
-    return Idle("crash-loops before its agent starts", gpus, certain)
+    return Idle(f"crash-loops before {'its agent' if has_agent else 'training'} starts", gpus, certain)
 
 
 def is_due(idle: Idle | None, seconds: float, release_after: float | None) -> bool:
@@ -106,7 +108,8 @@ class Releaser:
             return None
         kind = KINDS[job.kind]
         listed = kube.get(f"{base}/pods", 60, labelSelector=kind.pod_selector(job.name))["items"]
-        fresh = idleness(kind.read_job(body), [read_pod(pod, job.key) for pod in listed], busy=False)
+        pods = [read_pod(pod, job.key) for pod in listed]
+        fresh = idleness(kind.read_job(body), [pod for pod in pods if not pod.ended], busy=False)
         after = self._release_after(kind.read_job(body), read_namespace(kube.get(base)))
         version: str = body["metadata"]["resourceVersion"]
         return version if fresh and fresh.why == idle.why and is_due(fresh, seconds, after) else None

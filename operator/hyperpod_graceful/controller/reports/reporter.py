@@ -54,7 +54,7 @@ class Reporter:
         if pod.uid in cache.owners and cache.owner(pod).uid:
             return cache.owner(pod)
         jobs = [Job(*key, each.uid, created=each.created) for each in reports if each.job_key == key]
-        earlier = [job for job in (cache.jobs.get(key), *jobs) if job and job.created <= pod.created]
+        earlier = [job for job in (cache.jobs.get(key), *jobs) if job and pod.may_belong_to(job)]
         job = max(earlier, key=lambda job: job.created, default=Job(*key))
         cache.adopt(job)
         return job

@@ -22,7 +22,7 @@ from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, Namespace
 from hyperpod_graceful.model.reports import Report
-from hyperpod_graceful.model.settings import Setting, Settings, explain, resolve
+from hyperpod_graceful.model.settings import Annotations, Setting, Settings, explain, inherited, resolve
 from hyperpod_graceful_patch.protocol import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -138,8 +138,9 @@ class JobTracker:
         config, cache, store = self._services.config, self._services.cache, self._services.store
         pods, job = cache.injected_pods(self.job), self.job
         selected = config.injecting and config.selects(namespace.labels)
-        enabled = job.injected or (
-            selected and resolve(job.layers(namespace).values(), config.defaults)[0].enabled
+        layers, defaults = self._layers(namespace)
+        enabled = not job.owner and (
+            job.injected or (selected and resolve(layers.values(), defaults)[0].enabled)
         )
         if self.gone is None:
             body = await store.call(lambda: store.kube.find(path_of(job.key)))
@@ -182,7 +183,16 @@ class JobTracker:
         if self.job.injected:  # `inject` saw neither the namespace nor the chart
             found = explain(self.job.layers(Namespace({}, {})), Settings(enabled=True))
             return tuple(replace(each, source="inject") if each.source == "chart" else each for each in found)
-        return tuple(explain(self.job.layers(namespace), self._services.config.defaults))
+        return tuple(explain(*self._layers(namespace)))
+
+    def _layers(self, namespace: Namespace) -> tuple[dict[str, Annotations], Settings]:
+        job, made_of = self.job, KINDS[self.job.kind].made_of
+        if made_of and (inner := self._services.cache.jobs.get(job.key._replace(kind=made_of))):
+            job = replace(
+                job, template_annotations={**(inner.annotations or {}), **(inner.template_annotations or {})}
+            )
+        outer, defaults = inherited(job.kind, namespace.annotations, self._services.config.defaults)
+        return {**job.layers(namespace), "namespace": outer}, defaults
 
     def _warn_if_unprotected(self, report: Report) -> None:
         if not report.protection or report.verdict != "running":

@@ -72,7 +72,8 @@ def test_a_pod_gets_the_settings_of_its_own_job_and_not_of_a_namesake(label, inj
         metadata = {**BODY["metadata"], "annotations": ours(enabled="true")}
         kube.put("/apis/example.com/v1/namespaces/team/toyjobs/job", {**BODY, "metadata": metadata})
         pod = {"metadata": {"labels": {label: "job"}}, "spec": POD_SPEC}
-        admission = Admission(Config("system", "name", SidecarSpec("ours:1")), cache, Events(kube))
+        config = Config("system", "name", SidecarSpec("ours:1"), kinds=tuple(KINDS))
+        admission = Admission(config, cache, Events(kube))
         return await admission.review_pod({"uid": "u", "namespace": "team", "object": pod, "dryRun": True})
 
     assert ("patch" in asyncio.run(review())["response"]) == injected
@@ -104,10 +105,10 @@ def test_status_asks_for_the_kind_only_when_two_share_the_name(tmp_path, capsys)
 
     with FakeApi(tmp_path / "kubeconfig") as api:
         api.objects["toyjobs"] = [{**BODY, "status": {"conditions": [{"type": "Done", "status": "True"}]}}]
-        assert status("job").startswith("job  completed")
+        assert status("job").startswith("toyjob/job  completed")
         api.objects["hyperpodpytorchjobs"] = [{"metadata": {**BODY["metadata"], "uid": "other"}}]
         assert "hyperpodpytorchjob/job or toyjob/job" in status("job", code=2)
-        assert status("toyjob.example.com/job").startswith("job  completed")
+        assert status("toyjob.example.com/job").startswith("toyjob/job  completed")
         assert status("hyperpodpytorchjobs/job").startswith("job  pending")
         assert len(status().splitlines()) == 3
         api.shutdown()

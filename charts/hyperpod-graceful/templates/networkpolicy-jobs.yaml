@@ -1,0 +1,27 @@
+{{- range .Values.networkPolicy.jobNamespaces }}
+---
+# Opens our ports in a namespace that denies ingress by default.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "graceful.name" $ }}-jobs
+  namespace: {{ . | quote }}
+  labels:
+    {{- include "graceful.labels" $ | nindent 4 }}
+spec:
+  podSelector: &injected
+    matchLabels: {hyperpod-graceful/injected: "true"}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: {{ $.Values.sidecar.port }}}]
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
+          podSelector:
+            matchLabels:
+              {{- include "graceful.selector" $ | nindent 14 }}
+    # The job link: on the agent's port, and on the port after the sidecar's where there is no agent.
+    - ports: [{port: 8080}, {port: {{ add1 $.Values.sidecar.port }}}]
+      from:
+        - podSelector: *injected
+{{- end }}
