@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.kinds import KINDS
 from tools import images
 from tools.sandbox import cluster
 
@@ -18,7 +18,7 @@ def accept(namespace, *options):
     command = [sys.executable, "-m", "tools.acceptance", f"--namespace={namespace.name}", *options]
     done = subprocess.run(command, text=True, stdout=subprocess.PIPE)
     print(done.stdout)
-    assert namespace.get(HYPERPOD.plural)["items"] == []
+    assert namespace.get(",".join(kind.plural for kind in KINDS.values()))["items"] == []
     return done.returncode, dict(re.findall(r"^\| ([a-z-]+) \| (\w+) ", done.stdout, re.M)), done.stdout
 
 
@@ -44,7 +44,7 @@ def claim(namespace):
 def test_every_check_passes_and_nothing_is_left(namespace, claim):
     options = [f"--image={os.environ['FRAMEWORKS_IMAGE']}", f"--claim={claim}", "--drain-seconds=40"]
     code, verdicts, report = accept(namespace, *options, "--timeout=150")
-    assert (code, list(verdicts.values())) == (0, ["pass"] * 5)
+    assert (code, list(verdicts.values())) == (0, ["pass"] * 9)
     assert "owned by StatefulSet" in report
     assert "the deletion came first" in report
     assert cluster.on_node("ls", "-A", f"/run/tests/{namespace.name}") == ""

@@ -143,7 +143,7 @@ def test_uninstalling_leaves_nothing_in_the_way_and_a_crd_may_come_after_us(name
     cluster.kubectl("delete", "-f", cluster.CRD)
     try:
         reinstall()
-        assert "FAIL  CRD" in cluster.run("hyperpod-graceful", "doctor", check=False).stdout
+        assert "warn  CRD" in cluster.run("hyperpod-graceful", "doctor", check=False).stdout
         assert is_injected(namespace.admit(bare_pod(annotations=ON))[0])
     finally:
         cluster.install_crd()

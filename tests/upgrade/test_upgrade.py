@@ -9,8 +9,11 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from hyperpod_graceful.injection.pod import is_injected
+from hyperpod_graceful.kinds import KINDS
 from tests.support.jobs import TOGETHER, agent, job, ours, template
 from tests.support.namespace import JobNamespace
+from tests.support.other_kinds import RunningJob, indexed_job, unscheduled_pod
 from tests.support.released import RELEASES, assert_keeps
 from tests.support.reports import report_when
 from tools import images
@@ -39,7 +42,15 @@ def stored_certificates():
 
 
 @pytest.fixture(scope="module")
-def upgraded(tmp_path_factory):
+def enabled_namespace(tmp_path_factory):
+    with contextlib.closing(
+        JobNamespace(tmp_path_factory.mktemp("logs"), annotations=ours(enabled="true"))
+    ) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory, enabled_namespace):
     """Two namespaces, each with a two-pod job that began under the release, and the certificates then."""
     gang = job(
         template(agent(TOGETHER)),
@@ -122,6 +133,15 @@ def test_doctor_keeps_its_json(upgraded):
     for part in ("checks", "settings"):
         assert_keeps(today[part], [{"name": each["name"]} for each in then[part]], part)
         assert all(each.keys() >= then[part][0].keys() for each in today[part])
+
+
+@pytest.mark.usefixtures("upgraded")
+def test_a_namespace_that_was_enabled_gains_no_injected_pod_of_another_kind(enabled_namespace):
+    injected = [name for name in KINDS if is_injected(enabled_namespace.admit(unscheduled_pod(name))[0])]
+    assert injected == ["HyperPodPyTorchJob"]
+    RunningJob(enabled_namespace, indexed_job(annotations={}, command=["true"]))
+    assert not any(is_injected(pod.body) for pod in enabled_namespace.pods(2))
+    assert is_injected(enabled_namespace.admit(unscheduled_pod("Job", ours(enabled="true")))[0])
 
 
 def test_the_certificate_is_kept(upgraded):

@@ -5,11 +5,12 @@ import json
 import signal
 import sys
 import time
+from dataclasses import replace
 from importlib.metadata import version
 
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.names import NAME
-from tools.acceptance.checks import CHECKS, Skipped
+from tools.acceptance.checks import CHECKS, KIND_OF_CHECK, Skipped
 from tools.acceptance.jobs import CheckFailed, Target
 from tools.acceptance.report import Result, render
 
@@ -17,7 +18,7 @@ from tools.acceptance.report import Result, render
 def parse() -> tuple[Target, list[str]]:
     parser = argparse.ArgumentParser(prog="make acceptance", description=__doc__)
     parser.add_argument("--namespace", default="", help="where you may run jobs")
-    parser.add_argument("--image", default="", help="has hyperpodrun, and Transformers for the last check")
+    parser.add_argument("--image", default="", help="has hyperpodrun, and Transformers for `preemption`")
     parser.add_argument("--claim", default="", help="a PersistentVolumeClaim that two pods can write")
     parser.add_argument("--queue", help="Kueue's queue (default: NAMESPACE-localqueue in hyperpod-ns-*)")
     parser.add_argument("--node-selector", metavar="KEY=VALUE", action="append", default=[])
@@ -43,6 +44,13 @@ def parse() -> tuple[Target, list[str]]:
 def run(name: str, target: Target) -> Result:
     print(f"{name} ...", file=sys.stderr, flush=True)
     began = time.monotonic()
+    target = replace(target, kind=KIND_OF_CHECK.get(name, HYPERPOD))
+    try:
+        target.kubectl("get", target.resource)
+    except CheckFailed as failure:
+        return Result(
+            name, "skipped", f"it needs {target.kind.name}s, which you cannot list here: {failure}", 0
+        )
     try:
         seen = CHECKS[name](target)
     except Skipped as why:
@@ -56,11 +64,11 @@ def main() -> int:
     target, names = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running job is deleted
     try:
-        target.kubectl("get", HYPERPOD.plural)
+        target.kubectl("get", "pods")
         kubernetes = json.loads(target.kubectl("get", "--raw", "/version"))["gitVersion"]
     except CheckFailed as failure:
         print(
-            f"make acceptance: cannot list jobs in namespace {target.namespace}: {failure}", file=sys.stderr
+            f"make acceptance: cannot list pods in namespace {target.namespace}: {failure}", file=sys.stderr
         )
         return 2
     results = []

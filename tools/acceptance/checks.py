@@ -4,12 +4,15 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.names import SIDECAR
 from tools.acceptance.jobs import MOUNT, CheckFailed, Job, Target, lines, program, steps_run
 from tools.pod_watch import WatchedPod
 
 _STEPS = 80
 _GANG = {"gang": "true", "drain-timeout": "60"}
+# The checks that are not listed here are of a HyperPodPyTorchJob.
+KIND_OF_CHECK = {kind.name.lower(): kind for kind in KINDS.values() if not kind.has_agent}
 
 
 class Skipped(Exception):
@@ -97,6 +100,16 @@ def preemption(target: Target) -> str:
         return f"a pod was deleted at step {last}, and each of the {_STEPS} steps ran once"
 
 
+def eviction(target: Target) -> str:
+    """For the kinds that have no agent. Their controllers take exit code 0 for the job's success."""
+    with Job.submitted(target, program("worker.py", 2), 1, {"drain-timeout": "120"}) as job:
+        (pod,) = job.printing("worker: training", 1)
+        job.evict(pod)
+        _expect_saved(job, [pod])
+        job.printing("worker: training", 2)
+        return f"a deleted pod of a {target.kind.name} saved and exited with 143, and its replacement trained"
+
+
 def _expect_ending(job: Job, pod: WatchedPod, wanted: str) -> None:
     if (ending := job.ending(pod)) != wanted:
         raise CheckFailed(f"pod {pod.name} ended {ending}, and not {wanted}")
@@ -121,4 +134,5 @@ CHECKS: dict[str, Callable[[Target], str]] = {
     "suspension": suspension,
     "long-drain": long_drain,
     "preemption": preemption,
+    **dict.fromkeys(KIND_OF_CHECK, eviction),
 }

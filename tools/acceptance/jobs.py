@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
+from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model.names import PREFIX, Json
 from tools.pod_watch import TRAINER, PodWatch, WatchedPod
 from tools.waiting import until
@@ -40,6 +41,11 @@ class Target:
     node_selector: dict[str, str] = field(default_factory=dict)
     drain_seconds: int = 180
     timeout: float = 900  # for each wait, which may include a queue and an image pull
+    kind: Kind = HYPERPOD
+
+    @property
+    def resource(self) -> str:
+        return f"{self.kind.plural}.{self.kind.api_group}"
 
     def kubectl(self, *words: str, body: Json | None = None) -> str:
         command = ["kubectl", "--namespace", self.namespace, *words]
@@ -50,7 +56,7 @@ class Target:
 
 
 def program(name: str, *arguments: object) -> list[str]:
-    """The agent's arguments for one of our programs. It travels in the job, so nothing else is created."""
+    """The launcher's arguments for one of our programs. It travels in the job, so nothing else is created."""
     return ["--no-python", "python", "-c", (PROGRAMS / name).read_text(), *map(str, arguments)]
 
 
@@ -58,7 +64,7 @@ def build(target: Target, name: str, words: list[str], replicas: int, settings: 
     trainer: Json = {
         "name": TRAINER,
         "image": target.image,
-        "command": ["hyperpodrun", "--nproc_per_node=1", *words],
+        "command": [target.kind.launcher, "--nproc_per_node=1", *words],
         "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}, {"name": "OMP_NUM_THREADS", "value": "1"}],
         "resources": {"requests": {"cpu": "250m", "memory": "1Gi"}},
     }
@@ -75,14 +81,14 @@ def build(target: Target, name: str, words: list[str], replicas: int, settings: 
         **settings,
     }
     queue = {"kueue.x-k8s.io/queue-name": target.queue} if target.queue else {}
+    annotations = {PREFIX + key: value for key, value in settings.items()}
+    metadata = {"name": name, "labels": {LABEL: "true", **queue}, "annotations": annotations}
+    if target.kind is not HYPERPOD:
+        return target.kind.build_job(metadata, spec)  # of one pod
     return {
         "apiVersion": HYPERPOD.api_version,
         "kind": HYPERPOD.name,
-        "metadata": {
-            "name": name,
-            "labels": {LABEL: "true", **queue},
-            "annotations": {PREFIX + key: value for key, value in settings.items()},
-        },
+        "metadata": metadata,
         "spec": {
             "nprocPerNode": "1",
             "replicaSpecs": [{"name": "pods", "replicas": replicas, "template": {"spec": spec}}],
@@ -114,7 +120,9 @@ class Job:
         name = f"acceptance-{secrets.token_hex(3)}"
         with tempfile.TemporaryDirectory() as folder:
             watch = PodWatch(
-                target.namespace, lambda body: WatchedPod(body, Path(folder)), f"{HYPERPOD.pod_label}={name}"
+                target.namespace,
+                lambda body: WatchedPod(body, Path(folder)),
+                f"{target.kind.pod_label}={name}",
             )
             job = cls(target, name, watch)
             try:
@@ -155,7 +163,9 @@ class Job:
     def conditions(self) -> str:
         path = "{range .status.conditions[*]}{.type}={.status} {.message}; {end}"
         with contextlib.suppress(CheckFailed):
-            return f"job: {self._target.kubectl('get', HYPERPOD.plural, self.name, '-o', f'jsonpath={path}')}"
+            return "job: " + self._target.kubectl(
+                "get", self._target.resource, self.name, "-o", f"jsonpath={path}"
+            )
         return "job: not found"
 
     def evict(self, pod: WatchedPod) -> None:
@@ -164,7 +174,7 @@ class Job:
 
     def suspend(self) -> None:
         patch = json.dumps({"spec": {"runPolicy": {"suspend": True}}})
-        self._target.kubectl("patch", HYPERPOD.plural, self.name, "--type=merge", "--patch", patch)
+        self._target.kubectl("patch", self._target.resource, self.name, "--type=merge", "--patch", patch)
 
     def delete(self) -> None:
-        self._target.kubectl("delete", HYPERPOD.plural, self.name, "--ignore-not-found", "--wait=false")
+        self._target.kubectl("delete", self._target.resource, self.name, "--ignore-not-found", "--wait=false")

@@ -23,9 +23,11 @@ def reconcile(kube: Kube, job: Json) -> None:
             for plural, folder in folders.items():
                 for each in found[plural].values():
                     objects.delete(kube, folder, each)
-        return objects.set_status(kube, job, end or "Suspended")
+        objects.set_status(kube, job, end or "Suspended")
+        return
     if end := _verdict(job, list(pods.values())):
-        return objects.set_status(kube, job, end)
+        objects.set_status(kube, job, end)
+        return
 
     for pod, selector in _wanted(job):
         name = pod["metadata"]["name"]

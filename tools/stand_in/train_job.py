@@ -19,7 +19,8 @@ def reconcile(kube: Kube, job: Json) -> None:
     folder, suspend = JOB_SET.path(namespace), job["spec"].get("suspend", False)
     if not (job_set := objects.children(kube, job, folder).get(name)):
         spec = {**_job_set_spec(kube, job), "suspend": suspend}
-        return objects.create(kube, folder, JOB_SET.job_body(objects.owned_by(job, name), spec))
+        objects.create(kube, folder, JOB_SET.job_body(objects.owned_by(job, name), spec))
+        return
     if job_set["spec"]["suspend"] != suspend:
         kube.patch(f"{folder}/{name}", {"spec": {"suspend": suspend}})
     condition = next((_CONDITIONS[each] for each in true_conditions(job_set)), None)

@@ -22,7 +22,10 @@ def injected(pod):
 
 def older_operator(namespace, answer=injected):
     return SimpleNamespace(
-        namespace=namespace, get=lambda _: {"items": []}, send=lambda _, __, body, *___, **____: answer(body)
+        namespace=namespace,
+        find=lambda _: None,
+        get=lambda _: {"items": []},
+        send=lambda _, __, body, *___, **____: answer(body),
     )
 
 
