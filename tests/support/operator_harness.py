@@ -193,12 +193,12 @@ def play(scenario):
     return asyncio.run(run())
 
 
-def after(change, names=("a", "b", "spare"), kube=None, **answers):
+def after(change, names=("a", "b", "spare"), kube=None, job=JOB, **answers):
     """The harness, with what its sidecars `heard`, once the notices and Events of `change` are done."""
 
     async def scenario(start, sidecars):
         sidecars.answers = answers
-        harness = start(names, kube)
+        harness = start(names, kube, job)
         harness.heard = sidecars
         await harness.controller.reporter.close(0)
         change(harness)

@@ -32,6 +32,12 @@ def test_the_operator_speaks_version_one_to_every_pod_of_the_job():
     assert 0 <= notice["age"] <= time.time() - notice["at"]
 
 
+@pytest.mark.parametrize(("names", "told"), [("ab", 2), ("abcd", 0)])
+def test_with_no_agent_only_an_attempt_of_all_the_pods_gets_a_notice(names, told):
+    """Four pods in attempts of two are separate trainings."""
+    assert len(after(evict, names, job=replace(JOB, kind="Job")).notices) == told
+
+
 def test_requests_grow_with_the_pods_when_a_whole_job_is_deleted():
     names = [f"p{number}" for number in range(200)]
     heard = after(
