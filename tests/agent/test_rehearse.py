@@ -88,7 +88,8 @@ def test_resume_shows_that_an_unchanged_script_loses_no_step(folder):
 
 @pytest.mark.long
 def test_a_resumed_run_that_ends_without_a_step_fails(folder):
-    done = rehearse_script(folder, "--checkpoint=auto", "--resume", "--after=1s", fault="ends at once")
+    options = ("--checkpoint=auto", "--resume", "--after=1s")
+    done = rehearse_script(folder, *options, launcher="python", fault="ends at once")
     assert done.returncode == 1
     assert "steps lost: cannot tell" in done.stdout and "ended without taking a step" in done.stdout
 
@@ -113,6 +114,7 @@ def test_compare_names_the_first_step_and_the_part_that_differ(folder, fault):
     assert f"[rehearse] THE RESUMED RUN DIFFERS, first at step {FAULTS[fault]}: " in done.stderr
 
 
+@pytest.mark.long
 def test_compare_fails_for_a_script_with_no_loop_to_save(folder):
     done = rehearse(folder, "--compare", "--", "hyperpodrun", WORKER, "--finish")
     assert done.returncode == 1

@@ -1,6 +1,6 @@
 """A Lightning script with dropout, shuffling and no seed. Usage: rehearsed.py FAULT
 
-Each fault depends on how many batches this process has seen, which no checkpoint can hold.
+Each fault depends on what no checkpoint can hold, such as how many batches this process has seen.
 """
 
 import itertools
@@ -29,9 +29,6 @@ class Model(lightning.LightningModule):
         super().__init__()
         self.layers = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
 
-    def on_train_start(self):
-        self.trainer.should_stop = fault == "ends at once" and self.global_step > 0
-
     def training_step(self, batch):
         seen = next(batches)
         if fault == "learningRates" and seen == 8:
@@ -55,6 +52,7 @@ trainer = lightning.Trainer(
     devices=ranks,
     num_nodes=world // ranks,
     max_epochs=10**6,
+    max_steps=1 if fault == "ends at once" and os.path.exists("hyperpod-graceful") else -1,
     logger=False,
     enable_checkpointing=False,
     enable_progress_bar=False,
