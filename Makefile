@@ -13,7 +13,7 @@ SANDBOX := $(DEV)/python -m tools.sandbox
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
-	test-evictions test-acceptance test-sagemaker test-random test-preemption \
+	test-evictions test-acceptance test-sagemaker test-random test-random-torchrun test-preemption \
 	sandbox sandbox-images bench manifests dist deploy acceptance
 
 demo: tools
@@ -88,6 +88,10 @@ test-sagemaker: tools
 
 test-random: tools
 	$(DEV)/python -m tests.random_termination $(ARGS)
+
+# ARGS is "TERMINATIONS SEED".
+test-random-torchrun: tools
+	$(DEV)/python -m tests.random_torchrun $(ARGS)
 
 # ARGS=--help lists its options. FRAMEWORKS_ENVIRONMENT=frameworks-4 runs it on other versions.
 test-preemption: tools
