@@ -1,0 +1,115 @@
+"""What an eviction costs a Trainer script on two torchrun nodes, and what the command's parent costs."""
+
+import random
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from hyperpod_graceful.cli.run import launcher
+from hyperpod_graceful_patch import variables
+from tests.support.agent import CLI, training_environ
+from tests.support.torchrun_job import TorchrunJob, private_network
+from tools.bench.figures import alternate, rounds_or
+from tools.waiting import until
+
+_ENDLESS = {"max_steps": 10**6, "pace": 0.05}
+_JIT = {"enable_jit_checkpoint": True, "resume": "search"}
+_PATIENCE = 600
+_MOST_RESTARTS = 2  # of each pod; a job that needs more is in a crash loop
+
+
+@dataclass(frozen=True)
+class Eviction:
+    last_step: int
+    next_step: int | None  # None if the job never trained again
+    exit_code: int  # of the evicted pod
+    seconds: float  # from SIGTERM to the next step
+    save_seconds: float
+
+
+def _evict(options: dict[str, Any], stock: bool, victim: int) -> Eviction:
+    """Every container that exits is started again at once, with no back-off."""
+    with private_network() as network:
+        job, moment = TorchrunJob(network, {**_ENDLESS, **options}, stock=stock), random.randint(30, 49)
+        until(lambda: len(job.steps) >= moment, lambda: f"training:\n{job.log[-4000:]}", _PATIENCE)
+        began, evicted = time.monotonic(), job.pods[victim].terminate()
+        until(lambda: not evicted.running, "the evicted pod's exit", _PATIENCE, 0.01)
+        before = Counter(job.steps)  # No rank can finish a step without the evicted one.
+
+        def trains_or_loops() -> bool:
+            for index, pod in enumerate(job.pods):
+                if not pod.running:
+                    job.replace(index)
+            return len(job.steps) > before.total() or len(job.every_pod) > 2 * (1 + _MOST_RESTARTS)
+
+        until(trains_or_loops, lambda: f"the next step:\n{job.log[-4000:]}", _PATIENCE, 0.01)
+        seconds, next_step = time.monotonic() - began, min(Counter(job.steps) - before, default=None)
+        save_seconds = 0.0 if stock else evicted.record["checkpoint"]["seconds"]
+        return Eviction(max(before), next_step, evicted.exit_code(), seconds, save_seconds)
+
+
+def torchrun_steps_lost() -> None:
+    """Steps run a second time after one of two torchrun nodes is evicted, between steps 30 and 50"""
+    for name, options, stock in (
+        ("stock", {}, True),
+        ("enable_jit_checkpoint", _JIT, True),
+        ("ours", {}, False),
+    ):
+        for victim in range(2):
+            results = [_loss(_evict(options, stock, victim)) for _ in range(rounds_or(2))]
+            print(f"  {name:<24}node {victim}: {'; '.join(results)}", flush=True)
+
+
+def _loss(eviction: Eviction) -> str:
+    last, code = eviction.last_step, eviction.exit_code
+    if eviction.next_step is None:
+        return f"all {last}, as no later start trains (exit {code})"
+    return f"{last + 1 - eviction.next_step} of {last} (exit {code})"
+
+
+def torchrun_recovery() -> None:
+    """Seconds from one node's eviction to the next step, with a replacement at once; ours includes a load"""
+    saves = []
+
+    def ours() -> float:
+        eviction = _evict({}, stock=False, victim=1)
+        saves.append(eviction.save_seconds)
+        return eviction.seconds
+
+    alternate({"stock, from step 1": lambda: _evict({}, True, 1).seconds, "ours": ours}, 5, "s")
+    print(f"  of ours, the save takes {median(saves):.2f} s")
+
+
+def parent_start() -> None:
+    """Time until the first line of a Python command runs"""
+    command = ["python", "-c", "import time; print(time.monotonic())"]
+
+    def milliseconds(words: list[str]) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            environ = {**training_environ(folder), variables.PARENT: variables.ALWAYS}
+            began = time.monotonic()
+            output = subprocess.run(words, env=environ, text=True, capture_output=True, check=True).stdout
+        return 1000 * (float(output.split()[0]) - began)
+
+    contenders = {
+        "stock": lambda: milliseconds(command),
+        "in a pod": lambda: milliseconds(launcher(command)),
+        "under run": lambda: milliseconds([CLI, "run", "--", *command]),
+    }
+    alternate(contenders, 20, "ms")
+
+
+def parent_memory() -> None:
+    """Memory of the command's parent on node 0 of two, while they train"""
+    with private_network() as network:
+        job = TorchrunJob(network, _ENDLESS)
+        until(lambda: len(job.steps) >= 30, lambda: f"training:\n{job.log[-4000:]}", _PATIENCE)
+        memory = job.pods[0].first.memory_full_info()
+    print(f"  {memory.rss / 1e6:.1f} MB resident, of which {memory.uss / 1e6:.1f} MB are its own", flush=True)
+
+
+ALL = [torchrun_steps_lost, torchrun_recovery, parent_start, parent_memory]
