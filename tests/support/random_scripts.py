@@ -98,7 +98,8 @@ def first_difference(expected, logs, may_repeat):
     for name, _ in wanted:
         if not counts[name]:
             return f"{name} is missing"
-        if counts[name] > len(values[name]) and not may_repeat:
+        # A run that is drained before its first update begins again, and so evaluates step 0 again.
+        if counts[name] > len(values[name]) and not (may_repeat or name.startswith("evaluation 0 ")):
             return f"{name} was done {counts[name]} times"
     return None
 

@@ -29,6 +29,7 @@ class Resumption:
         self._loop, self._resume, self._module, self._hooks = loop, resume, module, hooks
         self._trainer = trainer = loop.trainer
         self._pending = resume.choice.pending
+        self.loss = 0.0  # the saved running loss, until the Trainer has been given it
         # ms-swift's option is meant for the script's own warm start, and would drop our optimizer.
         if getattr(trainer.args, "resume_only_model", False):
             hooks.replace(trainer.args, "resume_only_model", False)
@@ -100,7 +101,7 @@ class ExactResumption(Resumption):
         self._saved = saved = self._resume.stored["trainer"]
         self._postponed: list[Callable[[], object]] = []
         self._is_restored = self._is_steered = self._has_ended_an_epoch = False
-        self._loss = saved["loss"]
+        self.loss = saved["loss"]
         self._stops = False  # as the script had it when the checkpoint was saved
         hooks.replace(trainer.args, "eval_on_start", False)
         hooks.replace(trainer.args, "restore_callback_states_from_checkpoint", False)
@@ -111,6 +112,8 @@ class ExactResumption(Resumption):
         hooks.after(handler, "on_train_begin", self._on_train_begin)
         hooks.after(handler, "on_epoch_begin", self._restore)
         self._hide_warning_of_no_data()
+        self._first_batch = hooks.enter_context(Hooks())
+        self._first_batch.wrap(trainer, "training_step", self._add_running_loss)
         if self._loop.is_sharded:
             return
         if self._resume.of_rank_zero["trainer"]["has_all_weights"]:
@@ -121,9 +124,15 @@ class ExactResumption(Resumption):
                 hooks.wrap(trainer, name, self._postpone)
 
     def on_step_end(self, loss: Any) -> None:
-        if self._loss and loss is not None:
-            loss += self._loss
-            self._loss = 0.0
+        if self.loss and loss is not None:
+            loss += self.loss
+            self.loss = 0.0
+
+    def _add_running_loss(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Before version 5 the running loss is a local variable, which only a batch's loss can reach."""
+        self._first_batch.close()
+        saved, self.loss = self.loss, 0.0
+        return original(*args, **kwargs) + saved
 
     def _postpone(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self._postponed.append(lambda: original(*args, **kwargs))

@@ -202,7 +202,7 @@ class TransformersLoop(TrainingLoop):
         stored["trainer"] = {
             "place": self.place.capture(),
             "has_all_weights": any(has_all_weights),
-            "loss": 0.0 if self._loss is None else float(self._loss),
+            "loss": float(self._loss or 0.0) + (self._resumption.loss if self._resumption else 0.0),
             "first_step": getattr(trainer, "_initial_global_step", 0),
             "last_logged": trainer._globalstep_last_logged,
             "stops": control.should_training_stop and save.step < trainer.state.max_steps,
