@@ -50,6 +50,7 @@ def case(name, *moments, options=None, world=1, marks=()):
         case("renamed_weights", "step 4", world=2),
         case("bf16", "step 4"),
         case("own_sampler", "step 2", "step 5", "step 7"),
+        case("own_loader", "step 5", options=PERIODIC),
         case("own_loader", "step 2", "step 7"),
         case("plain", "step 4", options={"ignore_data_skip": True}),
         case("plain", ("die", "step 11"), options={**PERIODIC, "max_steps": 13, "eval_strategy": "epoch"}),

@@ -194,6 +194,11 @@ class TrainingLoop(abc.ABC):
         if not called:
             write()
 
+    def end_epoch(self) -> None:
+        """A resume from this step's checkpoint would repeat the epoch's end, so a drain saves anew."""
+        if not self.at_last_step():
+            self._last = None
+
     def finish(self) -> None:
         if self.trace and (self.trace.recording or self.trace.save_at):
             self.trace.end()

@@ -244,6 +244,8 @@ class LightningLoop(TrainingLoop):
             self.safe_point()
 
     def _after_epoch(self) -> None:
+        self._at = AFTER_EPOCH
+        self.end_epoch()
         self._mark(AFTER_EPOCH)
         self.safe_point()
 

@@ -258,6 +258,7 @@ class TransformersLoop(TrainingLoop):
         hooks.replace(trainer, "_save_checkpoint", self._on_scheduled_save)
         hooks.after(handler, "on_train_begin", self._on_train_begin)
         hooks.after(handler, "on_epoch_end", self.place.end_epoch)
+        hooks.after(handler, "on_epoch_end", self.end_epoch)
         hooks.after(handler, "on_prediction_step", self._on_evaluation_batch)
         hooks.after(handler, "on_save", self._reseal)
         self._first_update = hooks.enter_context(Hooks())
