@@ -156,3 +156,9 @@ def test_stock_torchrun_is_terminated_too(folder):
     done = rehearse(folder, "--stock", "--after=20s", "--", "torchrun", WORKER, private=True)
     assert "SignalException" in done.stderr
     assert ("exit code: 1" in done.stdout, processes_in(folder)) == (True, [])
+
+
+@pytest.mark.long
+def test_plain_python_that_shows_no_rank_is_terminated_too(folder):
+    done = rehearse(folder, "--after=1s", "--", "python", "-c", "import time, torch; time.sleep(600)")
+    assert "NOTHING WAS SAVED: the ranks died of the signal" in done.stdout, done.stdout

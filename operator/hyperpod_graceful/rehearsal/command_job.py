@@ -1,14 +1,12 @@
 """A local job whose command starts its ranks by itself, as `torchrun` and plain `python` do."""
 
 import contextlib
-import math
 from pathlib import Path
 
 from hyperpod_graceful.rehearsal.agent_job import names_agent
 from hyperpod_graceful.rehearsal.ending import JobState
-from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob
+from hyperpod_graceful.rehearsal.local_job import LocalJob
 from hyperpod_graceful.rehearsal.node import Node
-from hyperpod_graceful_patch import waiting
 
 
 class CommandJob(LocalJob):
@@ -21,16 +19,17 @@ class CommandJob(LocalJob):
         return "completed" if all(map(_completed, ended)) else "faulted"
 
     def begin(self) -> None:
-        def begun() -> bool:
-            return self.state() != "running" or has_ranks(self.pods.nodes[-1], self.pods.plan.stock)
-
-        waiting.until(begun, math.inf, POLL_SECONDS)
+        """The command needs no telling."""
 
 
 def has_ranks(node: Node, stock: bool) -> bool:
-    """A stock job reports nothing, so it has begun once it has loaded torch and is no agent."""
+    """A stock job reports nothing, so there a rank is known by its variables."""
     if not stock:
         return bool(node.report.attempts)
+    return any(process.has_variable("LOCAL_RANK") for process in node.processes())
+
+
+def runs_torch_without_agent(node: Node) -> bool:
     processes = node.processes()
     if any(names_agent(process.arguments()) for process in processes):
         return False

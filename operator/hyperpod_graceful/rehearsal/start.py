@@ -3,17 +3,21 @@
 import contextlib
 import math
 import os
+import time
 from collections.abc import Iterator
 
 from hyperpod_graceful.command_line.launch import find_launch
 from hyperpod_graceful.command_line.programs import AGENT
 from hyperpod_graceful.command_line.variables import container_variables
 from hyperpod_graceful.rehearsal.agent_job import AgentJob, agent_apis, agent_state, check_addresses
-from hyperpod_graceful.rehearsal.command_job import CommandJob, has_ranks
+from hyperpod_graceful.rehearsal.command_job import CommandJob, has_ranks, runs_torch_without_agent
 from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Say
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.pods import Pods
 from hyperpod_graceful_patch import waiting
+
+# A plain script may never show a rank. A program that imports the agent listens within this time.
+_SILENT_SECONDS = 15.0
 
 
 @contextlib.contextmanager
@@ -43,5 +47,8 @@ def _starts_agent(pods: Pods) -> bool:
         exited = any(each.exit_code is not None for each in pods.nodes)
         return exited or has_ranks(node, pods.plan.stock) or bool(agent_state(node, apis[0]))
 
-    waiting.until(known, math.inf, POLL_SECONDS)
+    waiting.until(lambda: known() or runs_torch_without_agent(node), math.inf, POLL_SECONDS)
+    waiting.until(known, time.monotonic() + _SILENT_SECONDS, POLL_SECONDS)
+    # A script may have gone on to start an agent in the meantime.
+    waiting.until(lambda: known() or runs_torch_without_agent(node), math.inf, POLL_SECONDS)
     return len(set(apis)) == len(apis) and bool(agent_state(node, apis[0]))
