@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import uvicorn
 from starlette.applications import Starlette
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import protocol, variables
 from hyperpod_graceful_patch.processes.state_folder import StateFolder
 from hyperpod_graceful_sidecar import unpatched
 from hyperpod_graceful_sidecar.agent_connection import AgentConnection
@@ -27,12 +27,19 @@ def run(folder: str, environ: Mapping[str, str], started: float) -> None:
     port = int(environ.get(protocol.PORT, protocol.DEFAULT_PORT))
     agent_port = int(environ.get(protocol.AGENT_PORT, protocol.DEFAULT_AGENT_PORT))
 
+    async def watch_for_stock_agent() -> None:
+        # In a pod with no agent, whatever listens on the agent's port is the user's own.
+        if environ.get(variables.PARENT) != variables.ALWAYS:
+            await unpatched.detect_unpatched_agent(
+                agent, list(dict.fromkeys([host, "127.0.0.1"])), agent_port
+            )
+
     async def tasks() -> None:
         await asyncio.gather(
             _listen(agent, folder),
             _watch_pod(agent, folder, environ.get(protocol.DRAIN_AFTER, "0"), started),
             _serve(build_app(agent, environ.get(protocol.TOKEN, "")), host, port),
-            unpatched.detect_unpatched_agent(agent, list(dict.fromkeys([host, "127.0.0.1"])), agent_port),
+            watch_for_stock_agent(),
         )
 
     asyncio.run(tasks())

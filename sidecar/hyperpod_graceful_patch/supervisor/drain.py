@@ -123,7 +123,9 @@ class Drain:
                 was_held = worker in self._trees and not self._trees[worker].is_direct
                 if supervisor.ranks.ran_to_end(worker) and not was_held:
                     worker.enter(WorkerState.RAN_TO_END)
-            if supervisor.protection.framework != "loop":  # A script's own loop reports no save.
+            if (
+                supervisor.protection.framework != "loop"
+            ):  # A loop that only calls should_stop reports no save.
                 why = supervisor.peers.broken or "the save did not finish"
                 progress.not_saved_reason = progress.not_saved_reason or why
         attempt.record(Event.DRAIN_ENDED, supervisor.history.clock())

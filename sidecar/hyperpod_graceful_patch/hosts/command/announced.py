@@ -90,7 +90,7 @@ def is_from_rank(message: object) -> bool:
     """Whether only a process that trains would send this. Kubeflow gives RANK to every process of a pod."""
     if isinstance(message, protocol.Announce):
         return message.stage == "joined" or (message.stage == "started" and message.local_rank is not None)
-    return isinstance(message, protocol.Loop)
+    return isinstance(message, protocol.Loop | protocol.Say | protocol.Fresh | protocol.Saved)
 
 
 def silent_ranks() -> list[Process]:

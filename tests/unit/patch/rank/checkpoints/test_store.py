@@ -98,6 +98,12 @@ def test_a_folder_that_the_user_chose_starts_anew_and_a_line_names_the_old(
     assert said(wire)[-1].startswith(f"not resuming from {tmp_path / first}/checkpoint-10: ")
 
 
+def test_another_runs_checkpoint_is_not_resumed(start, monkeypatch):
+    start().save(10)
+    monkeypatch.setenv(variables.RUN_ID, str(uuid.uuid4()))
+    assert start().step is None
+
+
 def test_within_one_job_any_new_name_was_made_up(start):
     start(output="out/brave-otter", job="a").save(10)
     assert start(output="out/calm-heron", job="a").step == 10
