@@ -24,7 +24,8 @@ def test_it_says_which_settings_hold_here_and_where_they_come_from(namespaces):
     assert done.returncode == 0, done.stdout
     assert done.stdout.splitlines()[-1] == (
         f"ok    settings: jobs in namespace {namespace.name} are on (from the namespace); "
-        "from the namespace: checkpoint=auto; from the chart: drain-signal=SIGTERM, release-after=off; "
+        "from the namespace: checkpoint=auto; from the chart: drain-signal=SIGTERM, checkpoint-every=off, "
+        "release-after=off, kinds=HyperPodPyTorchJob; "
         "from checkpoint=auto: drain-timeout=300s, gang=true"
     )
     document = yaml.safe_load(doctor(namespace, "-o", "yaml").stdout)
@@ -94,7 +95,7 @@ def test_a_quota_with_no_room_for_the_sidecar_is_a_failure(namespace):
 
 def test_it_passes_as_a_kubectl_plugin_and_leaves_no_pod(namespace):
     lines = cluster.run("kubectl", "hyperpod-graceful", "doctor", "-n", namespace.name).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["ok"] * 8
+    assert [line.split()[0] for line in lines] == ["ok"] * 9
     assert namespace.get("pods")["items"] == []
 
 
