@@ -1,6 +1,6 @@
 # The chart with its default values; `make manifests` writes this file.
 # Put your image in both places before you apply it:
-#   sed 's|hyperpod-graceful:0.2.0|YOUR_IMAGE|' manifests/install.yaml | kubectl apply -f -
+#   sed 's|hyperpod-graceful:0.3.0|YOUR_IMAGE|' manifests/install.yaml | kubectl apply -f -
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # So that a single or a broken replica never blocks a node's drain.
   maxUnavailable: 1
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: hyperpod-graceful/templates/secret.yaml
 # The operator fills it in. So rendering repeats exactly, and the operator needs no right to create Secrets.
@@ -46,7 +46,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: hyperpod-graceful/templates/crd.yaml
 # Helm installs nothing from crds/ on an upgrade, so this is a template. docs/reference/reports.md explains the fields.
@@ -57,7 +57,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -213,7 +213,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
@@ -230,7 +230,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [pods, limitranges]
@@ -280,7 +280,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -299,7 +299,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -323,7 +323,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -343,7 +343,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   selector:
@@ -361,7 +361,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     app.kubernetes.io/name: hyperpod-graceful
@@ -378,7 +378,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   strategy:
@@ -392,7 +392,7 @@ spec:
       labels:
         app.kubernetes.io/instance: hyperpod-graceful
         app.kubernetes.io/name: hyperpod-graceful
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: hyperpod-graceful
       securityContext:
@@ -409,11 +409,11 @@ spec:
       containers:
         - name: operator
           args: [operator]
-          image: "hyperpod-graceful:0.2.0"
+          image: "hyperpod-graceful:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: HYPERPOD_GRACEFUL_CONFIG
-              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"checkpoint\":\"off\",\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false,\"kinds\":\"\"},\"injecting\":true,\"kinds\":[\"HyperPodPyTorchJob\",\"Job\",\"JobSet\",\"PyTorchJob\",\"TrainJob\"],\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"nodeHealth\":true,\"release\":false,\"reports\":{\"enabled\":true,\"logText\":true,\"maxPerNamespace\":500,\"retention\":\"168h\"},\"sidecar\":{\"image\":\"hyperpod-graceful:0.2.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
+              value: "{\"certManager\":false,\"certificateLifetime\":\"8760h\",\"certificateSecret\":\"hyperpod-graceful-tls\",\"defaults\":{\"checkpoint\":\"off\",\"container\":\"\",\"drain-signal\":\"SIGTERM\",\"drain-timeout\":\"\",\"enabled\":false,\"gang\":false,\"kinds\":\"\"},\"injecting\":true,\"kinds\":[\"HyperPodPyTorchJob\",\"Job\",\"JobSet\",\"PyTorchJob\",\"TrainJob\"],\"maxDrainTimeout\":\"2h\",\"name\":\"hyperpod-graceful\",\"namespace\":\"hyperpod-graceful\",\"namespaceSelector\":{\"matchExpressions\":[{\"key\":\"kubernetes.io/metadata.name\",\"operator\":\"NotIn\",\"values\":[\"aws-hyperpod\",\"kube-system\",\"hyperpod-graceful\"]}]},\"nodeHealth\":true,\"release\":false,\"reports\":{\"enabled\":true,\"logText\":true,\"maxPerNamespace\":500,\"retention\":\"168h\"},\"sidecar\":{\"image\":\"hyperpod-graceful:0.3.0\",\"port\":17070,\"pull_policy\":\"IfNotPresent\",\"pull_secrets\":[],\"resources\":{\"limits\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"64Mi\"}}},\"timeoutSeconds\":3}"
           resources:
             limits:
               memory: 512Mi
@@ -446,7 +446,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hyperpod-graceful
     app.kubernetes.io/instance: hyperpod-graceful
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 webhooks:
   - name: pods.hyperpod-graceful.internal
     admissionReviewVersions: [v1]
