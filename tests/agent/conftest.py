@@ -1,3 +1,4 @@
+import contextlib
 import tempfile
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 
 from tests.support import containers
 from tests.support.agent import ENVIRONMENT, Agent
+from tests.support.ranks import ForkServer
 from tools import toolchain
 
 
@@ -16,6 +18,15 @@ def folder():
         nested = Path(name, "a/b/c")
         nested.mkdir(parents=True)
         yield nested
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Forks ranks that have the frameworks loaded. All modules share it, since loading takes ten seconds."""
+    modules = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "torch._dynamo")
+    started = ForkServer(tmp_path_factory.mktemp("server"), *modules, "lightning", "pytorch_lightning")
+    with contextlib.closing(started):
+        yield started
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Bad checkpoints, a second writer, and ranks that are late."""
 
-import contextlib
 import os
 import shutil
 import struct
@@ -9,17 +8,10 @@ import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank.checkpoints import markers
-from tests.support.ranks import SCRIPTS, ForkServer, attempts, drained
+from tests.support.ranks import SCRIPTS, attempts, drained
 
-MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
 PERIODIC = {"save_strategy": "steps", "save_steps": 2}
 ALL_STEPS = list(range(1, 9))
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), *MODULES)) as started:
-        yield started
 
 
 @pytest.fixture

@@ -1,23 +1,14 @@
 """A resumed `fit()` takes the same samples, at the same rates, to the same model as an undisturbed one."""
 
-import contextlib
 import os
 
 import pytest
 
 from hyperpod_graceful_patch import protocol
 from tests.support.object_store import object_store
-from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, ForkServer, assert_resumes_exactly, attempts
+from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, assert_resumes_exactly, attempts
 
 long = pytest.mark.long
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with contextlib.closing(
-        ForkServer(tmp_path_factory.mktemp("server"), "lightning", "torch._dynamo")
-    ) as started:
-        yield started
 
 
 @pytest.fixture

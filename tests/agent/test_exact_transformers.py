@@ -13,12 +13,6 @@ long = pytest.mark.long
 has_short_steps = pytest.mark.skipif(FRAMEWORKS == "frameworks-oldest", reason="in 4.46 a step spans epochs")
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), *MODULES)) as started:
-        yield started
-
-
 @pytest.fixture
 def train(server, folder):
     with attempts(server, folder, SCRIPT) as start:

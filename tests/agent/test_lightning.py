@@ -1,22 +1,13 @@
 """The traps of Lightning, on two real ranks each."""
 
-import contextlib
-
 import pytest
 
 from hyperpod_graceful_patch import protocol
-from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
+from tests.support.ranks import FRAMEWORKS, SCRIPTS, attempts, drained, undisturbed
 
 ALL_STEPS = list(range(1, 10))  # an epoch has three, of two batches each
 ALL_BATCHES = [f"batch {epoch}.{index}" for epoch in range(3) for index in range(6)]
 VALIDATIONS = [f"evaluated {step} on 3 batches" for step in (3, 6, 9)]
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    started = ForkServer(tmp_path_factory.mktemp("server"), "lightning", "pytorch_lightning", "torch._dynamo")
-    with contextlib.closing(started):
-        yield started
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """What release 0.2.0 left on a volume still resumes, and its pods still train beside today's."""
 
-import contextlib
 import json
 import os
 import re
@@ -13,7 +12,7 @@ from hyperpod_graceful.rehearsal.agent_api import free_port
 from tests.support.agent import CLI, start_together, training_environ
 from tests.support.gang import SAVING, complete, end_after
 from tests.support.marks import long_except
-from tests.support.ranks import FRAMEWORKS, OFFLINE, ForkServer, attempts, lines, steps
+from tests.support.ranks import FRAMEWORKS, OFFLINE, attempts, lines, steps
 from tests.support.released import RELEASES, assert_keeps
 from tools import released
 
@@ -42,13 +41,6 @@ def put_back(name, folder):
         marker = json.loads(path.read_text())
         if marker.get("modified") and os.path.exists(marker["target"]):
             os.utime(marker["target"], ns=(int(marker["modified"]),) * 2)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    with contextlib.closing(ForkServer(folder, "transformers.trainer", "lightning")) as started:
-        yield started
 
 
 def test_the_releases_checkpoints_resume_to_the_weights_of_an_undisturbed_run(server, folder):

@@ -1,21 +1,12 @@
 """`checkpoint-every` under the frameworks: it changes no result, and only its newest checkpoint is kept."""
 
-import contextlib
-
 import pytest
 
 from hyperpod_graceful_patch import protocol, variables
-from tests.support.ranks import SCRIPTS, ForkServer, attempts, undisturbed
+from tests.support.ranks import SCRIPTS, attempts, undisturbed
 
 OFTEN = {variables.CHECKPOINT_EVERY: "0.001"}
 TIMED = protocol.SaveRequest(f"{protocol.TIMED}1", stop=False)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    modules = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "lightning")
-    with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), *modules)) as started:
-        yield started
 
 
 def own_files(folder):

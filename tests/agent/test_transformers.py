@@ -20,12 +20,6 @@ SAVE_NOW = protocol.SaveRequest("now", stop=False)
 IS_VERSION_5 = FRAMEWORKS == "frameworks"
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), *MODULES)) as started:
-        yield started
-
-
 @pytest.fixture
 def train(server, folder):
     with attempts(server, folder, SCRIPT) as start:
