@@ -52,7 +52,8 @@ ENVIRONMENTS = {
     "fuse": Environment(("libfuse3=3.18.2",)),
     "agent": training("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
     "frameworks": training(
-        "3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST, "lightning==2.6.6", "transformers[torch]==5.27.1"
+        *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
+        *("lightning==2.6.6", "transformers[torch]==5.27.1", "torchdata==0.11.0"),
     ),
     "fine-tuning": training(
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
@@ -73,7 +74,7 @@ ENVIRONMENTS = {
     "frameworks-4": training(
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("lightning==2.5.6", "pytorch-lightning==2.5.6", "transformers==4.57.6", "accelerate==1.12.0"),
-        *("trl==0.25.1", "peft==0.18.1", "datasets==4.4.2"),
+        *("trl==0.25.1", "peft==0.18.1", "datasets==4.4.2", "torchdata==0.11.0"),
     ),
     # Accelerate 1.16 would take each CPU rank of DeepSpeed for rank 0.
     "deepspeed": training(
