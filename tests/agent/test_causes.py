@@ -14,10 +14,15 @@ pytestmark = pytest.mark.matrix
 
 RAISE = "raise OSError('shard 17\\nis tronqué')"
 RECORD = "from torch.distributed.elastic.multiprocessing.errors import record"
+LINGER = """import threading, time
+def linger():
+    threading.main_thread().join()
+    print("lingering", flush=True)
+    time.sleep(600)"""
 SCRIPTS = {
     "record": f"{RECORD}\n@record\ndef main(): {RAISE}\nmain()",
     "own-hook": f"import sys, traceback\nsys.excepthook = traceback.print_exception\n{RAISE}",
-    "thread-that-never-ends": f"import threading\nthreading.Timer(600, print).start()\n{RAISE}",
+    "thread-that-never-ends": f"{LINGER}\nthreading.Thread(target=linger).start()\n{RAISE}",
 }
 
 
@@ -40,7 +45,7 @@ def test_the_exception_is_named_and_its_traceback_is_printed_once(recorded, fold
     tee = ("--tee=3", f"--log_dir={folder}/logs") if name == "own-hook" else ()
     job = recorded(*tee, "broken.py", ranks=1).start().prints("is tronqué")
     if name == "thread-that-never-ends":
-        job.stop().reaches("ready")
+        job.prints("lingering").stop().reaches("ready")
     else:
         job.reaches("faulted")
     ended = record(job)

@@ -1,12 +1,11 @@
 """Scripts that know nothing of us, preempted under real agents."""
 
-import contextlib
 import json
 
 import pytest
 
 from tests.support.gang import SAVING, complete, end_after, gang, preempt
-from tests.support.ranks import SCRIPTS, ForkServer, attempts, lines, steps, undisturbed
+from tests.support.ranks import SCRIPTS, attempts, lines, steps, undisturbed
 from tools.toolchain import ROOT
 
 TRANSFORMERS = SCRIPTS / "with_transformers.py"
@@ -25,11 +24,10 @@ def preempted_at(folder, event, victim, *words, ranks):
 
 
 @pytest.mark.timeout(900)
-def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weights(folder):
+def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weights(server, folder):
     options = {"max_steps": 18, "save_strategy": "steps", "save_steps": 4, "save_total_limit": 2}
     options |= {"eval_strategy": "steps", "eval_steps": 5, "handler": True, "pace": 0.05}
-    server = ForkServer(folder, "transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
-    with contextlib.closing(server), attempts(server, folder, TRANSFORMERS) as train:
+    with attempts(server, folder, TRANSFORMERS) as train:
         expected = undisturbed(train, folder, options, world=4).log
 
     logs = []
@@ -48,18 +46,15 @@ def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weight
     assert lines(log, ("evaluated", "weights")) == lines(expected, ("evaluated", "weights"))
 
 
-@pytest.mark.parametrize(
-    ("name", "run"),
-    [("ddp", ("--gang",)), pytest.param("with_lightning", SAVING, marks=pytest.mark.long)],
-    ids=["ddp", "lightning"],
-)
-def test_the_example_runs_each_step_once_across_a_preemption(folder, name, run):
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["ddp", "with_lightning"])
+def test_the_example_runs_each_step_once_across_a_preemption(folder, name):
     example = (ROOT / f"examples/preemption/{name}.py", folder / "saved")
-    with gang(folder, *example, 10_000_000, run=run) as first:
+    with gang(folder, *example, 10_000_000) as first:
         first[0].wait(lambda: "step 3\n" in first[0].log, "three steps", 180)
         preempt(first, victim=1)
     last = steps(first[0].log)[-1]
-    with gang(folder, *example, last + 3, run=run) as second:
+    with gang(folder, *example, last + 3) as second:
         complete(second)
     assert steps(second[0].log) == [last + 1, last + 2, last + 3]
 

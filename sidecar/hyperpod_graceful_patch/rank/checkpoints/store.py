@@ -95,7 +95,9 @@ class Store:
             self.claim.take()
             if not save.is_pointer:
                 self.make_room()
-            if save.folder.exists() and (save.is_pointer or not save.scheduled):
+            # The script will save this step too, and our folder must then be renamed out of its way.
+            would_block = "save" in save.pending and save.target is None and not _can_rename(self.output)
+            if would_block or (save.folder.exists() and (save.is_pointer or not save.scheduled)):
                 names = (f"step-{save.step}{f'-{number}' if number else ''}" for number in itertools.count())
                 save = save.moved_to(next(p for p in map(self._private.joinpath, names) if not p.exists()))
             elif save.folder.exists():
@@ -248,6 +250,19 @@ def sync(*paths: Path) -> None:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def _can_rename(output: Path) -> bool:
+    probe = output / f".hyperpod-graceful-{os.urandom(4).hex()}"
+    try:
+        probe.mkdir()
+        probe = probe.rename(f"{probe}-renamed")
+    except OSError:
+        return False
+    finally:
+        with contextlib.suppress(OSError):
+            probe.rmdir()
+    return True
 
 
 def _delete(path: Path) -> None:

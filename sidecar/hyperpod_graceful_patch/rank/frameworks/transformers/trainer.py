@@ -164,9 +164,10 @@ class TransformersLoop(TrainingLoop):
     def plan(self, reason: str) -> Save:
         step, pending = self.step(), self._evaluation.pending if self._evaluation else ()
         save = Save(self.output / f"checkpoint-{step}", step, reason, pending=pending)
-        # The script may yet save this step, and the Trainer would take our folder for its best model's.
+        # The Trainer takes the folder of its best step for the best model, whoever wrote it.
+        may_be_best = pending == ("evaluate",) and self.trainer.args.metric_for_best_model
         is_best = getattr(self.trainer.state, "best_global_step", None) == step
-        if self.keeps_state and (pending or is_best or reason == "timer" or self.trace):
+        if self.keeps_state and (may_be_best or is_best or reason == "timer" or self.trace):
             return save.moved_to(self.private / f"step-{step}")
         return save
 

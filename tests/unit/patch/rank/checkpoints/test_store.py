@@ -315,6 +315,18 @@ def test_a_volume_with_no_rename_no_overwrite_and_no_delete_serves(start):
         assert start(output=f"{volume}/out").choice.path == f"{volume}/out/ours/run/step-3/checkpoint-3"
 
 
+def test_a_save_in_an_evaluation_keeps_out_of_the_scripts_way_where_it_could_not_be_renamed(start):
+    with object_store(allow_delete=True) as volume:
+        for output, name in ((f"{volume}/out", "step-4"), ("out", "checkpoint-4")):
+            loop = start(output=output)
+            loop.output.mkdir()
+            save = loop.store.begin(
+                Save(loop.output / "checkpoint-4", 4, "drain", pending=("evaluate", "save"))
+            )
+            loop.store.claim.release()
+            assert (save.folder.name, save.path.name) == (name, "checkpoint-4")
+
+
 def test_a_full_disk_leaves_no_folder_with_a_partial_marker(start):
     with object_store(allow_delete=True, capacity=100) as volume:
         loop = start(output=f"{volume}/out")
