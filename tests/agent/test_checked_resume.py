@@ -113,6 +113,7 @@ def test_a_rank_that_is_stuck_in_a_periodic_save_holds_the_others_no_longer_than
     assert (run.exited(0), run.saved) == (1, [])
 
 
+@pytest.mark.long
 def test_a_save_that_one_rank_finishes_late_is_still_marked(train, folder):
     options = {**PERIODIC, "timeout": 20, "max_steps": 4}
     run = train(options, events={"1:saving 2": "pause"})

@@ -53,6 +53,7 @@ def test_a_script_whose_command_just_dies_does_not_go_on_to_the_next(agent, fold
     assert "next:" not in job.log
 
 
+@pytest.mark.long
 def test_a_worker_that_cannot_be_killed_does_not_keep_the_agent(agent):
     job = agent(WORKER, "--ignore", ranks=1, run=["--drain-timeout", "1"]).trains()
     # A tracer that asks to see the exit holds the process even against SIGKILL, as a driver can.
@@ -143,6 +144,7 @@ def test_a_running_post_train_script_is_not_signalled_and_may_finish(agent, fold
     assert "post: finished\npublished" in job.log
 
 
+@pytest.mark.long
 @pytest.mark.since_1_1
 def test_a_script_for_elastic_events_checkpoints_on_usr1(agent):
     job = agent(PROGRAMS / "elastic.py", ranks=1, run=["--drain-signal", "usr1"]).trains()

@@ -23,6 +23,7 @@ def preempted_at(folder, event, victim, *words, ranks):
         return agents[0], end_after(agents, victim)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weights(server, folder):
     options = {"max_steps": 18, "save_strategy": "steps", "save_steps": 4, "save_total_limit": 2}

@@ -50,6 +50,7 @@ def test_tini_in_front(agent):
     assert "Tini" not in job.log
 
 
+@pytest.mark.long
 def test_a_trap_that_never_exits_does_not_outlast_the_deadline(agent):
     job = agent(WORKER, shape="trap true TERM; AGENT; sleep infinity", run=["--drain-timeout=2"]).trains()
     code = job.terminate().exit_code()

@@ -16,12 +16,10 @@ def train(server, folder):
         yield start
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options",
-    [
-        pytest.param({}, marks=pytest.mark.long),
-        {"package": "pytorch_lightning", "max_steps": 9, "max_epochs": -1},
-    ],
+    [{}, {"package": "pytorch_lightning", "max_steps": 9, "max_epochs": -1}],
     ids=["lightning-by-epochs", "pytorch_lightning-by-steps"],
 )
 def test_every_batch_and_validation_runs_once_wherever_the_drains_come(train, folder, options):

@@ -67,6 +67,7 @@ def test_no_worker_line_is_lost(agent, folder):
     assert len(set(re.findall(r"rank \d: line \d+\n", job.log))) == 4 * 5000
 
 
+@pytest.mark.long
 def test_a_failed_worker_is_never_taken_for_a_success_at_the_fastest_poll(agent, folder):
     (folder / "quick.sh").write_text('[ "$LOCAL_RANK" != 5 ] || exit 3')
     job = agent("--monitor-interval=0.0005", "--no-python", "sh", "quick.sh", ranks=8)
@@ -108,6 +109,7 @@ def test_an_unexpected_crash_of_the_agent_stays_visible(agent):
     assert "outcome=" not in job.log
 
 
+@pytest.mark.long
 def test_workers_started_with_run_path_drain_too(agent):
     job = agent("--run-path", WORKER, "--save=0.2", ranks=1).trains()
     assert job.terminate().exit_code() == 143, job.tail

@@ -121,6 +121,7 @@ def test_compare_fails_for_a_script_with_no_loop_to_save(folder):
     assert "CANNOT COMPARE: the job ended, and no loop" in done.stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("launcher", long_except(["torchrun", "hyperpodrun", "python"], "torchrun"))
 def test_one_of_two_nodes_is_evicted_and_replaced(folder, launcher):
     done = rehearse_script(folder, "--checkpoint=auto", "--nodes=2", "--after=1s", launcher=launcher)

@@ -129,6 +129,7 @@ def test_a_second_node_goes_while_the_others_wait_for_the_first(network, backend
     job.start(second, 2).completes(6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("backend", long_except(BACKENDS, "static"))
 def test_a_replacement_that_starts_while_the_old_pod_saves_waits_for_it(network, backend):
     env = {"LOGLEVEL": "INFO", "TORCH_LOGS": "+torch.distributed.elastic"}

@@ -67,8 +67,12 @@ def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, 
     ("options", "step"),
     [
         ({**EVALUATING, **PERIODIC, "load_best_model_at_end": True, "save_total_limit": 1}, 4),
-        ({"eval_strategy": "epoch", "save_strategy": "epoch"}, 6),
-        ({**EVALUATING, "save_strategy": "best", "metric_for_best_model": "loss"}, 4),
+        pytest.param({"eval_strategy": "epoch", "save_strategy": "epoch"}, 6, marks=pytest.mark.long),
+        pytest.param(
+            {**EVALUATING, "save_strategy": "best", "metric_for_best_model": "loss"},
+            4,
+            marks=pytest.mark.long,
+        ),
     ],
     ids=["best-with-a-limit-of-one", "each-epoch", "strategy-best"],
 )

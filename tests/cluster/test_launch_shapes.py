@@ -115,6 +115,7 @@ def test_the_users_prestop_hook_runs_first(namespace, pod_template):
     assert_saved(namespace, pod)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "shape",
     [

@@ -81,6 +81,7 @@ def test_with_the_operator_down_only_the_fail_policy_stops_pods_and_only_a_jobs(
     assert namespace.pod().name == "unrelated"
 
 
+@pytest.mark.long
 def test_the_operator_outlives_a_restart_of_the_api_server(namespaces):
     kill = (
         "pkill -KILL kube-apiserver"

@@ -128,6 +128,7 @@ def that_crashes(sidecar):
     sidecar["command"] = ["/not/there"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

@@ -38,6 +38,7 @@ def shared_claim(namespace):
     cluster.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
 
 
+@pytest.mark.long
 def test_the_quick_start_installs_and_its_job_loses_no_step_to_an_eviction(
     namespace, shared_claim, reinstall
 ):

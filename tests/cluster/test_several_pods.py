@@ -40,6 +40,7 @@ def test_a_stock_peer_runs_its_post_train_script_and_reports_completed_mid_train
     assert "rank 1: finished" not in peer.log
 
 
+@pytest.mark.long
 def test_without_gang_the_peer_never_completes_that_attempt(namespace):
     evicted, peer = train_together(namespace, *LINGERING, labels=LATE)
     namespace.touch("hold")  # or a busy machine could let the checkpoint outrun the notice

@@ -49,6 +49,7 @@ def test_an_eviction_of_any_pod_with_stop_100_ms_behind_saves_on_every_rank(trai
     assert_all_saved_the_same_step(pods)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("order", ORDERS)
 def test_a_suspension_saves_on_every_rank_in_either_order_of_stop_and_deletion(training, order):
     training[order].suspend()
