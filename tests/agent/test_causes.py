@@ -67,6 +67,7 @@ def test_an_exception_that_the_worker_survives_is_no_failure(agent, folder):
     job.start().reaches("completed").terminate().ends("completed", 0)
 
 
+@pytest.mark.long
 def test_a_fatal_signal_and_a_log_rule_are_named_with_their_last_lines(recorded, folder):
     tee = ("--tee=3", f"--log_dir={folder}/logs")
     failure = record(recorded(*tee, WORKER, "--fail=-11").start().reaches("faulted"))["report"]["failure"]

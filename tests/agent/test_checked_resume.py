@@ -107,6 +107,7 @@ def test_a_start_waits_for_the_pod_that_is_still_saving_and_resumes_what_it_save
     assert new.ends(0).steps == ALL_STEPS[3:]
 
 
+@pytest.mark.long
 def test_a_rank_that_is_stuck_in_a_periodic_save_holds_the_others_no_longer_than_their_timeout(train):
     run = train({**PERIODIC, "timeout": 8}, events={"1:saving 2": "pause"})
     run.wait(lambda: run.exited(0) is not None, "rank 0's collective timeout")

@@ -18,6 +18,7 @@ def test_a_forty_second_checkpoint_completes_under_a_one_minute_timeout(agent):
     assert job.log.count("saved after 1 signal") == 2
 
 
+@pytest.mark.long
 def test_dataloader_workers_go_on_serving_batches_after_the_signal(agent):
     job = agent(PROGRAMS / "loader.py").trains()
     job.terminate().ends("interrupted", 143)

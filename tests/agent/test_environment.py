@@ -83,6 +83,7 @@ TORCH_CHANGES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", long_except(TORCH_CHANGES, "proc"))
 def test_a_torch_with_unknown_internals_leaves_the_agent_stock(folder, name):
     change = TORCH_CHANGES[name]

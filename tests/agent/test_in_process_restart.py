@@ -17,6 +17,7 @@ def launch(agent, folder):
     return with_files
 
 
+@pytest.mark.long
 def test_workers_that_are_still_loading_are_idle(launch):
     launch("stay-loading").prints("worker: loading").terminate().ends("idle", 0)
 
@@ -25,6 +26,7 @@ def test_a_spare_is_idle_at_once_even_if_its_waiting_workers_ignore_the_signal(l
     launch("ignore", run=["--drain-timeout=1h"]).reaches("ready").terminate().ends("idle", 0)
 
 
+@pytest.mark.long
 def test_a_worker_that_crashes_before_any_start_has_failed(launch):
     job = launch("stay-loading", "crash").prints("worker: loading")
     (job.folder / "stay-loading").unlink()
@@ -38,6 +40,7 @@ def test_running_workers_save(launch):
     assert "worker: saved" in job.log
 
 
+@pytest.mark.long
 def test_paused_workers_were_interrupted(launch):
     launch().trains(**TABLE).stop().reaches("ready").terminate().ends("interrupted", 143)
 
@@ -47,12 +50,14 @@ def test_a_fault_that_a_worker_reported_is_a_failure_even_after_the_pause(launch
     assert "WorkerReportedFault" in job.terminate().ends("failed", 1)
 
 
+@pytest.mark.long
 def test_a_crash_is_a_failure_even_after_new_workers_have_started(launch):
     job = launch().trains(**TABLE).touch("crash").reaches("faulted")
     (job.folder / "crash").unlink()
     job.stop().reaches("ready").terminate().ends("failed", 3)
 
 
+@pytest.mark.long
 def test_the_same_workers_can_complete_a_later_attempt(launch):
     job = launch("fault").trains(**TABLE).reaches("faulted").stop().trains(faultCount=1, **TABLE)
     job.touch("finish").reaches("completed").terminate().ends("completed", 0)

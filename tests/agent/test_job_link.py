@@ -99,6 +99,7 @@ def test_a_start_with_the_same_fault_count_inherits_nothing_although_the_hub_get
         pod.reaches("completed").terminate().ends("completed", 0)
 
 
+@pytest.mark.long
 def test_a_rank_that_only_lost_the_evicted_pod_is_interrupted_and_its_agent_keeps_running(pods):
     peer, evicted = train(pods(PROGRAMS / "collective.py", env={}))
     evicted.terminate().ends("interrupted", 143)
@@ -128,6 +129,7 @@ def test_the_first_failure_is_the_rank_that_raised_first_although_it_exits_last(
         assert failure["lines"][-1] == "OSError: shard 17 is truncated"
 
 
+@pytest.mark.long
 @pytest.mark.unpatched
 def test_a_hub_without_the_patch_costs_one_line_and_the_peer_still_drains(pods):
     hub, peer = start_together(pods(*SAVING, stock=[0]))

@@ -41,6 +41,7 @@ def test_shutdown_behind_a_pipe_gives_the_agents_code(agent):
     job.ends("failed", 3)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not debian.available(), reason="tini comes from apt")
 def test_tini_in_front(agent):
     front = [str(debian.programs() / "tini"), "-g", "--"]

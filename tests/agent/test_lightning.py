@@ -38,6 +38,7 @@ def test_every_batch_and_validation_runs_once_wherever_the_drains_come(train, fo
     assert (runs[0].risks, runs[-1].verdicts) == ({}, {"checked"})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [{}, {"max_steps": 9, "max_epochs": -1}], ids=["by-epochs", "by-steps"])
 def test_a_drain_at_the_end_of_an_epoch_comes_after_its_hooks(train, options):
     first = drained(train, options, "evaluated 3 on 3 batches")
@@ -59,6 +60,7 @@ def test_a_periodic_checkpoint_of_an_earlier_version_folder_is_resumed_by_its_ow
     assert second.said[0] == f"resuming from step 3: {saved}"
 
 
+@pytest.mark.long
 def test_a_file_that_another_run_wrote_over_is_not_resumed(train):
     options = {"periodic": {"dirpath": "out", "filename": "model", "enable_version_counter": False}}
     train(options, events={"step 5": "die"}).exit_codes()

@@ -77,6 +77,7 @@ def test_it_is_bit_identical_after_a_drain_and_after_a_killed_node(train, undist
     assert sorted(path.stem for path in folder.glob("out/step-*")) == ["step-10", "step-6"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("world", [3, pytest.param(1, marks=pytest.mark.long)])
 def test_fsdp_resumes_on_another_number_of_ranks_with_the_same_global_batches(train, undisturbed, world):
     def sums(lines):

@@ -37,6 +37,7 @@ def test_with_json_the_jobs_own_output_goes_to_standard_error(folder):
     assert "loading" in done.stderr
 
 
+@pytest.mark.long
 def test_stock_shows_todays_ending(folder):
     done = rehearse(folder, "--stock", "--", "hyperpodrun", WORKER, "--finish")
     assert "SignalException" in done.stderr
@@ -68,6 +69,7 @@ def test_an_impossible_port_is_named(folder):
     assert "cannot listen on 127.0.0.1:70000" in done.stderr
 
 
+@pytest.mark.long
 def test_it_says_plainly_that_ranks_with_no_handler_saved_nothing(folder):
     (folder / "sleep.py").write_text("import time\ntime.sleep(600)\n")
     done = rehearse(folder, "--after", "8s", "--", "hyperpodrun", folder / "sleep.py")
@@ -75,6 +77,7 @@ def test_it_says_plainly_that_ranks_with_no_handler_saved_nothing(folder):
     assert "would fit" not in done.stdout
 
 
+@pytest.mark.long
 def test_resume_shows_that_an_unchanged_script_loses_no_step(folder):
     job = ("hyperpodrun", ROOT / "examples/preemption/with_lightning.py", folder / "saved", "10000000")
     options = ("--checkpoint", "auto", "--resume", "--after", "1s")

@@ -36,6 +36,7 @@ def test_a_run_with_timed_saves_ends_with_the_same_model_and_the_same_checkpoint
     assert len(list((folder / "out").glob("*hyperpod-graceful/*/step-*"))) <= 1
 
 
+@pytest.mark.long
 def test_a_killed_node_loses_only_the_steps_since_the_timed_save_which_is_pushed_nowhere(server, folder):
     with attempts(server, folder, SCRIPTS / "with_transformers.py") as train:
         options = {"push_to_hub": True}

@@ -51,6 +51,7 @@ def test_a_drain_inside_an_accumulation_finishes_the_step_and_the_resumed_run_is
     assert checkpoints(folder) == ["checkpoint-3", "checkpoint-6"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("chooser", ["we", pytest.param("the script", marks=pytest.mark.long)])
 def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, folder, chooser):
     options = {"max_steps": 10}
@@ -227,6 +228,7 @@ def test_a_new_output_folder_and_another_number_of_ranks_still_resume(train):
     assert second.said[0].endswith("checkpoint-3; it was saved by 2 ranks, and there are now 3")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("second_folder", ["out", "out2"])
 def test_each_train_call_resumes_only_its_own_checkpoints(train, second_folder):
     options = {"calls": [{"max_steps": 2}, {"output_dir": second_folder, "max_steps": 5}]}

@@ -57,6 +57,7 @@ def test_a_save_under_accelerate_outlasts_the_launchers_own_thirty_seconds(agent
     assert job.log.count("saved after 1 signal") == 2
 
 
+@pytest.mark.long
 def test_a_script_with_a_dashboard_does_not_go_on_after_its_trainer_is_killed(agent, folder):
     script = f"python {WORKER} --name board --save=0 &\npython {WORKER}\necho published"
     (folder / "worker.sh").write_text(script)

@@ -53,6 +53,7 @@ def test_without_the_annotation_it_ends_as_today_and_its_pod_is_untouched(namesp
     assert "graceful" not in str([pod.body["spec"], pod.body["metadata"]["labels"]])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workload", long_except(("Deployment", "StatefulSet"), "StatefulSet"))
 def test_two_trainers_complete_and_the_spare_is_idle_at_once(namespace, workload):
     pod = template(agent(TOGETHER, "--short"), spec=LONG_GRACE)

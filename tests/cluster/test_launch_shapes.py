@@ -100,6 +100,7 @@ def test_termination_during_that_install_is_idle(namespace):
     pod.ends("idle", 0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "pod_template",
     [template(SAVING, lifecycle=HOOK), template(image=SCRIPT_ENTRYPOINT, args=SAVING[1:], lifecycle=HOOK)],

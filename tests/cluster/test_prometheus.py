@@ -59,6 +59,7 @@ def ask(tmp_path):
         server.wait()
 
 
+@pytest.mark.long
 def test_every_query_of_the_dashboard_has_data_and_shows_an_unprotected_job_and_its_preemption(
     namespace, ask
 ):

@@ -57,6 +57,7 @@ def test_without_gang_the_peer_never_completes_that_attempt(namespace):
     assert "COMPLETED" not in peer.log
 
 
+@pytest.mark.long
 def test_with_gang_all_ranks_save_the_same_step_and_the_job_resumes_from_it(namespace):
     evicted, peer = train_together(namespace, annotations=GANG, jobMaxRetryCount=1)
     evicted.evict().ends("interrupted", 143)
