@@ -151,8 +151,11 @@ def test_the_certificate_is_kept(upgraded):
 @pytest.mark.usefixtures("upgraded")
 def test_every_series_of_the_release_is_still_served():
     def series(page):
-        samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
-        return {(sample.name, tuple(sorted(sample.labels.items()))) for sample in samples}
+        """A namespace's series exist only once it has had a job, so for those the family's name counts."""
+        families = list(text_string_to_metric_families(page))
+        samples = (each for family in families for each in family.samples if "namespace" not in each.labels)
+        names = {family.name for family in families if not family.name.endswith("_created")}
+        return names | {(sample.name, tuple(sorted(sample.labels.items()))) for sample in samples}
 
     for page in cluster.metrics_pages():
         assert series(RELEASE.text("metrics.txt")) - series(page) == set()
