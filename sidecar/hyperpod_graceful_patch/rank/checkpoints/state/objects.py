@@ -1,6 +1,7 @@
 """Finds the objects whose attributes are part of a loop's state."""
 
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Collection, Iterator
@@ -43,6 +44,12 @@ def find(roots: dict[str, Any], ignored: Collection[Any] = ()) -> Objects:
             if depth < _DEEPEST:
                 queue += [(f"{name}.{key}", child, depth + 1) for key, child in _children(holder)]
     return found
+
+
+def add_root(roots: dict[str, Any], callback: Any) -> None:
+    """Adds it under its class's name, with a number if that is taken. State files hold these names."""
+    names = (f"{type(callback).__name__}{number or ''}" for number in itertools.count())
+    roots[next(name for name in names if name not in roots)] = callback
 
 
 def attributes(holder: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...checkpoints.state import weights
+from ...checkpoints.state import objects, weights
 from ...checkpoints.state.training import Parts
 from ...errors import Unsupported
 
@@ -62,10 +62,7 @@ def parts(trainer: Any, ours: Any, sharded: bool) -> Parts:
         }
         for callback in trainer.callbacks:
             if callback is not ours and not _names(callback) & _NO_STATE:
-                name = type(callback).__name__
-                found[next(key for n in range(len(found)) if (key := f"{name}{n or ''}") not in found)] = (
-                    callback
-                )
+                objects.add_root(found, callback)
         return found
 
     def frameworks_own() -> list[Any]:

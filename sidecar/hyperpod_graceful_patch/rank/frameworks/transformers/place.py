@@ -28,8 +28,12 @@ class Place:
         hooks.wrap(module, "skip_first_batches", self._skip)
         hooks.before(trainer.callback_handler, "on_epoch_begin", self._begin_epoch)
 
+    def length(self) -> int | None:
+        """The batches in an epoch, or None for a stream."""
+        return _length(self._loader)
+
     def capture(self) -> Stored:
-        length = _length(self._loader)
+        length = self.length()
         is_read = (
             self.batches >= length if length else bool(getattr(self._loader, "end_of_dataloader", False))
         )
@@ -46,7 +50,7 @@ class Place:
 
     def fits(self, stored: Stored) -> bool:
         """Whether the Trainer's loader is one in which that place can be found."""
-        return self.reader is not None and "reader" in stored and stored["length"] == _length(self._loader)
+        return self.reader is not None and "reader" in stored and stored["length"] == self.length()
 
     def steer(self, stored: Stored, resized: bool) -> int:
         """Returns the value for `global_step` from which the Trainer works out where to go on."""

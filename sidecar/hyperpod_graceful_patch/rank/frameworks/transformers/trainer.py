@@ -15,7 +15,7 @@ from typing import Any
 from ... import client as rank_client
 from ...checkpoints.markers import Marker
 from ...checkpoints.saving import NotSaved
-from ...checkpoints.state import generators, loaders, weights
+from ...checkpoints.state import generators, loaders, objects, weights
 from ...checkpoints.state.training import Parts, Stored, TrainingState
 from ...checkpoints.store import Save
 from ...errors import Unsupported
@@ -276,7 +276,7 @@ class TransformersLoop(TrainingLoop):
                 self.state = TrainingState(self._parts())
 
     def _warn_if_inexact(self) -> None:
-        args, length = self.trainer.args, self.place.capture()["length"]
+        args, length = self.trainer.args, self.place.length()
         if args.save_only_model:
             self.client.warn(
                 "with save_only_model, the script's own checkpoints cannot be resumed from", True
@@ -298,10 +298,7 @@ class TransformersLoop(TrainingLoop):
                 # The built-in ones print and report, and start anew. Only early stopping decides something.
                 kind = type(callback)
                 if not kind.__module__.startswith("transformers") or "EarlyStopping" in kind.__name__:
-                    name = kind.__name__
-                    found[
-                        next(key for n in range(len(found) + 1) if (key := f"{name}{n or ''}") not in found)
-                    ] = callback
+                    objects.add_root(found, callback)
             return found
 
         def frameworks_own() -> list[Any]:
