@@ -68,9 +68,9 @@ test-long: tools
 test-evictions: tools
 	SIZE=$(or $(SIZE),20) $(SANDBOX) $(PYTEST) -q tests/cluster/test_without_operator.py
 
-# From each release that tests/compat pins, or from the versions in ONLY.
+# From each release whose chart tests/compat pins, or from the versions in ONLY.
 test-upgrade: tools
-	for version in $(or $(ONLY),$(patsubst tests/compat/v%,%,$(wildcard tests/compat/v*))); do \
+	for version in $(or $(ONLY),$(patsubst tests/compat/v%/values.yaml,%,$(wildcard tests/compat/v*/values.yaml))); do \
 		$(SANDBOX) --released=$$version $(PYTEST) -q tests/upgrade || exit; \
 	done
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tools.toolchain import ROOT, cached
 
-COMMITS = {"0.1.0": "e715240", "0.2.0": "021f029"}
+COMMITS = {"0.1.0": "e715240", "0.2.0": "021f029", "0.3.0": "6632ff6"}
 
 # PYTHONPATH would reach the training processes, so the script sets its own path.
 _COMMAND = """\

@@ -13,7 +13,9 @@ import pytest
 
 from tests.support.released import RELEASES, assert_keeps, each_release_with
 
-FLAGS = [release.data("flags.json") for release in RELEASES.values()]
+FLAGS = [
+    release.data("flags.json") for release in RELEASES.values() if (release.files / "flags.json").exists()
+]
 
 
 def cli(*words, code=0, cwd=None, **environ):
@@ -143,9 +145,8 @@ def test_checkpoint_reads_the_releases_answer_and_keeps_its_json(release, ask):
 
 
 @each_release_with("job-reports.json")
-@pytest.mark.parametrize("command", ["status", "status job", "status broken", "wait broken"])
-def test_the_releases_reports_alone_tell_all_that_they_told_of_jobs_that_are_gone(release, ask, command):
+def test_the_releases_reports_alone_tell_all_that_they_told_of_jobs_that_are_gone(release, ask):
     cluster = {"job": None, "pods": [], "events": [], "sidecarLogs": {}}
     cluster["jobreports"] = release.data("job-reports.json")
-    today = ask(cluster, *command.split(), code=1 if command == "wait broken" else 0)
-    assert_keeps(today, release.data("status-of-reports.json")[command])
+    for command, then in release.data("status-of-reports.json").items():
+        assert_keeps(ask(cluster, *command.split(), code=1 if command == "wait broken" else 0), then)
