@@ -27,6 +27,7 @@ class Environment:
 # The agent's dependencies, at both ends of what it allows.
 _OLDEST = ("fastapi==0.113.0", "psutil==7.2.2", "uvicorn[standard]==0.30.6")
 _NEWEST = ("fastapi==0.168.4", "psutil==7.2.2", "uvicorn[standard]==0.58.0")
+_TRACKERS = ("mlflow-skinny==3.19.0", "tensorboard==2.22.0", "wandb==0.32.0")
 
 
 def training(python: str, torch: str, agent: str, *pip: str, conda: tuple[str, ...] = ()) -> Environment:
@@ -55,9 +56,11 @@ ENVIRONMENTS = {
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("lightning==2.6.6", "transformers[torch]==5.27.1", "torchdata==0.11.0"),
     ),
+    # The same, with the libraries that scripts add to them.
     "fine-tuning": training(
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
-        *("transformers[torch]==5.27.1", "trl==1.20.0", "peft==0.22.0", "datasets==5.2.0"),
+        *("lightning==2.6.6", "transformers[torch]==5.27.1", "trl==1.20.0", "peft==0.22.0"),
+        *("datasets==5.2.0", "deepspeed==0.20.3", "evaluate==0.4.6", *_TRACKERS),
     ),
     # The oldest frameworks that the support matrix claims, and the last Transformers 4.
     "frameworks-oldest": training(

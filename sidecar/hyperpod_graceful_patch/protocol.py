@@ -80,7 +80,10 @@ INEXACT_RESUME = "inexact-resume"
 TIMED_SAVE_FAILED = "timed-save-failed"
 
 TIMED = "timed-"  # starts the id of a request that the timer has made
-CHECKED = "checked"  # of a resume in which all that was loaded equals what was saved
+RESTART = "restart-"  # starts the id of a request that every rank start its script again; a plan follows
+# The verdicts of a resume. The last two go on with a colon and the reason.
+CHECKED, UNCHECKED, INEXACT = "checked", "unchecked", "inexact"
+COMPLETED_NOTE = "hyperpod-graceful.completed"  # in the checkpoints of a job that has completed
 
 
 # What a pod says about its training. Times named `at`, `began` or `ended` are by the pod's own clock.
@@ -155,7 +158,7 @@ class AttemptReport:
     preempted: bool = False  # a pod's termination or a suspension cut its training short
     resumed_step: int | None = None
     checkpoints: tuple[Checkpoint, ...] = ()  # the latest few, oldest first
-    resume_check: str | None = None  # CHECKED, or a sentence on what could not be compared
+    resume_check: str | None = None  # the verdict
     fresh_loops: tuple[str, ...] = ()  # the Checkpoint.loop of each loop that found no checkpoint of its run
     incidents: tuple[Incident, ...] = ()  # the first few
     saving_seconds: float = 0.0  # that all its checkpoints took, also those that are no longer listed
@@ -298,11 +301,12 @@ class Loop:
     framework: str  # as in Protection.by
     rank: int
     resumed_step: int | None = None
+    folders: tuple[Verbatim, ...] = ()  # the latest checkpoints of a loop that has finished
 
 
 @dataclass(frozen=True)
 class Checked:
-    """The ranks have compared what they loaded with the checkpoint's fingerprint, and train on."""
+    """The ranks have compared themselves with the checkpoint's fingerprint and witness, and train on."""
 
     verdict: str  # as in AttemptReport.resume_check
 
@@ -342,9 +346,9 @@ class Offer:
 
 @dataclass(frozen=True)
 class SaveDue:
-    """From rank 0, whose clock decides for the job when a timed checkpoint is saved."""
+    """A rank's request to all ranks. Rank 0's clock decides for the job when a timed checkpoint is saved."""
 
-    id: str  # of the SaveRequest that all ranks then get; it starts with TIMED
+    id: str  # of the SaveRequest that all ranks then get; it starts with TIMED or RESTART
 
 
 @dataclass(frozen=True)
@@ -373,6 +377,7 @@ class SaveRequest:
 
     id: str  # "drain" for the one with `stop`
     stop: bool  # exit 143 afterwards
+    seconds: float | None = field(default=None, compare=False)  # until a drain's deadline
 
 
 @dataclass(frozen=True)

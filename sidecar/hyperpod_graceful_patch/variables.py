@@ -27,6 +27,9 @@ ADDED = "HYPERPOD_GRACEFUL_ADDED"
 RANK_SOCKET = "HYPERPOD_GRACEFUL_RANK_SOCKET"  # The name of an abstract Unix socket.
 STACKS = "HYPERPOD_GRACEFUL_STACKS"  # The file to which a rank writes its stack when it is asked.
 
+# Set by a rank that starts its script again: how often it has, and what for.
+RESTART = "HYPERPOD_GRACEFUL_RESTART"
+
 # Signals that nothing else uses, by number because the C libraries disagree on SIGRTMIN.
 STACK_SIGNAL = 57  # A Python below a worker writes its stack. A helper, such as a pool's worker, ignores it.
 HOLD_SIGNAL = 58  # That Python's main thread stops.

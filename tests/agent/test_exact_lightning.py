@@ -86,13 +86,6 @@ def test_a_volume_with_no_rename_no_overwrite_and_no_delete_serves(train, folder
     assert (runs[1].verdicts, runs[1].risks) == ({"checked"}, {})
 
 
-def test_random_choices_in_workers_are_warned_of_at_the_start(train):
-    run = train("augmentation_in_workers", world=1).ends(0)
-    assert [("workers cannot be restored" in text, safe) for text, safe in run.risks.items()] == [
-        (True, True)
-    ]
-
-
 def test_a_plugin_that_saves_in_its_own_way_is_left_alone(train):
     run = train("own_plugin", world=1).ends(0)
     assert [("Uploading saves in a way" in text, safe) for text, safe in run.risks.items()] == [(True, False)]

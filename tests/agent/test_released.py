@@ -1,4 +1,4 @@
-"""What release 0.2.0 left on a volume still resumes, and its pods still train beside today's."""
+"""What earlier releases left on a volume still resumes, and their pods still train beside today's."""
 
 import json
 import os
@@ -33,9 +33,9 @@ def weights(log):
     return json.loads(line.removeprefix("weights "))
 
 
-def put_back(name, folder):
+def put_back(name, folder, pinned=PINNED):
     """Git keeps neither the path nor the time that a marker holds of a script's own file."""
-    shutil.copytree(PINNED / name, folder, dirs_exist_ok=True)
+    shutil.copytree(pinned / name, folder, dirs_exist_ok=True)
     for path in folder.rglob("hyperpod-graceful.json"):
         path.write_text(path.read_text().replace(WRITTEN_IN, str(folder)))
         marker = json.loads(path.read_text())
@@ -52,6 +52,28 @@ def test_the_releases_checkpoints_resume_to_the_weights_of_an_undisturbed_run(se
             resumed = train(output, run="pinned").ends(0)
         assert resumed.steps == list(range(step + 1, 9)), (name, resumed.said, resumed.risks)
         assert weights(resumed.log) == pytest.approx(expected, rel=1e-4), name  # another CPU began them
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        *(("transformers-drain", 7), ("transformers-periodic", 4), ("transformers-bad", 2)),
+        *(("transformers-unloadable", 2), ("lightning-drain", 7), ("lightning-periodic", 2)),
+        *(("loop-drain", 7), ("loop-periodic", 4), ("loop-finished", 8)),
+    ],
+)
+def test_the_checkpoints_of_0_3_0_resume_exactly_and_are_unchecked(server, folder, name, step):
+    pinned, framework = RELEASES["0.3.0"].files / "checkpoints", name.partition("-")[0]
+    with attempts(server, folder, pinned / f"with_{framework}.py") as train:
+        (folder / "out").mkdir()
+        expected = weights(train(agent=False).ends(0).log)
+        shutil.rmtree(folder / "out")
+        put_back(name, folder, pinned)
+        resumed = train(run="pinned").ends(0)
+    assert resumed.steps == list(range(step + 1, 9)), (resumed.said, resumed.risks)
+    assert weights(resumed.log) == pytest.approx(expected, rel=1e-5)  # another CPU may have begun them
+    unchecked = "unchecked: the checkpoint has no witness of its next step; the weights, the optimizer and the learning rates agree"
+    assert resumed.verdicts == (set() if framework == "loop" else {unchecked})
 
 
 @pytest.fixture

@@ -10,8 +10,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from tests.support.ranks import DRAIN, SCRIPTS, ForkServer, attempts
 from tools.waiting import until
 
@@ -105,7 +103,7 @@ def first_difference(expected, logs, may_repeat):
 
 
 def _ended(run):
-    return not all(map(psutil.pid_exists, run.pids))
+    return any(run.exited(rank) is not None for rank in range(run.world))
 
 
 def _drain(run, moment):

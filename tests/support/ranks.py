@@ -30,6 +30,7 @@ _KINDS = (
     *(protocol.Loop, protocol.Risk, protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
     *(protocol.Checked, protocol.Fresh, protocol.Incident, protocol.SaveDue),
 )
+RESTARTED = "the script starts again\n"
 _NUMBERS = itertools.count()
 
 
@@ -73,7 +74,7 @@ class Ranks:
         self, server, folder, *argv, world=2, run="run", events=None, agent=True, link=True, env=None
     ):
         self.folder, self.world, self._link = Path(folder), world, link
-        self.messages, self.answered = [], []
+        self.messages, self.answered, self._restarts = [], [], 0
         self._private = self.folder / f"attempt-{next(_NUMBERS)}"
         self._private.mkdir()
         self._connections, self._offers = [], collections.defaultdict(list)
@@ -88,7 +89,7 @@ class Ranks:
         environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GROUP_RANK": "0"}
         environ |= {"WORLD_SIZE": str(world), "LOCAL_WORLD_SIZE": str(world)}
         environ |= {"EVENTS": json.dumps(events or {}), "GO": str(self._private), **(env or {})}
-        self.pids = [
+        for rank in range(world):
             server.fork(
                 argv=[json.dumps(word) if isinstance(word, dict) else word for word in argv],
                 env={**environ, "RANK": str(rank), "LOCAL_RANK": str(rank)},
@@ -96,8 +97,16 @@ class Ranks:
                 log=self._private / "log",
                 exit=self._private / f"exit-{rank}",
             )
-            for rank in range(world)
+
+    @property
+    def pids(self):
+        return [
+            int((self._private / f"exit-{rank}.pid").read_text().split()[-1]) for rank in range(self.world)
         ]
+
+    @property
+    def restarts(self):
+        return len((self._private / "exit-0.pid").read_text().split()) - 1
 
     @property
     def log(self):
@@ -217,7 +226,7 @@ class Ranks:
                 self._readers.append(reader)
 
     def _read(self, connection):
-        state = None
+        state, restarts = None, self._restarts
         with contextlib.suppress(OSError), connection, connection.makefile("rb") as stream:
             for line in stream:
                 message = codec.decode_line(line, *_KINDS)
@@ -225,10 +234,11 @@ class Ranks:
                 if isinstance(message, protocol.Loop):
                     state = message.state
                 elif isinstance(message, protocol.SaveDue):
+                    self._restarts += message.id.startswith(protocol.RESTART)
                     self.tell(protocol.SaveRequest(message.id, stop=False))
                 elif isinstance(message, protocol.Offer):
                     self._exchange(connection, message)
-        if state in ("training", "left"):
+        if state in ("training", "left") and restarts == self._restarts and self.world > 1:
             self.tell(protocol.Broken("a rank has exited"))
 
     def _exchange(self, connection, offer):
@@ -285,18 +295,19 @@ def assert_resumes_exactly(train, folder, words, moments, world):
             runs.append(train(*words, events={moment: "pause"}, world=world).drain_at(moment))
         else:
             runs.append(train(*words, world=world).ends(0))
-        lines = runs[-1].lines(("saw", "weights"))
+        shown = lines(runs[-1].log.rpartition(RESTARTED)[2], ("saw", "weights"))
         if len(runs) > 1 and isinstance(moments[len(runs) - 2], tuple):  # It repeats what was not saved.
-            seen = seen[: len(seen) - _overlap(seen, lines)]
-        seen += lines
+            seen = seen[: len(seen) - _overlap(seen, shown)]
+        seen += shown
     differences = list(difflib.unified_diff(expected.lines(("saw", "weights")), seen, n=1, lineterm=""))
     assert not differences, "\n".join([*differences[:14], *(line for run in runs for line in run.said)])
-    for run in runs[1:]:
-        assert (run.verdicts, run.incidents, run.risks) == ({"checked"}, [], {}), (
-            run.verdicts,
-            run.risks,
-            run.said,
-        )
+    for run, before in zip(runs[1:], moments, strict=True):
+        # A node that dies before the step after a save has left no witness.
+        verdicts = {
+            each for each in run.verdicts if not (isinstance(before, tuple) and "has no witness" in each)
+        }
+        assert verdicts <= {"checked"} and (run.incidents, run.risks) == ([], {}), (run.said, run.risks)
+    assert runs[-1].verdicts
     return runs
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from hyperpod_graceful.rehearsal.trace import Run, Step
+from hyperpod_graceful.rehearsal.trace import Run, Saved, Step
 
 # What rounding can do to a norm in one step. The optimizer's state follows the gradients more closely.
 TOLERANCE = {"weights": 0.0005, "optimizer": 0.003}
@@ -18,7 +18,7 @@ TOLERANCE = {"weights": 0.0005, "optimizer": 0.003}
 GROWTH = 100
 _WHOLLY = 1.0  # the deviation of a norm that one run lacks, or has as NaN; no rounding explains it
 
-Part = Literal["steps", "samples", "learningRates", "weights", "optimizer"]
+Part = Literal["steps", "samples", "learningRates", "weights", "optimizer", "state"]
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,13 @@ class Comparison:
     steps: int  # how many were compared, on each rank
     ranks: int
     differences: tuple[Difference, ...]  # of the first step that differs, one for each part
-    largest_deviation: float  # of any norm, as a share of it; 0 if all are bit-identical
+    largest_deviation: float  # of any norm, as a share of it
     samples_compared: bool
+    same_bytes: bool  # by checksums of every tensor that was compared
 
     @property
     def bit_identical(self) -> bool:
-        return not self.differences and self.largest_deviation == 0
+        return not self.differences and self.largest_deviation == 0 and self.same_bytes
 
 
 def compare(undisturbed: Run, resumed: Run) -> Comparison:
@@ -50,17 +51,21 @@ def compare(undisturbed: Run, resumed: Run) -> Comparison:
     for rank in sorted({*undisturbed.steps, *resumed.steps}):
         expected = [step for step in undisturbed.steps.get(rank, []) if step.number > after]
         actual = resumed.steps.get(rank, [])
-        ranks.append(_compare_rank(rank, expected, actual[: len(expected)] if later else actual))
+        ends = (None, None) if later else (undisturbed.saved.get(rank), resumed.saved.get(rank))
+        ranks.append(_compare_rank(rank, expected, actual[: len(expected)] if later else actual, *ends))
     return Comparison(
         steps=max((each.steps for each in ranks), default=0),
         ranks=len(ranks),
         differences=_earliest([difference for each in ranks for difference in each.differences]),
         largest_deviation=max((each.largest_deviation for each in ranks), default=0.0),
         samples_compared=all(each.samples_compared for each in ranks),
+        same_bytes=all(each.same_bytes for each in ranks),
     )
 
 
-def _compare_rank(rank: int, expected: list[Step], actual: list[Step]) -> Comparison:
+def _compare_rank(
+    rank: int, expected: list[Step], actual: list[Step], wanted: Saved | None, saved: Saved | None
+) -> Comparison:
     found: list[Difference] = []
     largest = dict.fromkeys(TOLERANCE, 0.0)
     for want, got in itertools.zip_longest(expected, actual):
@@ -70,13 +75,24 @@ def _compare_rank(rank: int, expected: list[Step], actual: list[Step]) -> Compar
         found = [Difference(want.number, rank, part, text) for part, text in _other_inputs(want, got)]
         for part, deviations in _norm_deviations(want, got):
             allowed = TOLERANCE[part] + GROWTH * largest[part]
-            if text := _other_norms(part, deviations, allowed, want, got):
+            if text := _other_norms(part, deviations, allowed, getattr(want, part), getattr(got, part)):
                 found.append(Difference(want.number, rank, part, text))
             largest[part] = max([largest[part], *deviations.values()])
         if found:
             break
+    checksums = [(want.checksum, got.checksum) for want, got in zip(expected, actual, strict=False)]
+    if wanted and saved and expected and not found:
+        # If no step differs by a bit, then no rounding explains a difference in the rest.
+        is_exact = all(first == second for first, second in checksums)
+        allowed = 0.0 if is_exact else TOLERANCE["optimizer"] + GROWTH * max(largest.values())
+        deviations = _deviations(wanted.values, saved.values, {name: name for name in wanted.values})
+        text = _other_norms("state", deviations, allowed, wanted.values, saved.values)
+        if text or (is_exact and wanted.checksum != saved.checksum):
+            found = [Difference(expected[-1].number, rank, "state", text or "a tensor of the state differs")]
+        checksums.append((wanted.checksum, saved.checksum))
     samples_compared = all(step.samples for step in (*expected, *actual))
-    return Comparison(len(expected), 1, tuple(found), max(largest.values()), samples_compared)
+    same_bytes = all(first and first == second for first, second in checksums)
+    return Comparison(len(expected), 1, tuple(found), max(largest.values()), samples_compared, same_bytes)
 
 
 def _earliest(found: list[Difference]) -> tuple[Difference, ...]:
@@ -106,13 +122,13 @@ def _other_inputs(want: Step, got: Step) -> Iterator[tuple[Part, str]]:
 
 
 def _other_norms(
-    part: Part, deviations: dict[str, float], allowed: float, want: Step, got: Step
+    part: Part, deviations: dict[str, float], allowed: float, want: dict[str, float], got: dict[str, float]
 ) -> str | None:
     beyond = [name for name, deviation in deviations.items() if deviation > allowed or deviation == _WHOLLY]
     if not beyond:
         return None
     name = max(beyond, key=deviations.__getitem__)
-    expected, actual = getattr(want, part).get(name), getattr(got, part).get(name)
+    expected, actual = want.get(name), got.get(name)
     if expected is None or actual is None:
         worst = f"only the {'resumed' if expected is None else 'undisturbed'} run has {name}"
     else:
@@ -142,6 +158,6 @@ def _deviations(want: dict[str, float], got: dict[str, float], kinds: dict[str, 
             return 0.0
         if one is None or other is None or not math.isfinite(one - other):
             return _WHOLLY
-        return abs(one - other) / max(one, other, means[kinds[name]])
+        return abs(one - other) / max(abs(one), abs(other), means[kinds[name]])
 
     return {name: deviation(name) for name in {**want, **got}}

@@ -107,7 +107,9 @@ def _verdict(comparison: Comparison, resumed: Run) -> str:
     compared = f"{steps} after step {resumed.starts_from}, on {ranks}"
     if comparison.bit_identical:
         return f"the resumed run is bit-identical to the undisturbed one ({compared})"
+    deviation = 100 * comparison.largest_deviation
+    how = f"a norm differs by {deviation:.2g}%" if deviation else "the last bits of some values differ"
     return (
         f"the resumed run matches the undisturbed one ({compared}), but is not bit-identical:"
-        f" a norm differs by {100 * comparison.largest_deviation:.2g}%, which rounding can explain"
+        f" {how}, which rounding can explain"
     )

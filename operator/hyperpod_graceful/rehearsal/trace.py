@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from pathlib import Path
 from hyperpod_graceful_patch import variables
 
 UNDISTURBED, RESUMED = "undisturbed", "resumed"  # how the names of the files begin
+_STEP_KEYS = ("step", "samples", "learningRates", "weights", "optimizer", "checksum")
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,15 @@ class Step:
     learning_rates: list[float]
     weights: dict[str, float]  # the norm of each tensor, or of the rank's shard of it
     optimizer: dict[str, float]
+    checksum: str | None = None  # of every byte of both
+
+
+@dataclass(frozen=True)
+class Saved:
+    """All that a rank would save at its end: a norm for each tensor, and each number of the script's state."""
+
+    values: dict[str, float]
+    checksum: str
 
 
 @dataclass
@@ -26,6 +37,7 @@ class Run:
     """What the ranks of one start have recorded so far."""
 
     steps: dict[int, list[Step]] = field(default_factory=dict)  # by rank
+    saved: dict[int, Saved] = field(default_factory=dict)
     starts_from: int | None = None  # the step that was saved or resumed; it is known at the end
     complete: bool = False  # every rank has recorded all that it will
 
@@ -47,11 +59,9 @@ class Trace:
         for file in self._folder.glob(f"{kind}-*.jsonl"):
             # What follows the last line break is still being written.
             lines = [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1]]
-            run.steps[int(file.stem.removeprefix(f"{kind}-"))] = [
-                Step(line["step"], line["samples"], line["learningRates"], line["weights"], line["optimizer"])
-                for line in lines
-                if "step" in line
-            ]
+            rank = int(file.stem.removeprefix(f"{kind}-"))
+            run.steps[rank] = [Step(*(line[key] for key in _STEP_KEYS)) for line in lines if "step" in line]
+            run.saved |= {rank: Saved(line["saved"], line["checksum"]) for line in lines if "saved" in line}
             ends += [line for line in lines if line.get("end")][:1]
         if ends:
             run.starts_from = ends[0]["from"]
@@ -63,7 +73,7 @@ class Trace:
 
     def clear(self) -> None:
         for file in self._folder.iterdir():
-            file.unlink()
+            shutil.rmtree(file) if file.is_dir() else file.unlink()
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass, field
 
-from ..protocol import DEFAULT_AGENT_PORT, Checkpoint, Failure, Incident
+from ..protocol import DEFAULT_AGENT_PORT, INEXACT, Checkpoint, Failure, Incident
 from .worker import Worker, WorkerState
 
 PRE_TRAIN, TRAIN, POST_TRAIN = "pre-train", "train", "post-train"
@@ -77,6 +77,11 @@ class Progress:
     saving_seconds: float = 0.0
     drain_checkpoint: Checkpoint | None = None
     not_saved_reason: str | None = None  # Why the ranks that a drain asked to save did not.
+    finished_folders: list[str] = field(default_factory=list)  # Checkpoints of loops that ran to their end.
+
+    @property
+    def is_inexact(self) -> bool:
+        return (self.resume_check or "").startswith(INEXACT)
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """Decides an attempt's outcome, its exit code and the sentence that explains them."""
 
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import failures
 from .attempt import POST_TRAIN, TRAIN, Attempt
@@ -36,6 +36,13 @@ def decide(attempt: Attempt | None) -> Outcome:
         detail = f"{count} of {count} workers finished"
         return Outcome("completed", 0, detail if attempt.stage == TRAIN else "every stage finished")
     return Outcome("interrupted", INTERRUPTED_CODE, _interruption(attempt))
+
+
+def with_resume(outcome: Outcome, attempts: list[Attempt]) -> Outcome:
+    """An inexact resume bears on the model, however well the pod then ends."""
+    for progress in (each.progress for each in reversed(attempts) if each.progress.is_inexact):
+        return replace(outcome, detail=f"{outcome.detail}; the resume was {progress.resume_check!s:.200}")
+    return outcome
 
 
 def handled(attempt: Attempt | None) -> bool | None:

@@ -13,7 +13,7 @@ import sys
 
 from .. import variables
 from ..imports import AfterImport
-from . import announce
+from . import announce, restart
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ _PATCH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def start() -> None:
+    restart.note_start()
     _pass_on_to_children()
     _answer_signals()
     atexit.register(_report_uncaught)
@@ -38,7 +39,9 @@ def start() -> None:
     callbacks["threading"] = _on_threading
     callbacks["subprocess"] = _on_subprocess
     callbacks["multiprocessing.process"] = _on_multiprocessing
-    callbacks["torch.distributed.distributed_c10d"] = announce.follow_process_group
+    callbacks["torch.distributed.distributed_c10d"] = _on_process_groups
+    if os.environ.get(variables.CHECKPOINT) == "auto":
+        callbacks |= dict.fromkeys(("wandb", "mlflow"), _on_tracker)
     AfterImport(callbacks).install()
     sys.meta_path.append(_PublicModuleFinder())
     announce.start()
@@ -124,6 +127,19 @@ def _on_multiprocessing(module: Any) -> None:
     module.BaseProcess.start = start_with_our_path
     if bootstrap:
         module.BaseProcess._bootstrap = marking_helpers
+
+
+def _on_process_groups(c10d: Any) -> None:
+    announce.follow_process_group(c10d)
+    restart.keep_rendezvous_apart(c10d)
+
+
+def _on_tracker(module: Any) -> None:
+    from . import trackers
+
+    # A folder of logs with the tracker's name can be imported too.
+    if hasattr(module, "init" if module.__name__ == "wandb" else "start_run"):
+        getattr(trackers, f"adapt_{module.__name__}")(module)
 
 
 def _on_framework(module: Any) -> None:

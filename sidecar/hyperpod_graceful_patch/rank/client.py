@@ -9,12 +9,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NoReturn
 
 from .. import protocol
 from ..core.agreement import Agreement, Progress, Stage, Verdict
 from ..protocol import SaveRequest
+from . import boot, restart
 from .connection import Connection
 from .process_group import collective_timeout
 
@@ -27,6 +29,8 @@ PATIENCE = 20.0
 _SLOW_LINK_PATIENCE = 2.0
 _DRAIN_OFFER_PATIENCE = 120.0
 _FLUSH_PATIENCE = 0.5
+_MOST_FOLDERS = 4
+_UNKNOWN_DEADLINE = 60.0
 
 Answers = tuple[str, ...] | None
 # Takes this rank's value and the seconds to wait for the others', None being no limit.
@@ -39,6 +43,7 @@ class RankClient:
         self.framework = ""
         self.rank, self.world = 0, 1
         self.stopping = False  # a drain has asked this rank to save and exit
+        self.deadline = 0.0  # that drain's, by the monotonic clock
         self.broken: str | None = None  # why no checkpoint can become whole any more
         # The training thread is about to exit by itself, so the loss of a peer must not cut it short.
         self.ending = False
@@ -87,8 +92,13 @@ class RankClient:
             self._agreement.stage = stage
             self.announce("training")
 
-    def announce(self, state: Literal["training", "finished", "left"], step: int | None = None) -> None:
-        self.send(protocol.Loop(state, self.framework, self.rank, step))
+    def announce(
+        self,
+        state: Literal["training", "finished", "left"],
+        step: int | None = None,
+        folders: Sequence[str] = (),
+    ) -> None:
+        self.send(protocol.Loop(state, self.framework, self.rank, step, tuple(folders[-_MOST_FOLDERS:])))
 
     def at_safe_point(self, batch: int = 0) -> list[SaveRequest]:
         """Returns the requests that are due, which happens on every rank at the same point."""
@@ -109,12 +119,12 @@ class RankClient:
         for request in requests:
             self.send(protocol.Declined(request.id, why, wants_signal and request.stop))
 
-    def finish(self) -> None:
+    def finish(self, folders: Sequence[str] = ()) -> None:
         """The loop has reached its last step. After a stop request the script runs on to its end."""
         with self._lock:
             self._agreement.advance()
             self._agreement.stage = Stage.FINISHED
-            self.announce("finished")
+            self.announce("finished", folders=folders)
             for request in list(self._agreement.requests):
                 self._too_late(request)
 
@@ -123,6 +133,20 @@ class RankClient:
             self._agreement.stage = Stage.OUTSIDE
             self.announce("left")
             self.decline(list(self._agreement.requests), why, wants_signal=True)
+
+    def restart_all(self, plan: str) -> None:
+        """Has every rank start its script again. Returns only if they cannot be told."""
+        if self.world == 1:
+            with self._lock:
+                self._restart(plan)
+        else:
+            self.send(protocol.SaveDue(f"{protocol.RESTART}{restart.Start.number} {plan}"))
+            with self._lock:
+                self._changed.wait_for(lambda: self.broken, self.patience())
+
+    def exit_now(self) -> NoReturn:
+        """Ends the rank from any thread, wherever the training thread is."""
+        _exit_now(self.before_exit)
 
     def post(self, name: str, value: str) -> list[Answers]:
         """Takes part in an exchange without waiting. The list gets the answer when it comes."""
@@ -173,6 +197,13 @@ class RankClient:
             local = os.environ.get("LOCAL_WORLD_SIZE") == str(self.world)
             self.send(protocol.Offer(name, value, self.world, local, self.rank))
 
+    def _restart(self, plan: str) -> None:
+        if self.stopping:  # Nothing has been trained, so the drain has nothing to wait for.
+            self.exit_now()
+        self.decline(list(self._agreement.requests), "the script is starting again")
+        _clean_up(self.before_exit)
+        restart.restart(plan, boot.pythonpath_for(restart.Start.environ or {}))
+
     def _too_late(self, request: SaveRequest) -> None:
         self._agreement.forget([request])
         if not request.stop:
@@ -182,8 +213,15 @@ class RankClient:
 
     def _receive(self, message: object) -> None:
         with self._lock:
-            if isinstance(message, SaveRequest):
+            if isinstance(message, SaveRequest) and message.id.startswith(protocol.RESTART):
+                number, _, plan = message.id.removeprefix(protocol.RESTART).partition(" ")
+                if number == str(restart.Start.number):  # Several ranks may have asked at once.
+                    self._restart(plan)
+            elif isinstance(message, SaveRequest):
                 if message.stop:
+                    self.deadline = time.monotonic() + (
+                        _UNKNOWN_DEADLINE if message.seconds is None else message.seconds
+                    )
                     self.stopping = True
                     self.on_stop()
                 progress = self._agreement.offer(message)
@@ -230,19 +268,22 @@ def save_name(requests: list[SaveRequest]) -> str:
 
 
 def _exit_now(clean_up: Callable[[], None]) -> NoReturn:
-    """Ends the rank from any thread, wherever the training thread is."""
     threading.Timer(_FLUSH_PATIENCE, os._exit, [INTERRUPTED]).start()
     try:
-        # DataLoader workers would take seconds to notice that their rank is gone.
-        if multiprocessing := sys.modules.get("multiprocessing"):
-            for child in multiprocessing.active_children():
-                if child.daemon:
-                    child.terminate()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        clean_up()
+        _clean_up(clean_up)
     finally:
         os._exit(INTERRUPTED)
+
+
+def _clean_up(more: Callable[[], None]) -> None:
+    # DataLoader workers would take seconds to notice that their rank is gone.
+    if multiprocessing := sys.modules.get("multiprocessing"):
+        for child in multiprocessing.active_children():
+            if child.daemon:
+                child.terminate()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    more()
 
 
 @functools.cache

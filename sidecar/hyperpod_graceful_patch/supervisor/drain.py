@@ -78,6 +78,7 @@ class Drain:
             supervisor.peers.tell_cannot_save("has a rank that is not in a training loop")
         self._asked_to_save = any(worker.was_asked_to_save for worker in attempt.workers)
         supervisor.ranks.saves.signal_instead = self._signal_instead
+        supervisor.ranks.saves.seconds_left = lambda: self._deadline() - time.monotonic()
         supervisor.ranks.pass_on_news()
         if self._asked_to_save and not signalled:
             return f"asked {len(running)} workers to finish their step and save"

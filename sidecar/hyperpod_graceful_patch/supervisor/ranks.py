@@ -93,6 +93,7 @@ class Ranks:
                 rank = self._ranks.setdefault(connection, _Rank(worker, message, 0.0))
                 rank.loop, rank.since = message, self._history.clock()
                 self._protection.entered_loop(message.framework)
+                progress.finished_folders += message.folders
                 if message.resumed_step is not None:
                     progress.resumed_step = message.resumed_step
             case protocol.Risk():
@@ -100,7 +101,8 @@ class Ranks:
             case protocol.Say():
                 self._say_once(message.text)
             case protocol.Checked():
-                progress.resume_check = message.verdict
+                if not progress.is_inexact:  # A later loop of the script's does not make up for it.
+                    progress.resume_check = message.verdict
             case protocol.Fresh():
                 _keep_once(progress.fresh_loops, message.loop)
             case protocol.Incident():

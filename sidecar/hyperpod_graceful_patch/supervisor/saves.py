@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..config import PatchConfig
 from ..core.attempt import Progress
 from ..core.worker import Worker, WorkerState
-from ..protocol import TIMED, Declined, Saved, SaveRequest, SaveResult
+from ..protocol import RESTART, TIMED, Declined, Saved, SaveRequest, SaveResult
 from .peers import Peers
 
 _DRAIN = "drain"
@@ -16,6 +16,7 @@ class Saves:
     def __init__(self, config: PatchConfig, progress: Progress, peers: Peers) -> None:
         # A drain sets this while it asks for a save. It sends the drain signal to a rank that declines.
         self.signal_instead: Callable[[Worker, int], None] | None = None
+        self.seconds_left: Callable[[], float | None] = lambda: None
         self._config, self._progress, self._peers = config, progress, peers
         self._results: dict[str, SaveResult] = {}
         self._passed_on: set[str] = set()
@@ -30,7 +31,7 @@ class Saves:
         if request_id in self._passed_on or request_id in own:
             return
         if refusal := self._refusal(in_loop):
-            if not request_id.startswith(TIMED):
+            if not request_id.startswith((TIMED, RESTART)):
                 self._results[request_id] = SaveResult(request_id, refusal=refusal)
         else:
             self._peers.tell(save_requests=(*own, request_id)[-_MOST_KEPT:])
@@ -40,7 +41,7 @@ class Saves:
         new = [each for each in self._peers.job.save_requests if each not in self._passed_on]
         self._passed_on.update(new)
         due = [SaveRequest(each, stop=False) for each in new]
-        return [*due, SaveRequest(_DRAIN, stop=True)] if self.signal_instead else due
+        return [*due, SaveRequest(_DRAIN, True, self.seconds_left())] if self.signal_instead else due
 
     def on_saved(self, worker: Worker, saved: Saved) -> None:
         progress, checkpoint = self._progress, saved.checkpoint

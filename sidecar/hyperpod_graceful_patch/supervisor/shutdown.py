@@ -5,7 +5,7 @@ import json
 import time
 
 from .. import console, protocol, waiting
-from ..core.outcome import Outcome, decide, handled
+from ..core.outcome import Outcome, decide, handled, with_resume
 from ..core.report import attempt_report, record_bytes
 from ..processes import proc
 from .drain import Drain
@@ -29,7 +29,10 @@ def run(supervisor: Supervisor) -> Outcome:
         supervisor.workers.collect()
         supervisor.end_attempt()
         outcome = supervisor.host.final_outcome(decide(supervisor.history.latest))
+        outcome = with_resume(outcome, supervisor.history.attempts)
         seconds = _write_record(supervisor, outcome, termination)
+    if outcome.name == "completed":
+        supervisor.note_completion()
 
     if link := supervisor.peers.link:
         waiting.until(lambda: link.flushed, time.monotonic() + _LINK_SECONDS, 0.001)

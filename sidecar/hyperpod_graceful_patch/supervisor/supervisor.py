@@ -1,6 +1,8 @@
 """Hears of all that can cause a drain, and keeps the peers and the sidecar informed of this pod's attempt."""
 
+import contextlib
 import math
+import os
 import queue
 import signal
 import threading
@@ -8,7 +10,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from .. import console, protocol
+from .. import console, protocol, waiting
 from ..config import PatchConfig
 from ..core.attempt import TRAIN, AttemptState, Event, Fault, Start
 from ..core.history import HOOK_SECONDS, History
@@ -24,7 +26,7 @@ from .protection import ProtectionWatch
 from .ranks import Ranks
 from .workers import Poll, Workers
 
-_TICK_SECONDS = 1.0
+_TICK_SECONDS = _NOTE_SECONDS = 1.0
 _LEAST_SECONDS = 1.0  # Workers get this long even if the user's preStop hook has used up the timeout.
 
 
@@ -132,6 +134,20 @@ class Supervisor:
             report = PodReport(state, attempts, self.protection.current, self.ranks.saves.results)
             fields = self.history.attempt_fields()
             self.sidecar.send(AgentState(state, text, 0.0, *fields, host.ranks, host.nproc_per_node, report))
+
+    def note_completion(self) -> None:
+        """Tells later starts of the run that it has completed. A volume that hangs holds nothing up."""
+
+        def write(folders: list[str]) -> None:
+            for folder in folders:
+                with contextlib.suppress(OSError), open(os.path.join(folder, protocol.COMPLETED_NOTE), "x"):
+                    pass
+
+        with self.lock:
+            progress = self.history.current.progress
+            folders, progress.finished_folders = progress.finished_folders, []
+        if folders:
+            waiting.within(_NOTE_SECONDS, lambda: write(folders))
 
     def request_save(self, request_id: str) -> None:
         """Has every rank of the job save at one step, and train on."""

@@ -8,6 +8,17 @@ import os
 import runpy
 import sys
 import traceback
+from pathlib import Path
+
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.rank import restart
+
+
+def start_again(request, environ):
+    """Stands in for exec, which would import the frameworks again. Tests under real launchers use exec."""
+    Path(f"{request['exit']}.again").write_text(environ[variables.RESTART])
+    os.write(1, b"the script starts again\n")
+    os._exit(0)
 
 
 def run_rank(request):
@@ -17,6 +28,8 @@ def run_rank(request):
     os.environ.update(request["env"])
     os.chdir(request["cwd"])
     sys.argv = request["argv"]
+    restart.note_start()
+    os.execve = lambda _path, _words, environ: start_again(request, environ)
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as ending:
@@ -37,11 +50,19 @@ with contextlib.redirect_stdout(sys.stderr):  # stdout is for the pids, and Deep
 for line in sys.stdin:
     request = json.loads(line)
     if os.fork() == 0:
-        rank = os.fork()
-        if rank == 0:
-            os._exit(run_rank(request))
-        print(rank, flush=True)
-        code = os.waitstatus_to_exitcode(os.waitpid(rank, 0)[1])
+        again, is_first = Path(f"{request['exit']}.again"), True
+        while is_first or again.exists():
+            if not is_first:
+                request["env"][variables.RESTART] = again.read_text()
+                again.unlink()
+            rank = os.fork()
+            if rank == 0:
+                os._exit(run_rank(request))
+            with open(f"{request['exit']}.pid", "a") as file:
+                print(rank, file=file)
+            if is_first:
+                print(rank, flush=True)
+            is_first, code = False, os.waitstatus_to_exitcode(os.waitpid(rank, 0)[1])
         with open(request["exit"], "w") as file:
             print(code, file=file)
         os._exit(0)

@@ -8,7 +8,7 @@ import sys
 
 import numpy
 import torch
-from events import event
+from events import event, is_witness
 
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 options = json.loads(sys.argv[1])
@@ -16,14 +16,15 @@ options = json.loads(sys.argv[1])
 
 def moment(name):
     """A place where every rank passes, so that a test can disturb the run there."""
-    if RANK == 0:
+    if RANK == 0 and not is_witness():
         os.write(1, f"moment {name}\n".encode())
     event(name)
 
 
 def fact(name, value):
     """Something that must not depend on whether the run was disturbed."""
-    os.write(1, f"fact {name} on rank {RANK}: {value}\n".encode())
+    if not is_witness():
+        os.write(1, f"fact {name} on rank {RANK}: {value}\n".encode())
 
 
 def digest(module):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.reports import Report, report_body
-from hyperpod_graceful_patch.protocol import CHECKED, AttemptReport, Failure
+from hyperpod_graceful_patch.protocol import CHECKED, INEXACT, UNCHECKED, AttemptReport, Failure
 
 T = TypeVar("T")
 
@@ -38,11 +38,12 @@ def attempt_without_log_text(attempt: AttemptReport) -> AttemptReport:
     """A detail, a check or an incident can quote the script's exceptions, so our own words replace them."""
     failure = _failure_without_log_text(attempt.failure)
     check = attempt.resume_check
+    verdict = INEXACT if (check or "").startswith(INEXACT) else UNCHECKED
     return replace(
         attempt,
         failure=failure,
         detail=failure.summary if failure else "",
-        resume_check=check if check in (None, CHECKED) else f"not all could be compared; {_SEE_THE_LOG}",
+        resume_check=check if check in (None, CHECKED) else f"{verdict}: {_SEE_THE_LOG}",
         incidents=tuple(replace(each, text=f"{each.kind}; {_SEE_THE_LOG}") for each in attempt.incidents),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hyperpod_graceful.model.reports import Attempt, Report
-from hyperpod_graceful_patch.protocol import Checkpoint, Incident
+from hyperpod_graceful_patch.protocol import INEXACT, Checkpoint, Incident
 
 CHECKPOINT_LOST = "checkpoint-lost"
 
@@ -32,6 +32,15 @@ def added(before: Report, after: Report) -> Iterator[tuple[Attempt, Incident]]:
     known = {(attempt.began, incident) for attempt in before.attempts for incident in attempt.incidents}
     for attempt in after.attempts:
         yield from ((attempt, each) for each in attempt.incidents if (attempt.began, each) not in known)
+
+
+def resumes(before: Report, after: Report) -> Iterator[str]:
+    """The verdict of each resume that has had one since. An inexact one is an incident."""
+    known = {attempt.began for attempt in before.attempts if attempt.resume_check}
+    for attempt in after.attempts:
+        check = attempt.resume_check
+        if check and attempt.began not in known and not check.startswith(INEXACT):
+            yield f"attempt {attempt.number} resumed step {attempt.resumed_step}, {check}"
 
 
 def event_reason(incident: Incident) -> str:

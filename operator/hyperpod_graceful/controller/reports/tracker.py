@@ -6,7 +6,7 @@ import logging
 import time
 from dataclasses import dataclass, replace
 
-from hyperpod_graceful.cluster import metrics
+from hyperpod_graceful.cluster import background, metrics
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events, on_job
 from hyperpod_graceful.cluster.kube import ApiError
@@ -123,6 +123,10 @@ class JobTracker:
         for attempt, incident in incidents.added(before, report):
             reason, message = incidents.event_reason(incident), attempt.describe(incident)
             self._services.events.warn(on_job(self.job), reason, message, once_per=message)
+        for message in incidents.resumes(before, report):
+            background.spawn(
+                self._services.events.post(on_job(self.job), "Resumed", message, message, warning=False)
+            )
         self._warn_if_unprotected(report)
         if not closing:
             wanted = save_now.requests(report, seen, cache.marked_nodes)

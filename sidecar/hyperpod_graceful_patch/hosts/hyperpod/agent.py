@@ -152,6 +152,7 @@ class _AgentHooks:
                     supervisor.begin_attempt(self._host.next_start, self._host.in_process_restart)
                 case "COMPLETED":
                     supervisor.complete_attempt()
+                    supervisor.note_completion()
                 case "FAULTED":
                     self._on_fault(agent)
                 case "STOPPING":

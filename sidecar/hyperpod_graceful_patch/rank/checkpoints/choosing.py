@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ... import codec, protocol, waiting
 from ...protocol import Verbatim
@@ -15,8 +16,10 @@ from ..process_group import collective_timeout
 from . import markers, writers
 from .identity import digest
 from .markers import Marker
-from .search import Found
+from .recipe import Change, Recipe
+from .search import Found, age
 from .store import Store
+from .trial import Plan
 
 _LOAD_ERRORS = 2
 _MOST_FAILURES = 3
@@ -34,8 +37,10 @@ class Choice:
     pending: tuple[str, ...] = ()
     folder: Verbatim | None = None  # where the marker and the state files are
     state: int = 0  # as in Marker
-    finished_elsewhere: bool = False  # its loop ended in an earlier job
-    refuses_scripts: bool = False  # the script's own choice is a checkpoint that was passed by
+    serial: int = 0  # as in Marker
+    scripts: Literal["none", "this", "older"] = "none"  # the checkpoint that the script asked for itself
+    is_other_command: bool = False
+    is_other_training: bool = False  # so there is no path, although the run has checkpoints
 
 
 @dataclass(frozen=True)
@@ -43,21 +48,33 @@ class Wishes:
     scripts_choice: str | None = None  # the checkpoint that the script would start from without us
     obstacle: Callable[[Marker], str | None] = lambda _: None  # why the framework could not load one
     other_folders: bool = True  # whether an earlier start may have had another output folder
+    any_script: bool = False  # whether the script may have been renamed since
     only_requested: bool = False  # a rehearsal resumes from the checkpoint that it asked for
+    plan: Plan | None = None  # if the ranks have been restarted
 
 
 def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
     here = _when_no_one_saves(client, store)
-    found = store.search.of_this_loop(here, store.output if wishes.other_folders else None)
+    found = store.search.of_this_loop(here, store.output if wishes.other_folders else None, wishes.any_script)
+    scripts, plan = wishes.scripts_choice and Path(os.path.abspath(wishes.scripts_choice)), wishes.plan
+    serial, is_fresh = max((each.marker.serial for each in here + found), default=0), not (found or scripts)
+    of_run, found = found, _same_training(client, store, found, scripts or None, plan)
+    if plan:  # What a start saved before its verdict is as doubtful as that start.
+        found = [each for each in found if age(each)[:2] <= (plan.serial, plan.step)]
+    if plan and plan.mode == "bad" and found:
+        markers.write_note(found[0].folder, markers.BAD, f"it failed its check: {plan.why}")
     store.passed_by = {each.folder for each in found if _why_bad(each) or wishes.obstacle(each.marker)}
     # If so many fail in a row the cause is not in them, and trying each older one would cost a restart.
     failed = itertools.takewhile(lambda each: (each.folder / markers.BAD).exists(), found)
     if gives_up := len(list(failed)) >= _MOST_FAILURES:
         store.passed_by = {each.folder for each in found}
-    scripts = wishes.scripts_choice and os.path.abspath(wishes.scripts_choice)
-    store.adopt(found, client.world, scripts)
+    store.adopt(found, client.world, str(scripts) if scripts else None, serial)
     if wishes.only_requested:
-        found = [each for each in found if each.marker.reason == "request"]
+        found, scripts = [each for each in found if each.marker.reason == "request"], None
+    elif plan and plan.mode == "scripts":
+        text = f"the resume from step {plan.step} is not exact: {plan.why}. So {scripts} is resumed, as the script asks"
+        client.send(protocol.Incident(protocol.CHECKPOINT_PASSED_BY, codec.printable(text)))
+        found = [each for each in found if each.path == scripts]
 
     for each in found:
         marker = each.marker
@@ -66,23 +83,73 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
                 store.forget(each.folder)
             if each.path.exists() and not _is_written_again(each, found):
                 client.say(f"not resuming from {each.path}: it has changed since it was saved")
+        elif each.path == scripts and not wishes.obstacle(marker):  # The script's own is never refused.
+            return _choice(each, store, "this")
         elif gives_up and each is found[min(_MOST_FAILURES, len(found)) - 1]:
             _pass_by(client, each, None)
             client.say(f"{_MOST_FAILURES} checkpoints in a row have failed, so no older one is tried")
             break
         elif each.folder in store.passed_by:
             _pass_by(client, each, wishes.obstacle(marker))
-        elif scripts and not wishes.only_requested and _scripts_is_later(Path(scripts), each, store, found):
+        elif scripts and _scripts_is_later(scripts, each, store, found):
             client.say(f"not resuming from {each.path}: the script chose {scripts}, which was written later")
             return Choice()
         else:
-            elsewhere = bool(marker.finished_under) and marker.job != store.search.identity.job
-            place = (str(each.path), marker.step, marker.world, marker.pending, str(each.folder))
-            return Choice(None, *place, marker.state, elsewhere)
-    if not found and not scripts:
+            return _choice(each, store, "older" if scripts else "none")
+    if is_fresh:
         client.send(protocol.Fresh(store.search.identity.loop))
-    bad = {str(each.path) for each in found if each.folder in store.passed_by}
-    return Choice(refuses_scripts=scripts in bad)
+    return Choice(is_other_training=bool(of_run) and not found)
+
+
+def why_other_training(store: Store, marker: Marker, world: int, follows_checkpoint: bool) -> str | None:
+    saved, same_job = Recipe.load(marker.recipe), marker.job == store.search.identity.job
+    change = Change(same_job, marker.world != world, follows_checkpoint)
+    return store.recipe.difference(saved, change) if store.recipe and saved else None
+
+
+def _same_training(
+    client: RankClient, store: Store, found: list[Found], scripts: Path | None, plan: Plan | None
+) -> list[Found]:
+    """Leaves out the checkpoints of other training, and names the newest of them."""
+    if store.recipe is None:
+        return found
+    # Release 0.3.0 noted only that a loop had finished.
+    noted = (
+        each.marker for each in found if not each.marker.recipe or (each.folder / markers.COMPLETED).exists()
+    )
+    completed = {each.finished_under for each in noted if each.job != store.search.identity.job} - {None}
+    follows_checkpoint = any(each.path == scripts for each in found)
+
+    def why(each: Found) -> str | None:
+        if each.marker.finished_under in completed:
+            return "that run has completed"
+        if each.marker.finished_under and _is_other_command(store, each.marker):
+            return "that run had reached its last step, and the command has changed"
+        if plan and plan.mode == "other":
+            return plan.why
+        return why_other_training(store, each.marker, client.world, follows_checkpoint)
+
+    reasons = [why(each) for each in found]
+    if reasons and reasons[0]:
+        newest = found[0].path
+        how = (
+            "The script has asked for it itself"
+            if newest == scripts
+            else "To go on from it, have the script resume from that path"
+        )
+        client.say(f"this is other training, since {reasons[0]}, so we leave {newest} alone. {how}")
+    return [each for each, reason in zip(found, reasons, strict=True) if not reason]
+
+
+def _choice(found: Found, store: Store, scripts: Literal["none", "this", "older"]) -> Choice:
+    marker = found.marker
+    place = (str(found.path), marker.step, marker.world, marker.pending, str(found.folder))
+    return Choice(None, *place, marker.state, marker.serial, scripts, _is_other_command(store, marker))
+
+
+def _is_other_command(store: Store, marker: Marker) -> bool:
+    saved = Recipe.load(marker.recipe)
+    return bool(saved and store.recipe and saved.command != store.recipe.command)
 
 
 def advice(folder: Path) -> str:
@@ -135,7 +202,7 @@ def _pass_by(client: RankClient, found: Found, obstacle: str | None) -> None:
 
 def _has_state_files(found: Found) -> bool:
     ranks = range(found.marker.world if found.marker.state else 0)
-    return all(markers.state_file(found.folder, rank).exists() for rank in ranks)
+    return all(markers.state_file(found.folder, rank).is_file() for rank in ranks)
 
 
 def _is_written_again(old: Found, found: list[Found]) -> bool:

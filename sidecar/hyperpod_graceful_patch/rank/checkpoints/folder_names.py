@@ -42,6 +42,15 @@ def is_made_up(now: Path, earlier: Path, typed: Typed) -> bool:
     return counted and not any(_holds(typed.expanded, name) for name in names)
 
 
+def may_be_made_up(name: str, typed: Typed) -> bool:
+    is_counted = _COUNTER.search(name) and not _holds(typed.expanded, name)
+    return bool(is_counted or _without_stamps(name) != name) and not _holds(typed.source, name)
+
+
+def are_alike(first: str, second: str) -> bool:
+    return _COUNTER.sub("*", _without_stamps(first)) == _COUNTER.sub("*", _without_stamps(second))
+
+
 def _without_stamps(name: str) -> str:
     def replace(found: re.Match[str]) -> str:
         is_stamp = sum(map(str.isdigit, found[0])) >= _STAMP_DIGITS and not _DATE.fullmatch(found[0])

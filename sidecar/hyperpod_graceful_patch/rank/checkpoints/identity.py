@@ -23,9 +23,10 @@ class Identity:
     supervisor: str  # differs at each start of the container
     job: str
     loop: str  # as in protocol.Checkpoint; unlike `command` it is the same on all ranks
+    index: str | None  # as in Marker
 
     @classmethod
-    def of(cls, framework: str, output: Path, earlier: list[Path]) -> "Identity":
+    def of(cls, framework: str, output: Path, earlier: list[Path], world: int = 1) -> "Identity":
         """`earlier` holds the output folders of the loops that this process has already run."""
         script, *words = sys.argv or [""]
         script = codec.printable(f"{framework} {os.path.basename(script)}")
@@ -36,7 +37,10 @@ class Identity:
         supervisor = digest(os.environ[variables.RANK_SOCKET])
         common = [word for word in words if not re.match(r"--local[-_]rank", word)]
         loop = digest(repr((script, common, len(earlier))))
-        return cls(run, script, earlier.count(output), command, supervisor, _job(run) or supervisor, loop)
+        is_alone = world == 1 or os.environ.get("LOCAL_WORLD_SIZE") == str(world)
+        index = os.environ.get("JOB_COMPLETION_INDEX") if is_alone else None
+        job = _job(run) or supervisor
+        return cls(run, script, earlier.count(output), command, supervisor, job, loop, index)
 
 
 def digest(text: str) -> str:

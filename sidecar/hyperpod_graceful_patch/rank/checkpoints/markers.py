@@ -9,11 +9,13 @@ import dataclasses
 import json
 import os
 import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import codec
+from ... import codec, protocol
 from ...protocol import Verbatim
+from .identity import digest
 
 PREFIX = "hyperpod-graceful."  # of every file of ours in a checkpoint
 NAME = f"{PREFIX}json"
@@ -22,6 +24,7 @@ FORMAT = 1
 SAVING = f"{PREFIX}saving"  # the marker of a checkpoint that is still being written
 NOT_OURS = f"{PREFIX}unmarked"  # cancels SAVING on a volume that lets us delete nothing
 FINISHED = f"{PREFIX}finished"  # holds Marker.finished_under
+COMPLETED = protocol.COMPLETED_NOTE  # The supervisor writes it, once the whole job has completed.
 BAD = f"{PREFIX}bad"  # holds the reason why the checkpoint is passed by
 LOAD_ERROR = f"{PREFIX}load-error-"  # one for each start at which loading raised
 
@@ -56,6 +59,9 @@ class Marker:
     output: str | None = None  # the output folder that it was written in, which a copy's is not
     host: str | None = None  # the machine that wrote it
     warm_start: str | None = None  # the path that the script itself had chosen to start from
+    # Version 0.3 wrote none of the fields below.
+    recipe: Verbatim | None = None  # see recipe.py
+    index: str | None = None  # of the pod in its Job, if that pod trains alone
 
 
 def read(folder: Path) -> Marker | None:
@@ -68,7 +74,9 @@ def read(folder: Path) -> Marker | None:
         marker = None  # the writer died in the middle of the marker
     if marker is None:
         return None if (folder / NOT_OURS).exists() else _decode(folder / SAVING)
-    return dataclasses.replace(marker, finished_under=read_note(folder, FINISHED) or marker.finished_under)
+    return dataclasses.replace(
+        _followed(folder, marker), finished_under=read_note(folder, FINISHED) or marker.finished_under
+    )
 
 
 def read_if_valid(folder: Path) -> Marker | None:
@@ -78,19 +86,19 @@ def read_if_valid(folder: Path) -> Marker | None:
 
 
 def write(folder: Path, marker: Marker) -> None:
-    _create(folder / (NAME if marker.whole else SAVING), json.dumps(codec.to_json(marker), indent=1))
+    create(folder / (NAME if marker.whole else SAVING), json.dumps(codec.to_json(marker), indent=1))
 
 
 def read_note(folder: Path, name: str) -> str | None:
-    with contextlib.suppress(OSError):
-        return codec.printable(_read(folder / name)[:_LARGEST].decode(errors="replace"))
+    with contextlib.suppress(OSError, ValueError):
+        return codec.printable(read_file(folder / name).decode(errors="replace"))
     return None
 
 
 def write_note(folder: Path, name: str, text: str) -> None:
     """Its presence is what counts, so an empty note on a full disk still serves."""
-    with contextlib.suppress(OSError):
-        (folder / name).write_text(text, encoding="utf-8", errors="replace")
+    with contextlib.suppress(OSError), open(folder / name, "wb", opener=open_without_waiting) as file:
+        file.write(text.encode(errors="replace"))
 
 
 def remove(folder: Path, pattern: str) -> None:
@@ -143,25 +151,44 @@ def files(path: Path) -> list[Path]:
 
 def _decode(path: Path) -> Marker | None:
     try:
-        text = _read(path)
+        text = read_file(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise ValueError(error.strerror) from None
-    if len(text) > _LARGEST:
-        raise ValueError(f"it is larger than {_LARGEST} bytes")
     marker = codec.decode(Marker, text)
     if marker.format != FORMAT:
         raise ValueError(f"it has format {marker.format}, and this version reads {FORMAT}")
     return marker
 
 
-def _read(path: Path) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(_LARGEST + 1)
+def _followed(folder: Path, marker: Marker) -> Marker:
+    """A pointer into an output folder that has been moved or copied since points into the new one."""
+    target = Path(marker.target or "")
+    if target.is_absolute() and marker.output not in (None, digest(str(output := folder.parents[2]))):
+        for old in target.parents:
+            if digest(str(old)) == marker.output:  # A copy has other times, so only its size is known.
+                return dataclasses.replace(
+                    marker, target=str(output / target.relative_to(old)), modified=None
+                )
+    return marker
 
 
-def _create(path: Path, text: str) -> None:
+def read_file(path: Path, largest: int = _LARGEST) -> bytes:
+    """Raises ValueError for what is too large, or is no plain file, such as a FIFO."""
+    with open(path, "rb", opener=open_without_waiting) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise ValueError("it is not a regular file")
+        if len(text := file.read(largest + 1)) > largest:
+            raise ValueError(f"it is larger than {largest} bytes")
+    return text
+
+
+def open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
+
+
+def create(path: Path, text: str) -> None:
     """Leaves a whole file or none."""
     with contextlib.suppress(FileNotFoundError):
         path.unlink()

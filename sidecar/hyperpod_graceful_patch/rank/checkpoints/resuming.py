@@ -23,7 +23,7 @@ _SEES_ALL, _NO_PROBE, _NO_CHECKPOINT = "", "no probe", "no checkpoint"
 @dataclass(frozen=True)
 class Start:
     choice: Choice = dataclasses.field(default_factory=Choice)
-    # After an upgrade a job can have pods of version 0.2, whose ranks keep no state files and check nothing.
+    # After an upgrade a job can have pods of an earlier release, whose ranks check a resume otherwise.
     all_current: bool = False
 
 
@@ -34,7 +34,7 @@ def agree(
     if where := volumes.why_it_dies_with_the_pod(output):
         client.warn(f"the output folder {output} is {where}, so it dies with the pod")
     # Exchanges are answered in order, so this one has its answer below unless an old rank never joins it.
-    roll_call, patience = client.post(f"{name}/current", ""), collective_timeout()
+    roll_call, patience = client.post(f"{name}/witnessed", ""), collective_timeout()
     with client.rounds(name, 3) as exchange, contextlib.ExitStack() as cleanup:
         # The probe is made only once all are here, so that a rank that is killed is unlikely to leave it.
         if exchange("", arrival) != ("",):

@@ -1,7 +1,7 @@
 """Finds the checkpoints that a training loop may resume from. Only rank 0 looks."""
 
 import contextlib
-import glob
+import itertools
 import os
 import re
 import time
@@ -14,6 +14,7 @@ from .identity import Identity, digest, varying_levels
 from .markers import Marker
 
 _SEARCH_SECONDS = 10.0  # for the folders of earlier starts, which may have thousands of neighbours
+_MOST_LISTED = 1000
 # The names that we and the frameworks give. A folder with any other name is somebody's copy.
 _NAME = re.compile(
     r"((previous|incomplete)\d*-)*((checkpoint|step)-(?P<step>\d+)(-\d+)?|points-to-[0-9a-f]+)"
@@ -40,9 +41,14 @@ class Search:
         """All that this run has marked there, whole or not."""
         say = (lambda _: None) if quiet else self.say
         found = (each for name in self.subfolders for each in _marked(output / name, say))
-        return [each for each in found if each.marker.run == self.identity.run]
+        run, index = self.identity.run, self.identity.index
+        return [
+            each
+            for each in found
+            if each.marker.run == run and (not index or each.marker.index in (None, index))
+        ]
 
-    def of_this_loop(self, here: list[Found], beside: Path | None) -> list[Found]:
+    def of_this_loop(self, here: list[Found], beside: Path | None, any_script: bool = False) -> list[Found]:
         """The whole checkpoints of this very loop, the one written last first.
 
         If there is none here, it looks in the folders beside that output folder.
@@ -58,14 +64,15 @@ class Search:
                 for each in here
                 if each.marker.script == identity.script and each.marker.finished_under != identity.supervisor
             ]
+            or [each for each in here if any_script and not each.marker.finished_under]
             or list(self._of_earlier_starts(beside) if beside else ())
         )
-        return sorted(found, key=_age, reverse=True)
+        return sorted(found, key=age, reverse=True)
 
     def _of_earlier_starts(self, output: Path) -> Iterator[Found]:
         """For a script that makes up a new output folder at each start."""
         deadline, left_alone = time.monotonic() + _SEARCH_SECONDS, []
-        for neighbour in sorted(map(Path, glob.glob(neighbours(output))), reverse=True):
+        for neighbour in sorted(neighbours(output), reverse=True):
             if time.monotonic() > deadline:
                 break
             # A neighbour whose loop finished belongs to an earlier stage of the job.
@@ -85,16 +92,32 @@ class Search:
             else:
                 left_alone += found
         if left_alone:
-            self.say(f"not resuming from {max(left_alone, key=_age).path}: the output folder is now {output}")
+            self.say(f"not resuming from {max(left_alone, key=age).path}: the output folder is now {output}")
 
 
-def neighbours(output: Path) -> str:
-    """A glob pattern for the output folders that earlier starts may have had."""
-    varying = varying_levels(output)
-    return os.path.join(*("*" if i in varying else glob.escape(part) for i, part in enumerate(output.parts)))
+def neighbours(output: Path) -> list[Path]:
+    """The output folders that earlier starts may have had, this one among them."""
+    found, varying = [Path()], varying_levels(output)
+    for level, name in enumerate(output.parts):
+        found = [
+            parent / each
+            for parent in found
+            for each in (_names_beside(parent, name) if level in varying else [name])
+        ]
+    return found
 
 
-def _age(found: Found) -> tuple[int, int, bool]:
+def _names_beside(parent: Path, name: str) -> set[str]:
+    """A folder that many jobs share is read to its end only for a name that is new at each start."""
+    names = {name}
+    with contextlib.suppress(OSError), os.scandir(parent) as entries:
+        names.update(each.name for each in itertools.islice(entries, _MOST_LISTED))
+        if len(names) >= _MOST_LISTED and folder_names.may_be_made_up(name, folder_names.Typed.by_user()):
+            names.update(each.name for each in entries if folder_names.are_alike(each.name, name))
+    return names
+
+
+def age(found: Found) -> tuple[int, int, bool]:
     return found.marker.serial, found.marker.step, not found.marker.pending
 
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import errno
 import itertools
 import os
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from . import markers, writers
 from .identity import Identity, digest
 from .markers import Marker
+from .recipe import Recipe
 from .search import Found, Search
 
 _MOST_COMMANDS = 16
@@ -58,6 +60,7 @@ class Store:
         self.claim = writers.Claim(output, identity.run)
         self.own: dict[Path, Marker] = {}  # the checkpoints that this loop can resume from, oldest first
         self.passed_by: set[Path] = set()  # these are never deleted
+        self.recipe: Recipe | None = None  # A loop of the script's own chooses its checkpoint, and has none.
         self.finite = True  # of the weights in the save under way
         self._private, self._say = output / subfolders[-1], say
         self._template = Marker(
@@ -68,20 +71,21 @@ class Store:
             job=identity.job,
             output=digest(str(output)),
             host=writers.this_host(),
+            index=identity.index,
         )
         self._begun: dict[Path, Marker] = {}
         self._unscheduled: dict[Path, None] = {}
         self._pointers: collections.deque[Path] = collections.deque()
         self._lock = threading.RLock()  # a save that a rank finishes late is marked on another thread
 
-    def adopt(self, found: list[Found], world: int, warm_start: str | None) -> None:
-        """`found` is all that earlier starts of the loop saved, the one written last first."""
+    def adopt(self, found: list[Found], world: int, warm_start: str | None, serial: int = 0) -> None:
+        """`found` is what earlier starts of this training saved, the one written last first."""
         (command,), template = self._template.commands[-1:], self._template
         earlier = [each for each in found[0].marker.commands if each != command] if found else []
         self._template = dataclasses.replace(
             template,
             commands=(*earlier, command)[-_MOST_COMMANDS:],
-            serial=found[0].marker.serial if found else 0,
+            serial=max(serial, found[0].marker.serial if found else 0),
             world=world,
             warm_start=warm_start and digest(warm_start),
         )
@@ -94,7 +98,9 @@ class Store:
         with self._lock:
             self.claim.take()
             if not save.is_pointer:
-                self.make_room()
+                self.make_room(for_script=save.scheduled)
+            if save.reason == "timer" and not save.is_pointer and self.own:
+                self._leave_room(2)
             # The script will save this step too, and our folder must then be renamed out of its way.
             would_block = "save" in save.pending and save.target is None and not _can_rename(self.output)
             if would_block or (save.folder.exists() and (save.is_pointer or not save.scheduled)):
@@ -104,6 +110,7 @@ class Store:
                 self._clear_for_script(save.folder)
             self._template = dataclasses.replace(self._template, serial=self._template.serial + 1)
             facts = {name: getattr(save, name) for name in ("step", "reason", "target", "pending", "state")}
+            facts["recipe"] = self.recipe and self.recipe.stored()
             self._begun[save.folder] = marker = dataclasses.replace(self._template, **facts)
             try:
                 save.folder.mkdir(parents=True, exist_ok=True)
@@ -120,6 +127,12 @@ class Store:
                 del self._begun[save.folder]  # It is no longer ours to unmark.
                 raise FileExistsError(f"another process has written to {save.folder} meanwhile")
             marker = dataclasses.replace(markers.sealed(save.folder, marker), finite=self.finite)
+            try:
+                if save.reason == "timer" and not save.is_pointer:
+                    self._leave_room(1, marker.size)
+            except OSError:
+                self.abandon(save)
+                raise
             markers.write(save.folder, marker)
             markers.remove(save.folder, markers.SAVING)
             del self._begun[save.folder]
@@ -175,14 +188,22 @@ class Store:
                 elif folder in self.own:
                     self._pointers.append(folder)
 
-    def make_room(self) -> None:
+    def make_room(self, for_script: bool) -> None:
         """A checkpoint that the script did not ask for must not be what fills the disk."""
         with self._lock, contextlib.suppress(OSError):
-            for folder in list(self._unscheduled):
-                needed = _ROOM * self.own[next(reversed(self.own))].size
-                if len(self.own) > 1 and shutil.disk_usage(self.output).free < needed:
-                    self._say(f"the disk is nearly full, so {folder} is deleted to make room for a save")
-                    self._delete(folder)
+            while len(self.own) > (not for_script) and self._unscheduled:
+                if shutil.disk_usage(self.output).free >= _ROOM * self._latest_size():
+                    return
+                self.give_up_room(1)
+
+    def give_up_room(self, most: int | None = None) -> bool:
+        """Deletes the oldest of those checkpoints, or all. Returns whether there were any."""
+        with self._lock:
+            folders = list(self._unscheduled)[:most]
+            for folder in folders:
+                self._say(f"the disk is nearly full, so {folder} is deleted to make room for a save")
+                self._delete(folder)
+        return bool(folders)
 
     def forget(self, folder: Path) -> None:
         """The folder is gone, as after the script's own limit has deleted it."""
@@ -197,9 +218,22 @@ class Store:
             mine and marker and marker.finite and not marker.finished_under
         )
 
-    def finish(self) -> None:
+    def finish(self) -> list[str]:
+        """Returns the folders of the loop's checkpoints. The script has yet to save its result."""
+        self.make_room(for_script=True)
         for folder in list(self.own):
             markers.write_note(folder, markers.FINISHED, self.search.identity.supervisor)
+        return [str(folder) for folder in self.own]
+
+    def _leave_room(self, checkpoints: int, size: int | None = None) -> None:
+        """A timed checkpoint replaces the last one, and must leave room for a save of the script's."""
+        replaced = sum(self.own[each].size for each in self._unscheduled if self.own[each].reason == "timer")
+        needed = checkpoints * _ROOM * (size or self._latest_size())
+        if shutil.disk_usage(self.output).free + replaced < needed:
+            raise OSError(errno.ENOSPC, "it would take the room that the script's own next save needs")
+
+    def _latest_size(self) -> int:
+        return self.own[next(reversed(self.own))].size
 
     def _remember(self, folder: Path, marker: Marker) -> None:
         self.forget(folder)
@@ -245,7 +279,7 @@ def sync(*paths: Path) -> None:
     """Puts a checkpoint's data on the disk, which must come before an older checkpoint is deleted."""
     for path in dict.fromkeys(file for each in paths for file in [each, *each.rglob("*")]):
         with contextlib.suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY)
+            descriptor = markers.open_without_waiting(str(path), os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:

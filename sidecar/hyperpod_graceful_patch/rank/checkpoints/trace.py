@@ -3,21 +3,25 @@
 import json
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ... import variables, waiting
-from .fingerprint import Fingerprint
-from .state import tensors
+from .state import clocks, norms, tensors
+from .state.tensors import torch
 
 
 class Trace:
     REQUEST = "rehearsal"  # the id of the request for its own save
 
-    def __init__(self, folder: str, rank: int, world: int, resumed_step: int | None) -> None:
+    def __init__(
+        self, folder: str, rank: int, world: int, resumed_step: int | None, final: Callable[[Path], Any]
+    ) -> None:
+        """`final` gives all that the run would save now. It may write to the folder that it gets."""
         self.save_at, self._left = map(int, os.environ.get(variables.TRACE_STEPS, "0,1").split(","))
         self._path = Path(folder, f"{'undisturbed' if resumed_step is None else 'resumed'}-{rank}.jsonl")
-        self._world, self._from, self._last = world, resumed_step, resumed_step
+        self._world, self._from, self._last, self._final = world, resumed_step, resumed_step, final
         self._samples: list[str] = []
 
     @staticmethod
@@ -46,24 +50,41 @@ class Trace:
     def is_new(self, step: int) -> bool:
         return self.recording and step != self._last
 
-    def step(self, found: Fingerprint) -> None:
-        norms = {
-            table: {name: math.sqrt(each.squares) for name, each in getattr(found, table).items()}
-            for table in ("weights", "optimizer")
-        }
-        samples = tensors.digest(self._samples) if self._samples else None
-        self._write({"step": found.step, "samples": samples, "learningRates": found.learning_rates, **norms})
-        self._samples, self._last, self._left = [], found.step, self._left - 1
+    def step(self, step: int, rates: list[float], weights: dict[str, Any], optimizer: dict[str, Any]) -> None:
+        line = {"step": step, "samples": tensors.digest(self._samples) if self._samples else None}
+        line |= {"learningRates": rates, "weights": _norms(weights), "optimizer": _norms(optimizer)}
+        self._write({**line, "checksum": _checksum([weights, optimizer]) if self.save_at else None})
+        self._samples, self._last, self._left = [], step, self._left - 1
         if not self._left:
             self.end()
 
     def end(self) -> None:
         """A comparison never returns from here, so that a rehearsal publishes no model."""
-        self._left = 0
-        self._write({"end": True, "from": self._from, "world": self._world})
+        self._left, line = 0, {"end": True, "from": self._from, "world": self._world}
+        if self.save_at and self._from is not None:
+            saved = dict(tensors.leaves(self._final(self._path.with_name("saved"))))
+            numbers = {n: x for n, x in saved.items() if type(x) in (int, float) and not clocks.encode(x)}
+            line |= {"saved": {**_norms(saved), **numbers}, "checksum": _checksum(saved)}
+        self._write(line)
         if self.save_at:
             waiting.forever()
 
     def _write(self, line: dict[str, Any]) -> None:
         with open(self._path, "a") as file:
             file.write(json.dumps(line) + "\n")
+
+
+def _readable(found: Any) -> dict[str, Any]:
+    every = ((name, each) for name, each in tensors.leaves(found) if isinstance(each, torch().Tensor))
+    return {name: tensors.local(each) for name, each in every if tensors.is_readable(each)}
+
+
+def _norms(found: dict[str, Any]) -> dict[str, float]:
+    values = {
+        name: each if each.is_floating_point() else each.double() for name, each in _readable(found).items()
+    }
+    return {name: math.sqrt(each.squares) for name, each in norms.measure(values).items()}
+
+
+def _checksum(found: Any) -> str:
+    return tensors.digest([tensors.checksum(each) for each in _readable(found).values()])

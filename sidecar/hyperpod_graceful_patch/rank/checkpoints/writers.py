@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from .identity import digest
+from .markers import open_without_waiting
 from .search import Found, neighbours
 
 # Not every volume shares its locks between machines, so there a save counts as alive while its files grow.
@@ -45,13 +46,14 @@ class Claim:
 
 
 def claims(output: Path, run: str) -> list[Path]:
-    return [Path(name) for name in glob.glob(os.path.join(neighbours(output), f"{_prefix(run)}*"))]
+    patterns = (os.path.join(glob.escape(str(each)), f"{_prefix(run)}*") for each in neighbours(output))
+    return [Path(name) for pattern in patterns for name in glob.glob(pattern)]
 
 
 def is_held(claim: Path) -> bool:
     """Deletes a claim whose writer has died."""
     try:
-        with open(claim, "rb") as file:
+        with open(claim, "rb", opener=open_without_waiting) as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         claim.unlink()
     except BlockingIOError:

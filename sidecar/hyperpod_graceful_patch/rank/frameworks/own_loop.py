@@ -1,6 +1,7 @@
 """A training loop that the script has written itself. It saves and loads, and we agree, mark and find."""
 
 import atexit
+import contextlib
 import gc
 import os
 import sys
@@ -12,12 +13,11 @@ from typing import Any
 from ... import protocol, variables, waiting
 from ...core.agreement import Stage
 from ...protocol import SaveRequest
-from ..checkpoints import choosing, resuming
+from ..checkpoints import choosing, markers, resuming
 from ..checkpoints.choosing import Choice, Wishes
-from ..checkpoints.fingerprint import Fingerprint
 from ..checkpoints.identity import Identity, digest
 from ..checkpoints.saving import tell_of_failure
-from ..checkpoints.state import norms, training
+from ..checkpoints.state import optimizers
 from ..checkpoints.store import Save, Store
 from ..checkpoints.trace import Trace
 from ..client import GAVE_UP, INTERRUPTED, NO_LINK, Answers, RankClient
@@ -28,6 +28,7 @@ from ..timer import Timer, reason_for
 FRAMEWORK = "loop"
 # It is hidden, since scripts list their own folder to find checkpoints and to delete old ones.
 _OWN_FOLDER = ".hyperpod-graceful"
+_SAVED_BY = "saved-by-rank-"
 _VISIBLE_WITHIN = 3.0
 _SHORT_PATIENCE = 1.0  # once some rank has left out an earlier saved(), so that not every save stalls
 _NOT_BY_ALL = "saved() was not called by every rank"
@@ -111,7 +112,10 @@ class OwnLoop:
         client.join(*rank_and_world())
         self._searches += 1
         store = self._new_store(root)
-        wishes = Wishes(other_folders=False, only_requested=Trace.is_comparing())
+        markers.remove(
+            root / store.search.subfolders[0], f"{_SAVED_BY}{client.rank}-*"
+        )  # of an earlier start
+        wishes = Wishes(other_folders=False, any_script=True, only_requested=Trace.is_comparing())
         name = f"latest/{self._searches}"
         start = resuming.agree(
             client, store if client.rank == 0 else None, name, root, wishes, client.patience()
@@ -121,9 +125,8 @@ class OwnLoop:
         choice: Choice = start.choice if start else choosing.choose(client, store, wishes)
         self._stores[root] = store
         if choice.path is None:
-            runs = {each.name for each in root.glob(f"{_OWN_FOLDER}/*")} if client.rank == 0 else set()
-            if runs - {digest(store.search.identity.run)}:
-                client.say(f"not resuming another run's checkpoints in {folder}; to do so, give its run-id")
+            if client.rank == 0 and (why := _why_none(root, store)):
+                client.warn(f"latest() finds no checkpoint in {folder}: {why}", protected=True)
             return None
         marker = store.own.get(Path(choice.folder or ""))
         self._resumed_step, self._resumed_bytes = choice.step, marker.size if marker else None
@@ -136,7 +139,7 @@ class OwnLoop:
         if client.framework != FRAMEWORK:  # A framework's loop saves and stops by itself.
             return []
         if self._trace and self._trace.recording:
-            self._trace.step(_fingerprint(self._trace.next_step()))
+            self._trace.step(self._trace.next_step(), *_trained())
         self._calls, self._saves, self._called_at = self._calls + 1, 0, time.monotonic()
         return client.at_safe_point()
 
@@ -147,7 +150,7 @@ class OwnLoop:
         if self._resumed_step is not None:
             client.announce("training", self._resumed_step)
         if folder := os.environ.get(variables.TRACE):
-            self._trace = Trace(folder, client.rank, client.world, self._resumed_step)
+            self._trace = Trace(folder, client.rank, client.world, self._resumed_step, lambda _: {})
         self._last_saved_at = time.monotonic()
         # In a comparison, timed saves could make the script delete the checkpoint that it resumes from.
         if client.rank == 0 and not Trace.is_comparing():
@@ -159,6 +162,8 @@ class OwnLoop:
         client = self._client
         with client.rounds(name, 2) as exchange:
             steps = exchange(str(step), collective_timeout())
+            if steps is None and not client.broken:
+                return self._mark_without_link(step, Path(path), reason)
             if problem := _disagreement(steps, client.broken):
                 return problem
             try:
@@ -171,8 +176,33 @@ class OwnLoop:
             return problem
         return (max(answers, key=len) or None) if answers else client.broken or NO_LINK
 
-    def _point_to(self, step: int, path: Path, reason: str) -> None:
-        waiting.until(path.exists, time.monotonic() + _VISIBLE_WITHIN * (self._client.world > 1), 0.1)
+    def _mark_without_link(self, step: int, path: Path, reason: str) -> str | None:
+        """The ranks share the checkpoint's volume, so each says in a file there that it has finished."""
+        client, store = self._client, self._store_for(path)
+        folder = store.output / store.search.subfolders[0]
+        notes = [folder / f"{_SAVED_BY}{rank}-{step}" for rank in range(client.world)]
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            notes[client.rank].touch()
+            if client.rank:  # Rank 0 deletes the notes once the checkpoint is marked.
+                return (
+                    None
+                    if waiting.until(
+                        lambda: not notes[client.rank].exists(), time.monotonic() + collective_timeout(), 0.1
+                    )
+                    else _NOT_BY_ALL
+                )
+            if not waiting.until(
+                lambda: all(map(Path.exists, notes)), time.monotonic() + collective_timeout(), 0.1
+            ):
+                return _NOT_BY_ALL
+            self._point_to(step, path, reason)
+        except OSError as error:
+            return describe(error)
+        markers.remove(folder, f"{_SAVED_BY}*-{step}")
+        return None
+
+    def _store_for(self, path: Path) -> Store:
         holding = [root for root in self._stores if path.is_relative_to(root)]
         root = max(holding, key=lambda each: len(each.parts)) if holding else [path.parent, *self._stores][-1]
         if root not in self._stores:  # The script has not called latest().
@@ -180,8 +210,12 @@ class OwnLoop:
             store.adopt(
                 store.search.of_this_loop(store.search.in_folder(root), None), self._client.world, None
             )
-        store = self._stores[root]
-        folder = root / store.search.subfolders[0] / f"points-to-{digest(f'{path} {step}')}"
+        return self._stores[root]
+
+    def _point_to(self, step: int, path: Path, reason: str) -> None:
+        waiting.until(path.exists, time.monotonic() + _VISIBLE_WITHIN * (self._client.world > 1), 0.1)
+        store = self._store_for(path)
+        folder = store.output / store.search.subfolders[0] / f"points-to-{digest(f'{path} {step}')}"
         save = store.begin(Save(folder, step, reason, str(path)))
         try:
             store.commit(save)
@@ -194,7 +228,7 @@ class OwnLoop:
                 store.claim.release()
 
     def _new_store(self, root: Path) -> Store:
-        identity = Identity.of(FRAMEWORK, root, [])
+        identity = Identity.of(FRAMEWORK, root, [], self._client.world)
         return Store(identity, root, (f"{_OWN_FOLDER}/{digest(identity.run)}",), self._client.say)
 
     def _report(self, step: int, path: str, reason: str, began: float, due: list[SaveRequest]) -> None:
@@ -246,13 +280,23 @@ class OwnLoop:
         self._release()
 
 
+def _why_none(root: Path, store: Store) -> str | None:
+    """A script that starts at step 0 may go on to delete what is there, so that must not pass in silence."""
+    if {each.name for each in root.glob(f"{_OWN_FOLDER}/*")} - {digest(store.search.identity.run)}:
+        return "those there are another run's. To resume them, give its run-id"
+    with contextlib.suppress(OSError), os.scandir(root) as entries:
+        if name := next((each.name for each in entries if not each.name.startswith((".", "_"))), None):
+            return f"it has files such as {name}, but saved() has marked none of them for this script. To begin from one, load it when latest() returns None"
+    return None
+
+
 def _disagreement(steps: Answers, broken: str | None) -> str | None:
     if steps is None or GAVE_UP in steps:
         return broken or _NOT_BY_ALL
     return f"the ranks called saved() with different steps: {', '.join(steps)}" if len(steps) > 1 else None
 
 
-def _fingerprint(step: int) -> Fingerprint:
+def _trained() -> tuple[list[float], dict[str, Any], dict[str, Any]]:
     """For a rehearsal. The script's optimizers are found among all objects, and lead to its weights."""
     torch: Any = sys.modules.get("torch")
     found = [each for each in gc.get_objects() if torch and issubclass(type(each), torch.optim.Optimizer)]
@@ -262,5 +306,4 @@ def _fingerprint(step: int) -> Fingerprint:
     found.sort(key=lambda each: [len(group["params"]) for group in each.param_groups])
     parameters = (each for optimizer in found for group in optimizer.param_groups for each in group["params"])
     named = {f"parameter {index}": each for index, each in enumerate(parameters)}
-    state = training.optimizer_state(found, named)
-    return Fingerprint(step, training.learning_rates(found), norms.measure(named), norms.measure(state))
+    return optimizers.rates(found), named, optimizers.state(found, {id(each): n for n, each in named.items()})

@@ -1,21 +1,23 @@
-"""The plain data in objects' attributes that has changed since a loop began."""
+"""The plain data in objects' attributes that has changed since some moment, and putting it back."""
 
 import contextlib
-import re
-import time
-from collections.abc import Collection, Iterator
+import os
+import pathlib
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import generators, objects, plain
+from . import clocks, generators, objects, plain
+from .libraries import declared
 from .tensors import torch
 
-_TIME_NAME = re.compile(r"time|clock|stamp|began|started|_at$|(^|_)(t\d?|tic|start)$")
-_READY_FLAG = re.compile(r"init|ready|set_?up|built|made|created|opened|loaded|first|started")
 _OPAQUE = object()
 _SMALL = 100  # as a budget of plain.Encoder
+_REPLACED = ("tensor", "array", "list", "tuple", "dict")
 
-Changes = dict[str, dict[str, Any]]  # by the holder's path and the attribute's name
+Key = tuple[str, str]  # the holder's path and the attribute's name
+Changes = dict[str, dict[str, Any]]
+Glance = dict[Key, tuple[int, Any]]  # each value's id, and the value if it is small and plain
 
 
 @dataclass(frozen=True)
@@ -28,96 +30,131 @@ class _Before:
 
 class Attributes:
     def __init__(
-        self, holders: dict[str, Any], budget: int, of_data: bool = False, ignored: Collection[str] = ()
+        self, holders: dict[str, Any], budget: int, of_data: bool = False, shared: plain.Shared | None = None
     ) -> None:
         """A dataset's attributes may be a cache, which is of use only whole: `of_data` keeps all or none."""
-        self._budget, self._of_data, self._ignored = budget, of_data, ignored
-        self._began = time.time(), time.monotonic()
-        self._before = {path: dict(self._baseline(holder)) for path, holder in holders.items()}
-        self.lost: set[str] = set()  # what has changed, matters to training and cannot be stored
-
-    def changes(self, holders: dict[str, Any]) -> Changes:
-        found = {path: self._of(path, holder) for path, holder in holders.items()}
-        return {path: changed for path, changed in found.items() if changed}
-
-    def restore(self, changes: Changes, holders: dict[str, Any]) -> list[str]:
-        """Also undoes the changes that are not among these. Returns what could not be put back."""
-        undone = {
-            path: {
-                name: before.value
-                for name in changed
-                if (before := self._before.get(path, {}).get(name)) and before.value is not _OPAQUE
-            }
-            for path, changed in self.changes(holders).items()
+        self._budget, self._of_data = budget, of_data
+        self._before = {
+            (path, name): _Before(self._sign(value, shared), id(value), _length(value), _if_small(value))
+            for path, name, value in _each(holders)
         }
-        paths = {*undone, *changes}
-        return apply({path: {**undone.get(path, {}), **changes.get(path, {})} for path in paths}, holders)
+        self.left_out: set[Key] = set()  # what has changed, is not plain, and may matter to training
 
-    def _of(self, path: str, holder: Any) -> dict[str, Any]:
-        changed, has_opaque_change, known = {}, False, self._before.get(path, {})
-        for name, value in self._attributes(holder):
-            before = known.get(name)
-            # A reading of the clock is left out: the time between two starts is not spent training.
-            if self._is_a_time(name, value) or (before and not self._differs(name, value, before)):
+    def count_as_changed(self, holders: dict[str, Any], test: Callable[[Any, Any], bool]) -> None:
+        """For what the next start may make otherwise. `test` gets the holder and the value."""
+        for path, name, value in _each(holders):
+            if test(holders[path], value):
+                self._before.pop((path, name), None)
+
+    def changes(self, holders: dict[str, Any], shared: plain.Shared | None = None) -> Changes:
+        found: Changes = {}
+        opaque, self.left_out, shared = set(), set(), shared or plain.Shared({})
+        for path, name, value in _each(holders):
+            if not self._differs((path, name), value, shared):
                 continue
             try:
-                changed[name] = plain.Encoder(self._budget, self._of_data).encode(value)
-            except plain.NotPlain:
-                has_opaque_change = has_opaque_change or not _is_bookkeeping(value)
-                if _matters(value) and not name.startswith("_") and objects.is_scripts_own(type(holder)):
-                    self.lost.add(f"{path}.{name}")
-        if has_opaque_change and self._of_data:
-            return {name: value for name, value in changed.items() if plain.is_generator(value)}
-        if has_opaque_change:
-            # A flag may say that the object which we cannot store has been made already.
-            return {n: v for n, v in changed.items() if not (isinstance(v, bool) and _READY_FLAG.search(n))}
-        return changed
+                encoded = clocks.encode(value) or plain.Encoder(self._budget, self._of_data, shared).encode(
+                    value
+                )
+                found.setdefault(path, {})[name] = encoded
+            except (plain.NotPlain, RecursionError):
+                opaque.add(path)
+                if _matters(value) and objects.is_scripts_own(type(holders[path])):
+                    self.left_out.add((path, name))
+        for path in opaque & found.keys() if self._of_data else ():
+            found[path] = {
+                name: each for name, each in found[path].items() if plain.is_kind(each, "generator")
+            }
+        return found
 
-    def _differs(self, name: str, value: Any, before: _Before) -> bool:
-        if generators.kind_of(value) or (type(value) is int and name.endswith("seed")):
-            return True  # The next start may draw another seed.
-        if _length(value) != before.length:
+    def with_undoing(self, changes: Changes, holders: dict[str, Any]) -> Changes:
+        """Adds the first value of what has changed in this process, and had not in the one that saved."""
+        found = {path: dict(each) for path, each in changes.items()}
+        for path, name, value in _each(holders):
+            before = self._before.get((path, name))
+            is_undone = before and before.value is not _OPAQUE and not is_text(value)
+            if before and is_undone and (now := _if_small(value)) is not _OPAQUE and now != before.value:
+                found.setdefault(path, {}).setdefault(name, before.value)
+        return found
+
+    def _differs(self, key: Key, value: Any, shared: plain.Shared) -> bool:
+        before = self._before.get(key)
+        if before is None or generators.kind_of(value) or _length(value) != before.length:
             return True
         if before.signature is _OPAQUE:
             return id(value) != before.identity
-        return bool(self._signature(value) != before.signature)
+        differs = bool(self._sign(value, shared) != before.signature)
+        if differs and before.value is _OPAQUE:
+            del self._before[key]  # It is large, and need not be read again to know.
+        return differs
 
-    def _is_a_time(self, name: str, value: Any) -> bool:
-        if type(value) is not float or not _TIME_NAME.search(name):
-            return False
-        now = time.time(), time.monotonic()
-        return any(began <= value <= end for began, end in zip(self._began, now, strict=True))
-
-    def _baseline(self, holder: Any) -> Iterator[tuple[str, _Before]]:
-        for name, value in self._attributes(holder):
-            yield name, _Before(self._signature(value), id(value), _length(value), _if_small(value))
-
-    def _attributes(self, holder: Any) -> list[tuple[str, Any]]:
-        return [each for each in objects.attributes(holder).items() if each[0] not in self._ignored]
-
-    def _signature(self, value: Any) -> Any:
-        try:
-            return plain.Signer(self._budget, self._of_data).encode(value)
-        except plain.NotPlain:
-            return _OPAQUE
+    def _sign(self, value: Any, shared: plain.Shared | None) -> Any:
+        if type(value) in plain.SCALARS:
+            return repr(value)
+        with contextlib.suppress(plain.NotPlain, RecursionError):
+            return plain.Signer(self._budget, self._of_data, shared and shared.afresh()).encode(value)
+        return _OPAQUE
 
 
-def apply(changes: Changes, holders: dict[str, Any]) -> list[str]:
-    missed = sorted(path for path in changes if path not in holders)
-    for path in changes.keys() - missed:
-        present = vars(holders[path])
-        for name, stored in changes[path].items():
+def apply(
+    changes: Changes,
+    holders: dict[str, Any],
+    shared: plain.Shared | None = None,
+    rebound: Collection[Key] = (),
+) -> list[str]:
+    """Returns what could not be put back. What the script had bound to a new object gets a new one."""
+    missed, shared = sorted(path for path in changes if path not in holders), shared or plain.Shared({})
+    for path, changed in changes.items():
+        holder = holders.get(path)
+        for name, stored in changed.items() if path in holders else ():
+            if not objects.is_state(type(holder), name):
+                continue
+            present = vars(holder).get(name)
+            is_replaced = (path, name) in rebound and any(plain.is_kind(stored, kind) for kind in _REPLACED)
             try:
-                present[name] = plain.decode(stored, present.get(name))
+                if plain.is_kind(stored, "clock"):
+                    vars(holder)[name] = clocks.decode(stored, present)
+                else:
+                    vars(holder)[name] = plain.decode(stored, None if is_replaced else present, shared)
             except plain.NotPlain:
                 missed.append(f"{path}.{name}")
+            if (pid := declared(type(holder)).pid) and plain.is_kind(stored, "generator"):
+                vars(holder)[pid] = os.getpid()
     return missed
 
 
+def glance(holders: dict[str, Any]) -> Glance:
+    """Two of these show what a hook of the script has set. They read no tensor."""
+    own = {path: each for path, each in holders.items() if not objects.is_librarys_module(each)}
+    return {(path, name): (id(value), _if_small(value)) for path, name, value in _each(own)}
+
+
+def set_between(before: Glance, after: Glance) -> set[Key]:
+    def differs(first: tuple[int, Any] | None, second: tuple[int, Any]) -> bool:
+        return first is None or first[1] != second[1] or (second[1] is _OPAQUE and first[0] != second[0])
+
+    return {key for key, seen in after.items() if differs(before.get(key), seen)}
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str | pathlib.Path)
+
+
+def _each(holders: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    return ((path, *item) for path, holder in holders.items() for item in objects.attributes(holder).items())
+
+
+class _NoTensors(plain.Encoder):
+    def _admit(self, count: int, address: int) -> None:
+        raise plain.NotPlain
+
+
 def _if_small(value: Any) -> Any:
+    if type(value) in (type(None), bool, str):
+        return value
     if not generators.kind_of(value):
-        with contextlib.suppress(plain.NotPlain):
-            return plain.Encoder(_SMALL, by_size=True).encode(value)
+        with contextlib.suppress(plain.NotPlain, RecursionError):
+            return _NoTensors(_SMALL).encode(value)
     return _OPAQUE
 
 
@@ -127,8 +164,7 @@ def _length(value: Any) -> int | None:
 
 def _matters(value: Any) -> bool:
     """An iterator has a place in some data, and a container is only here if it is too large or not plain."""
-    return isinstance(value, list | dict) or (isinstance(value, Iterator) and not hasattr(value, "fileno"))
-
-
-def _is_bookkeeping(value: Any) -> bool:
-    return isinstance(value, torch().device | torch().dtype)
+    if isinstance(value, list | dict):
+        members = list(value.values() if isinstance(value, dict) else value)
+        return not (members and isinstance(members[0], torch().utils.hooks.RemovableHandle))
+    return isinstance(value, Iterator) and not hasattr(value, "fileno")

@@ -8,6 +8,8 @@ from typing import Any
 
 from .tensors import torch
 
+_DEVICES = ("cuda", "xpu", "mps", "mtia", "hpu")  # A vendor's own backend is asked for by name, too.
+
 
 def kind_of(value: Any) -> str | None:
     if isinstance(value, torch().Generator):
@@ -25,10 +27,10 @@ def get(generator: Any, kind: str) -> Any:
     return generator.getstate() if kind == "python" else generator.get_state()
 
 
-def put(generator: Any, kind: str, state: Any) -> Any:
+def put(generator: Any, kind: str, state: Any, device: str = "cpu") -> Any:
     """Returns the generator, which is a new one if the object had not made its own yet."""
     if kind_of(generator) != kind:
-        generator = _new(kind, state)
+        generator = _new(kind, device)
     if kind == "numpy":
         generator.bit_generator.state = state
     else:
@@ -60,15 +62,17 @@ def _accessors() -> dict[str, tuple[Callable[[], Any], Callable[[Any], None]]]:
     found["torch"] = torch().get_rng_state, torch().set_rng_state
     if numpy := sys.modules.get("numpy"):
         found["numpy"] = numpy.random.get_state, numpy.random.set_state
-    if torch().cuda.is_initialized():
-        found["cuda"] = torch().cuda.get_rng_state, torch().cuda.set_rng_state
+    for name in (*_DEVICES, torch()._C._get_privateuse1_backend_name()):
+        device: Any = getattr(torch(), name, None)
+        # Reading a generator would start a device that the script does not use.
+        if hasattr(device, "get_rng_state") and getattr(device, "is_initialized", device.is_available)():
+            found[name] = device.get_rng_state, device.set_rng_state
     return found
 
 
-def _new(kind: str, state: Any) -> Any:
+def _new(kind: str, device: str) -> Any:
     if kind == "torch":
-        on_cpu = state.numel() == torch().get_rng_state().numel()
-        return torch().Generator("cpu" if on_cpu else "cuda")
+        return torch().Generator(device)
     if kind == "python":
         return random.Random()
     numpy = sys.modules["numpy"].random

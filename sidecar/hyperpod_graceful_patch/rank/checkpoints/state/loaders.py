@@ -1,32 +1,27 @@
-"""What we need to know of a data loader: its parts, its workers, and how to skip by index."""
+"""What we need to know of a data loader: its parts, and how to skip by index."""
 
 import collections
 import contextlib
 import itertools
-import re
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Iterator
 from typing import Any
 
 from . import generators, objects
 from .tensors import torch
 
-_PARTS = ("dataset", "batch_sampler", "sampler", "collate_fn", "transform")
+_PARTS = ("dataset", "batch_sampler", "sampler", "collate_fn", "transform", "data_collator")
 _MOST_PARTS = 64
-_RANDOM = re.compile(r"rand|shuffle|choice|bernoulli|multinomial|uniform|rng", re.IGNORECASE)
 
 
 def parts(loader: Any) -> dict[str, Any]:
-    """The loader's datasets, samplers and collator, by their paths."""
+    """The loader's datasets, samplers and collator by their paths, and what else in them holds a generator."""
     found: dict[int, tuple[str, Any]] = {}
     queue = [("loader", loader)]
     for path, each in itertools.islice(queue, _MOST_PARTS):
         part = each.skipped_in if type(each) is Skipping else each
         # A dataset of Hugging Face's is told its epoch at each start, and shares that with its workers.
-        if (
-            id(part) in found
-            or not hasattr(part, "__dict__")
-            or type(part).__module__.startswith("datasets.")
-        ):
+        if id(part) in found or not _has_attributes(part) or type(part).__module__.startswith("datasets."):
             continue
         found[id(part)] = path, part
         own = vars(part)
@@ -36,57 +31,33 @@ def parts(loader: Any) -> dict[str, Any]:
     return dict(found.values())
 
 
-def is_stateful(loader: Any) -> bool:
-    return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+def held_generators(found: dict[str, Any]) -> dict[str, Any]:
+    """Those that helpers of the parts hold, such as the transforms of a pipeline. They are made with them."""
+    held, seen = {}, {id(each) for each in found.values()}
+    queue = [(f"{path}.{name}", each) for path, part in found.items() for name, each in _members(part)]
+    for path, each in itertools.islice(queue, 4 * _MOST_PARTS):
+        if id(each) not in seen and not generators.kind_of(each):
+            seen.add(id(each))
+            members = [(f"{path}.{name}", member) for name, member in _members(each)]
+            held |= {name: member for name, member in members if generators.kind_of(member)}
+            queue += members
+    return held
 
 
 def is_indexed(loader: Any) -> bool:
     """Whether it gets its batches from torch's own iterator, by the indices of a sampler."""
     data = torch().utils.data
-    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
-        return False
-    iterate = type(loader).__iter__
-    return iterate is data.DataLoader.__iter__ or "super" in iterate.__code__.co_names
+    return isinstance(loader, data.DataLoader) and not isinstance(loader.dataset, data.IterableDataset)
 
 
-def has_workers(loader: Any) -> bool:
-    return bool(getattr(loader, "num_workers", 0))
+def is_sampler(part: Any) -> bool:
+    return isinstance(part, torch().utils.data.Sampler)
 
 
-def has_live_workers(loader: Any) -> bool:
-    return (
-        bool(getattr(loader, "persistent_workers", False)) and getattr(loader, "_iterator", None) is not None
-    )
-
-
-def start_workers(loader: Any) -> None:
-    """Persistent workers draw their seed once, so a resumed run must not draw it in a later epoch."""
-    if getattr(loader, "persistent_workers", False) and not has_live_workers(loader):
-        with generators.preserved():
-            iter(loader)
-
-
-def stop_workers(loader: Any) -> None:
-    if has_live_workers(loader):
-        loader._iterator._shutdown_workers()
-        loader._iterator = None
-
-
-def is_random_in_workers(loader: Any) -> bool:
-    """By the names in its code. A stream is read again from the start, which repeats its workers' choices."""
-    if not has_workers(loader) or not (is_indexed(loader) or getattr(loader, "persistent_workers", False)):
-        return False
-    for path, part in parts(loader).items():
-        if "sampler" in path or path == "loader":
-            continue
-        if getattr(part, "mlm", False) is True or (path.endswith("transform") and "Random" in repr(part)):
-            return True
-        methods = [getattr(part, name, None) for name in ("__getitem__", "__iter__", "__call__")]
-        codes = [getattr(each, "__code__", None) for each in [part, *methods]]
-        own = objects.is_scripts_own(type(part)) or codes[0] is not None
-        if own and any(_RANDOM.match(name) for code in codes if code for name in code.co_names):
-            return True
-    return False
+def length(loader: Any) -> int | None:
+    with contextlib.suppress(TypeError, NotImplementedError):
+        return len(loader)
+    return None
 
 
 class Skipping:
@@ -94,10 +65,11 @@ class Skipping:
 
     def __init__(self, sampler: Any, count: int) -> None:
         self.skipped_in, self._count = sampler, count
-        self.after_skipping: Callable[[], None] = lambda: None
+        self._indices: Iterator[Any] = iter(())
 
     def __iter__(self) -> Iterator[Any]:
-        return self._rest(iter(self.skipped_in))
+        self._indices = iter(self.skipped_in)
+        return self._rest(self._indices)
 
     def __len__(self) -> int:
         return len(self.skipped_in)
@@ -105,23 +77,40 @@ class Skipping:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "skipped_in"), name)
 
-    def _rest(self, indices: Iterator[Any]) -> Iterator[Any]:
+    def skip(self) -> None:
         count, self._count = self._count, 0
-        collections.deque(itertools.islice(indices, count), maxlen=0)
-        then, self.after_skipping = self.after_skipping, lambda: None
-        then()
+        collections.deque(itertools.islice(self._indices, count), maxlen=0)
+
+    def _rest(self, indices: Iterator[Any]) -> Iterator[Any]:
+        self.skip()
         yield from indices
 
 
 @contextlib.contextmanager
-def skipping(loader: Any, count: int) -> Iterator[Skipping]:
+def with_sampler(loader: Any, sampler: Any) -> Iterator[None]:
     # Through vars(), because torch refuses to set these attributes on a loader that is in use.
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
-    sampler = vars(loader)[name]
-    vars(loader)[name] = found = Skipping(sampler, count)
-    if has_live_workers(loader):
-        loader._iterator._index_sampler = found
+    before, vars(loader)[name] = vars(loader)[name], sampler
+    if loader._iterator is not None:
+        loader._iterator._index_sampler = sampler
     try:
-        yield found
+        yield
     finally:
-        vars(loader)[name] = sampler
+        vars(loader)[name] = before
+        if loader._iterator is not None:
+            loader._iterator._index_sampler = before
+
+
+def _has_attributes(value: Any) -> bool:
+    return hasattr(value, "__dict__") and not isinstance(value, type | types.ModuleType)
+
+
+def _members(value: Any) -> list[tuple[object, Any]]:
+    members: Any = ()
+    if isinstance(value, types.MethodType):
+        members = [("self", value.__self__)]
+    elif type(value) in (list, tuple) and len(value) <= _MOST_PARTS:
+        members = enumerate(value)
+    elif _has_attributes(value) and not isinstance(value, torch().Tensor):
+        members = objects.attributes(value).items()
+    return [(key, each) for key, each in members if not isinstance(each, str | int | float | dict | None)]

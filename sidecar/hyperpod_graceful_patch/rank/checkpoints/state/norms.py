@@ -1,4 +1,4 @@
-"""Measures tensors for a fingerprint."""
+"""Measures tensors for a fingerprint. Every value is read, once."""
 
 from typing import Any
 
@@ -9,29 +9,22 @@ from .tensors import torch
 _ROW = 4096  # Sums in 32 bits stay accurate over a row, and the rows are added in 64.
 _ROWS_AT_ONCE = 4096  # A cast of 16-bit values copies them, so it is done in pieces.
 _HEAD = 1024
-_SAMPLED_ROWS = 16
 
 
-def measure(found: dict[str, Any], sampled: bool = False) -> dict[str, Measure]:
-    """With `sampled`, only some rows of a large tensor are read, and the result is of no use in a sum."""
+def measure(found: dict[str, Any]) -> dict[str, Measure]:
     parts = {name: tensors.local(each) for name, each in found.items() if tensors.is_readable(each)}
     parts = {name: part.reshape(-1) for name, part in parts.items() if part.is_floating_point()}
-    numbers = iter(tensors.numbers(each for part in parts.values() for each in _numbers(part, sampled)))
+    numbers = iter(tensors.numbers(each for part in parts.values() for each in _numbers(part)))
     return {
-        name: Measure(
-            part.numel(), str(part.dtype), next(numbers), next(numbers), next(numbers) == 1, sampled
-        )
+        name: Measure(part.numel(), str(part.dtype), next(numbers), next(numbers), next(numbers) == 1)
         for name, part in parts.items()
     }
 
 
-def _numbers(values: Any, sampled: bool) -> tuple[Any, Any, Any]:
+def _numbers(values: Any) -> tuple[Any, Any, Any]:
     whole = values.numel() // _ROW * _ROW
-    rows = values[:whole].view(-1, _ROW)
-    if sampled:
-        rows = rows[:: max(1, len(rows) // _SAMPLED_ROWS)]
     squares = values[whole:].double().square().sum()
-    for piece in rows.split(_ROWS_AT_ONCE) if whole else ():
+    for piece in values[:whole].view(-1, _ROW).split(_ROWS_AT_ONCE) if whole else ():
         squares += torch().linalg.vector_norm(piece.float(), dim=1).double().square().sum()
     # A norm is blind to order and sign, so the first values are also summed, each with its own weight.
     head = values[:_HEAD].double()

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...wrapping import Wrapper
+from .libraries import declared
 from .tensors import torch
 
 _DEEPEST = 3
@@ -24,7 +26,7 @@ class Objects:
 
 
 def find(roots: dict[str, Any], ignored: Collection[Any] = ()) -> Objects:
-    """The roots, their modules, and the script's own helper objects that any of these refers to."""
+    """The roots, their modules, and the helper objects that any of these refers to."""
     found, seen = Objects(), {id(each) for each in ignored}
     queue = [(path, root, 0) for path, root in roots.items() if root is not None]
     for path, value, depth in queue:
@@ -34,7 +36,7 @@ def find(roots: dict[str, Any], ignored: Collection[Any] = ()) -> Objects:
         if isinstance(value, torch().nn.Module):
             members = [each for each in value.named_modules(prefix=path) if id(each[1]) not in seen]
             found.modules[path] = value
-        elif depth and _is_stateful(value) and not is_scripts_own(type(value)):
+        elif depth and is_stateful(value) and not is_scripts_own(type(value)):
             found.stateful[path] = value
             seen.add(id(value))
             continue
@@ -53,19 +55,42 @@ def add_root(roots: dict[str, Any], callback: Any) -> None:
 
 
 def attributes(holder: Any) -> dict[str, Any]:
-    found = getattr(holder, "__dict__", {})
-    if isinstance(holder, torch().nn.Module):
-        return {name: found[name] for name in found.keys() - _module_internals()}
-    return found
+    kind, found = type(holder), getattr(holder, "__dict__", {})
+    return {
+        name: value for name, value in found.items() if is_state(kind, name) and type(value) is not Wrapper
+    }
 
 
+@functools.cache
+def is_state(kind: type, name: str) -> bool:
+    known, is_module = declared(kind), issubclass(kind, torch().nn.Module)
+    if name in known.state or known.only:
+        return name in known.state
+    # What a library's module keeps privately is its own machinery, as FSDP's is.
+    is_private = is_module and name.startswith("_") and not is_scripts_own(kind)
+    return not (name in known.never or is_private or (is_module and name in _module_internals()))
+
+
+def is_librarys_module(holder: Any) -> bool:
+    return isinstance(holder, torch().nn.Module) and not is_scripts_own(type(holder))
+
+
+@functools.cache
 def is_scripts_own(kind: type) -> bool:
-    """Whether the class comes from the user's code, and not from Python or an installed package."""
-    name = kind.__module__
-    if name.partition(".")[0] in sys.stdlib_module_names:
-        return kind is types.SimpleNamespace
+    """Whether the user wrote the class, or one that it derives from."""
+    return kind is types.SimpleNamespace or any(is_scripts_module(each.__module__) for each in kind.__mro__)
+
+
+def is_scripts_module(name: str | None) -> bool:
+    """Whether the Python module is the user's, and neither Python's nor an installed package's."""
+    if not name or name.partition(".")[0] in sys.stdlib_module_names:
+        return False
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     return name == "__main__" or bool(file and "-packages/" not in file and "hyperpod_graceful" not in name)
+
+
+def is_stateful(value: Any) -> bool:
+    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
 def _children(holder: Any) -> Iterator[tuple[str, Any]]:
@@ -84,11 +109,10 @@ def _is_followed(kind: Any) -> bool:
     data = torch().utils.data
     if issubclass(kind, type | data.Dataset | data.DataLoader | data.Sampler | torch().Tensor):
         return False
-    return issubclass(kind, torch().nn.Module) or _is_stateful(kind) or is_scripts_own(kind)
-
-
-def _is_stateful(value: Any) -> bool:
-    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    is_declared = declared(kind).only and declared(kind).state
+    return bool(
+        issubclass(kind, torch().nn.Module) or is_stateful(kind) or is_scripts_own(kind) or is_declared
+    )
 
 
 @functools.cache

@@ -1,10 +1,11 @@
-"""An optimizer's groups of parameters, which a script may add to or change while it trains."""
+"""An optimizer's state and its groups of parameters, which a script may change while it trains."""
 
 import contextlib
 from collections.abc import Iterable
 from typing import Any
 
 from . import plain
+from .tensors import torch
 
 
 def innermost(optimizer: Any) -> Any:
@@ -13,6 +14,38 @@ def innermost(optimizer: Any) -> Any:
         inner = getattr(optimizer, "optimizer", None)
         optimizer = optimizer if inner is None else inner
     return optimizer
+
+
+def rates(optimizers: Iterable[Any]) -> list[float]:
+    return [float(group.get("lr") or 0.0) for each in optimizers for group in each.param_groups]
+
+
+def state(optimizers: Iterable[Any], names: dict[int, str]) -> dict[str, Any]:
+    """Their tensors. A parameter with no name is a flat shard or a master copy, and counts as state too."""
+    found = {}
+    for number, optimizer in enumerate(optimizers):
+        # Between its steps, ZeRO-3 leaves the groups empty.
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        for index, parameter in enumerate(parameters or optimizer.state):
+            name = f"{number}:{names.get(id(parameter), index)}"
+            own = {} if id(parameter) in names else {"master": parameter}
+            for key, value in {**own, **optimizer.state.get(parameter, {})}.items():
+                if isinstance(value, torch().Tensor) and value.dim():
+                    found[f"{name}.{key}"] = value
+    return found
+
+
+def create_state(optimizer: Any) -> None:
+    """By a step that changes no weight, as torch's own distributed checkpoints do it."""
+    rates = [group["lr"] for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        group["lr"] = 0.0
+        for each in group["params"]:
+            each.grad = torch().zeros_like(each) if each.requires_grad else None
+    type(optimizer).step(optimizer)
+    optimizer.zero_grad()
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate
 
 
 def groups(optimizers: Iterable[Any], names: dict[int, str]) -> list[list[dict[str, Any]]]:

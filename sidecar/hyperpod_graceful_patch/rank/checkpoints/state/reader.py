@@ -11,31 +11,37 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import attributes, generators, loaders, plain, tensors
+from . import attributes, generators, loaders, objects, plain, tensors, workers
+from .tensors import torch
 
 _BUDGET = 4000  # for one attribute of a dataset, which must not be walked at every epoch
 _BATCH_BUDGET = 200_000
-_IGNORED = ("_iterator",)
 _END = object()
 OTHER_DATA = "the data differs from what the run read before"
+RAN_OUT = "the data ends before the place that the run had reached"
 
 Stored = dict[str, Any]
 
 
 class Reader:
-    """Stands in for the loader. `notice` gets a line for the log, and whether it tells of a difference."""
+    """Stands in for the loader. One that `is_remade` was made in mid-training, perhaps with the model."""
 
-    def __init__(self, loader: Any, ahead: int, notice: Callable[[str, bool], None]) -> None:
-        self.loader, self._notice = loader, notice
+    def __init__(self, loader: Any, ahead: int, say: Callable[[str], None], is_remade: bool = False) -> None:
+        self.loader, self._say = loader, say
         self.count = 0  # the batches of this pass that the framework has fetched
         self._recent: collections.deque[Any] = collections.deque(maxlen=ahead)
         self._beginnings: list[Stored] = []  # at iter(), and at the first next()
-        self._place: Stored | None = None
-        self._adopted: tuple[Iterator[Any], int] | None = None  # with the batches that it had given
-        self._repeats_first = 0
-        self._drawn: Any = None
-        self._attributes = attributes.Attributes(self._parts(), _BUDGET, of_data=True, ignored=_IGNORED)
-        self._since = self._attributes  # follows what a repeated pass changes
+        self._first: str | None = None  # the digest of this pass's first batch
+        self._sought: Iterator[Any] | None = None
+        self._difference: str | None = None
+        self._workers = workers.Workers(loader, ahead)
+        self._attributes = self._since = self._follow_attributes()
+        # A sampler may have drawn its seed when it was made.
+        self._attributes.count_as_changed(
+            self._parts(), lambda part, each: type(each) is int and loaders.is_sampler(part)
+        )
+        if is_remade:
+            self._attributes.count_as_changed(self._parts(), _is_contents)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -51,89 +57,139 @@ class Reader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        place, self._place = self._place, None
+        sought, self._sought = self._sought, None
         self._recent.clear()
-        if place:
-            return self._resumed(place)
-        self.count, self._beginnings, self._adopted = 0, [self.moment()], None
-        return self._fresh(iter(self.loader))
-
-    def adopt(self, batches: Iterator[Any], count: int) -> Iterator[Any]:
-        """For a pass that the script's start-up has begun, and will begin in the same way at a resume."""
-        self._adopted = batches, count
-        self.count, self._beginnings = count, [self.moment()]
-        return self._fresh(batches)
-
-    def length(self) -> int | None:
-        with contextlib.suppress(TypeError, NotImplementedError):
-            return len(self.loader)
-        return None
-
-    def moment(self) -> Stored:
-        return {
-            "generators": plain.encode(generators.of_process()),
-            "attributes": self._attributes.changes(self._parts()),
-            "live_workers": loaders.has_live_workers(self.loader),
-        }
+        if sought:
+            return sought
+        self.count, self._beginnings, self._first = 0, [self._moment(self._workers.states())], None
+        with self._workers.followed():
+            return self._fresh(iter(self.loader))
 
     def capture(self, ahead: int) -> Stored:
         """`ahead` is how many of the fetched batches have not been trained on yet."""
         ahead = max(0, min(ahead, self.count))
-        known = list(self._recent)[-ahead:] if ahead else []
+        known, trained = list(self._recent)[-ahead:] if ahead else [], self.count - ahead
+        is_stateful = objects.is_stateful(self.loader)
         return {
-            "now": self.moment(),
-            "length": self.length(),
+            "now": self._moment(self._workers.states()),
+            "length": loaders.length(self.loader),
             "beginnings": self._beginnings,
-            "adopted": self._adopted is not None,
-            "trained": self.count - ahead,
-            "ahead": [None] * (ahead - len(known)) + [_encoded(batch) for batch in known],
-            "own": _encoded(self.loader.state_dict()) if loaders.is_stateful(self.loader) else None,
+            "first": self._first,
+            "trained": trained,
+            "ahead": [None] * (ahead - len(known)) + [plain.encode_if_plain(x, _BATCH_BUDGET) for x in known],
+            "own": plain.encode_if_plain(self.loader.state_dict(), _BATCH_BUDGET) if is_stateful else None,
+            "workers": self._workers.count,
+            "last_round": self._workers.states(ahead + trained % (self._workers.count or 1)),
         }
 
-    def restore(self, stored: Stored, between_passes: bool) -> None:
-        """Puts back what lasts from one pass to the next."""
-        if between_passes and stored["now"]["live_workers"]:
-            loaders.start_workers(self.loader)
-        self._attributes.restore(stored["now"]["attributes"], self._parts())
+    def restore(self, stored: Stored, ends_pass: bool = False) -> None:
+        """For a place between two passes. With `ends_pass`, the framework has yet to find the first at its end."""
+        self._sought = iter(()) if ends_pass else None
+        self._start_workers(stored["now"], stored["now"].get("workers", {}))
+        self._restore(stored["now"])
 
-    def go_to(self, stored: Stored, repeat_first: int = 0) -> None:
-        """The next pass goes on from there. It gives its first few batches once more, if asked to."""
-        self._place, self._repeats_first = stored, repeat_first
-        self.count, self._beginnings = stored["trained"], stored["beginnings"]
+    def seek(self, place: Stored, repeat_first: int = 0) -> str | None:
+        """The next pass goes on from there. Returns how the data differs, if it shows.
 
-    def end_pass(self) -> None:
-        """A resumed pass may end before anything is fetched, and the next one must start afresh."""
-        self._place = None
+        It gives its first few batches once more if asked to.
+        """
+        self._restore(place["now"])
+        now = self._moment({})
+        # With release 0.3.0's "adopted", the pass is one that this start's tuner has begun in the same way.
+        beginnings = self._beginnings if place.get("adopted") else place["beginnings"]
+        self._beginnings, self._first = beginnings or [now], place.get("first")
+        self.count, self._difference = place["trained"], None
+        first: list[Any] = []
+        if not (place["trained"] or place["ahead"]):
+            # Accelerate's dispatcher reads on rank 0 alone, so elsewhere the loader must stay untouched.
+            self._sought = self._counted(itertools.chain.from_iterable([self.loader]))
+            return None
+        if place["own"] is not None and None not in place["ahead"] and not repeat_first:
+            batches = self._by_own_state(place)
+        elif self._skips_by_index() and not repeat_first:
+            batches = self._by_index(place)
+        else:
+            first, batches = self._by_reading(place, repeat_first)
+        self._go_on(now)
+        self._sought = itertools.chain(first, self._counted(batches))
+        return self._difference
 
     def skip(self, count: int) -> None:
         """For a place that was not stored with this loader, as after a change of the number of ranks."""
-        self.go_to({"beginnings": [], "adopted": False, "trained": count, "ahead": [], "own": None})
+        self.seek({"now": self._moment({}), "beginnings": [], "trained": count, "ahead": [], "own": None})
+
+    def trust(self, place: Stored) -> None:
+        """The script goes to its place by itself, so the next pass is only counted on from there."""
+        with self._workers.followed(), generators.preserved():
+            self._sought = self._counted(_iterate(iter(self.loader)))
+        self.count, self._beginnings, self._first = place["trained"], place["beginnings"], place.get("first")
+
+    def end_pass(self) -> None:
+        """A resumed pass may end before anything is fetched, and the next one must start afresh."""
+        self._sought = None
 
     def _parts(self) -> dict[str, Any]:
         return loaders.parts(self.loader)
 
-    def _go_back(self, moment: Stored) -> None:
-        generators.restore(plain.decode(moment["generators"]))
-        self._attributes.restore(moment["attributes"], self._parts())
-        self._since = attributes.Attributes(self._parts(), _BUDGET, of_data=True, ignored=_IGNORED)
+    def _follow_attributes(self) -> attributes.Attributes:
+        return attributes.Attributes(self._parts(), _BUDGET, of_data=True)
+
+    def _moment(self, of_workers: workers.States) -> Stored:
+        parts = self._parts()
+        return {
+            "generators": plain.encode(generators.of_process()),
+            "attributes": self._attributes.changes(parts),
+            "held": plain.encode(loaders.held_generators(parts)),
+            "live_workers": self._workers.persist,
+            "workers": of_workers if self._workers.persist else {},
+        }
+
+    def _restore(self, moment: Stored) -> None:
+        parts = self._parts()
+        attributes.apply(self._attributes.with_undoing(moment["attributes"], parts), parts)
+        plain.decode(moment.get("held"), loaders.held_generators(parts))
+
+    def _start_workers(self, moment: Stored, states: workers.States) -> None:
+        if moment["live_workers"]:
+            self._workers.start(states)
+        else:
+            workers.stop(self.loader)
+
+    def _open(self, states: workers.States | None = None) -> Iterator[Any]:
+        """Begins the pass as it was begun."""
+        began = self._beginnings[0]
+        self._start_workers(began, states or began.get("workers", {}))
+        generators.restore(plain.decode(began["generators"]))
+        self._restore(began)
+        self._since = self._follow_attributes()
+        with self._workers.followed(states):
+            batches = _iterate(iter(self.loader))
+        for moment in self._beginnings[1:]:
+            self._go_on(moment)
+        return batches
 
     def _go_on(self, now: Stored) -> None:
-        """Returns to the present, but for the attributes that the repeated pass has set by itself."""
-        touched = self._since.changes(self._parts())
+        """Returns to that moment, but for the attributes that the repeated pass has set by itself."""
+        parts = self._parts()
+        touched = self._since.changes(parts)
         kept = {
             path: {
-                name: value
-                for name, value in changed.items()
-                if plain.is_generator(value) or name not in touched.get(path, ())
+                n: x
+                for n, x in changed.items()
+                if plain.is_kind(x, "generator") or n not in touched.get(path, ())
             }
             for path, changed in now["attributes"].items()
         }
         generators.restore(plain.decode(now["generators"]))
-        attributes.apply(kept, self._parts())
+        attributes.apply(kept, parts)
+        plain.decode(now.get("held"), loaders.held_generators(parts))
 
     def _fresh(self, batches: Iterator[Any]) -> Iterator[Any]:
-        self._beginnings.append(self.moment())
-        yield from self._counted(_iterate(batches))
+        self._beginnings.append(self._moment({}))
+        with self._workers.followed(self._workers.states()):  # A subclass's __iter__ may be a generator.
+            first = list(itertools.islice(_iterate(batches), 1))
+        self._first = tensors.digest(first[0]) if first and not self._skips_by_index() else None
+        yield from self._counted(itertools.chain(first, _iterate(batches) if first else ()))
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
         remember = self._recent.append
@@ -142,71 +198,59 @@ class Reader:
             remember(batch)
             yield batch
 
-    def _resumed(self, place: Stored) -> Iterator[Any]:
-        now = self.moment()
-        place["beginnings"] = self._beginnings = place["beginnings"] or [now]
-        self._adopted = self._adopted if place["adopted"] else None
-        if place["beginnings"][0]["live_workers"]:
-            loaders.start_workers(self.loader)
-        elif not self._adopted:
-            loaders.stop_workers(self.loader)
-        first: list[Any] = []
-        if self._adopted or self._repeats_first:
-            first, batches = self._by_reading(place, now)
-        elif place["own"] is not None and None not in place["ahead"]:
-            batches = self._by_own_state(place, now)
-        elif loaders.is_indexed(self.loader):
-            batches = self._by_index(place, now)
-        else:
-            first, batches = self._by_reading(place, now)
-        yield from first
-        yield from self._counted(batches)
+    def _skips_by_index(self) -> bool:
+        """A subclass with an __iter__ of its own may drop or join batches, so it is read again."""
+        return (
+            loaders.is_indexed(self.loader)
+            and type(self.loader).__iter__ is torch().utils.data.DataLoader.__iter__
+        )
 
-    def _open(self, place: Stored) -> Iterator[Any]:
-        self._go_back(place["beginnings"][0])
-        batches = _iterate(self._adopted[0] if self._adopted else iter(self.loader))
-        for moment in place["beginnings"][1:]:
-            self._go_on(moment)
-        return batches
-
-    def _by_own_state(self, place: Stored, now: Stored) -> Iterator[Any]:
-        self._go_back(place["beginnings"][0])
+    def _by_own_state(self, place: Stored) -> Iterator[Any]:
+        generators.restore(plain.decode(self._beginnings[0]["generators"]))
+        self._restore(self._beginnings[0])
+        self._since = self._follow_attributes()
         self.loader.load_state_dict(plain.decode(place["own"]))
         batches, fetched = _iterate(iter(self.loader)), []
         # torchdata stores its order. Another loader may draw it when it is first asked for a batch.
         if not any(each.__module__.startswith("torchdata") for each in type(self.loader).__mro__):
-            generators.restore(plain.decode(place["beginnings"][-1]["generators"]))
+            generators.restore(plain.decode(self._beginnings[-1]["generators"]))
             fetched = list(itertools.islice(batches, 1))
-        self._go_on(now)
         return itertools.chain([plain.decode(each, {}) for each in place["ahead"]], fetched, batches)
 
-    def _by_index(self, place: Stored, now: Stored) -> Iterator[Any]:
-        with loaders.skipping(self.loader, place["trained"]) as sampler:
-            batches = self._open(place)
-            if place["ahead"] or loaders.has_workers(self.loader):
-                sampler.after_skipping = self._note_draws
-                fetched = self._as_stored(place, batches) or list(itertools.islice(batches, 1))
-                self._go_on(now)
-            else:
-                sampler.after_skipping = lambda: self._go_on(now)
-                fetched = list(itertools.islice(batches, 1))
-        return itertools.chain(fetched, batches)
+    def _by_index(self, place: Stored) -> Iterator[Any]:
+        # Only whole rounds are skipped, so that each worker goes on with the batches that were its own.
+        count = self._workers.count
+        again = place["trained"] % count if count and place.get("workers") == count else 0
+        sampler = loaders.Skipping(self.loader._index_sampler, place["trained"] - again)
+        with loaders.with_sampler(self.loader, sampler):
+            batches = self._open(place["last_round"] if count and place.get("workers") == count else None)
+            sampler.skip()
+        collections.deque(itertools.islice(batches, again), maxlen=0)
+        return itertools.chain(self._as_stored(place, batches), batches)
 
-    def _by_reading(self, place: Stored, now: Stored) -> tuple[list[Any], Iterator[Any]]:
-        count = max(0, place["trained"] - (self._adopted[1] if self._adopted else 0))
-        self._notice(f"reading {count} batches again, to reach the place in the data", False)
-        batches = self._open(place)
-        first = list(itertools.islice(batches, min(count, self._repeats_first)))
-        if len(first) + sum(1 for _ in itertools.islice(batches, count - len(first))) < count:
-            self._notice(OTHER_DATA, True)
-        self._note_draws()
-        fetched = self._as_stored(place, batches)
-        self._go_on(now)
-        return first, itertools.chain(fetched, batches)
+    def _by_reading(self, place: Stored, repeat_first: int) -> tuple[list[Any], Iterator[Any]]:
+        count, batches = place["trained"], self._open()
+        with self._workers.followed(self._workers.states()):
+            first = list(itertools.islice(batches, min(count, max(1, repeat_first))))
+        wanted = place["ahead"] and place["ahead"][0] and tensors.digest(plain.decode(place["ahead"][0], {}))
+        rest, read = itertools.chain(first, batches), 0
+        # If the pass begins elsewhere now, the script skips by itself, and the next batch is looked for.
+        is_elsewhere = bool(first and wanted and self._first) and tensors.digest(first[0]) != self._first
+        if not is_elsewhere:
+            self._say(f"reading {count} batches again, to reach the place in the data")
+        for batch in itertools.islice(rest, count):
+            if is_elsewhere and tensors.digest(batch) == wanted:
+                rest, read = itertools.chain([batch], rest), count
+                break
+            read += 1
+        fetched = self._as_stored(place, rest)
+        if read < count or len(fetched) < len(place["ahead"]):
+            self._difference = RAN_OUT
+        return first[:repeat_first], itertools.chain(fetched, rest)
 
     def _as_stored(self, place: Stored, batches: Iterator[Any]) -> list[Any]:
         """Fetches the batches that were read ahead, and gives them the contents that they had."""
-        fetched, differs = [], False
+        fetched, differs, drawn = [], False, self._draws()
         for stored, batch in zip(place["ahead"], batches, strict=False):
             if stored is not None:
                 digest = tensors.digest(batch)
@@ -215,17 +259,14 @@ class Reader:
                 differs = differs or digest != tensors.digest(batch)
             fetched.append(batch)
         # A difference is no sign of other data if random choices were made for these batches.
-        if differs and (self._drawn == self._draws() or loaders.has_workers(self.loader)):
-            self._notice(OTHER_DATA, True)
+        if differs and drawn == self._draws():
+            self._difference = OTHER_DATA
         return fetched
 
-    def _note_draws(self) -> None:
-        self._drawn = self._draws()
-
     def _draws(self) -> Any:
-        held = [each for part in self._parts().values() for each in vars(part).values()]
-        mine = [each for each in held if generators.kind_of(each)]
-        return plain.Signer().encode([generators.of_process(), mine])
+        parts = self._parts()
+        own = [each for part in parts.values() for each in vars(part).values() if generators.kind_of(each)]
+        return plain.Signer().encode([generators.of_process(), own, loaders.held_generators(parts)])
 
 
 def _iterate(batches: Iterator[Any]) -> Iterator[Any]:
@@ -234,10 +275,8 @@ def _iterate(batches: Iterator[Any]) -> Iterator[Any]:
         yield batch
 
 
-def _encoded(value: Any) -> Any:
-    with contextlib.suppress(plain.NotPlain):
-        return plain.Encoder(_BATCH_BUDGET).encode(value)
-    return None
+def _is_contents(part: Any, value: Any) -> bool:
+    return isinstance(part, torch().utils.data.Dataset) and type(value) not in plain.SCALARS
 
 
 def _emptied(batch: Any) -> Any:

@@ -3,10 +3,11 @@
 import ctypes
 import hashlib
 import sys
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-_PROBED = 256
+_PIECE = 2**24  # values that are mixed at once on a device
 
 
 def torch() -> Any:
@@ -14,11 +15,13 @@ def torch() -> Any:
 
 
 def local(tensor: Any) -> Any:
-    """This rank's own part of a tensor that ZeRO-3 or a device mesh may have sharded."""
+    """This rank's own values of a tensor that ZeRO-3 or a device mesh may have sharded."""
     part = getattr(tensor, "ds_tensor", None)
     if part is None:
-        part = getattr(tensor, "_local_tensor", tensor)
-    return part.detach()
+        return getattr(tensor, "_local_tensor", tensor).detach()
+    # ZeRO-3 pads the last partitions with whatever was in memory.
+    before = torch().distributed.get_rank(tensor.ds_process_group) * part.numel()
+    return part.detach()[: max(0, tensor.ds_numel - before)]
 
 
 def is_readable(tensor: Any) -> bool:
@@ -31,15 +34,18 @@ def is_readable(tensor: Any) -> bool:
     return bool(part.untyped_storage().size() or not part.numel())
 
 
-def probe(tensor: Any) -> Any:
-    """A number that changes when most of the tensor does. It reads only a few hundred values.
+def checksum(values: Any) -> int:
+    """Of every byte. torch's own version counter would miss a change that is made through `.data`."""
+    values = values.detach().contiguous()
+    return zlib.crc32(_bytes(values)) if values.is_cpu else checksum_on_device(values)
 
-    torch's own version counter would miss a change through `.data`, which is how averages are updated.
-    """
-    values = local(tensor)
-    values = values.reshape(-1) if values.is_contiguous() else values[(0,) * (values.dim() - 1)]
-    sample = values[:: values.numel() // _PROBED | 1]
-    return (sample.abs() if sample.is_complex() else sample).float().square().sum()
+
+def checksum_on_device(values: Any) -> int:
+    """Each word is multiplied by a number that depends on its place, so that no two changes cancel."""
+    words = values.reshape(-1).view(torch().uint8 if values.element_size() == 1 else torch().int16)
+    places = torch().arange(1, min(_PIECE, len(words)) + 1, device=words.device) * 0x2545F4914F6CDD1D
+    factors = (places ^ (places >> 29)) | 1
+    return hash(tuple(numbers((piece * factors[: len(piece)]).sum() for piece in words.split(_PIECE))))
 
 
 def numbers(scalars: Iterable[Any]) -> list[float]:
@@ -52,24 +58,31 @@ def numbers(scalars: Iterable[Any]) -> list[float]:
     return [next(values[each.device]) for each in scalars]
 
 
-def digest(value: Any) -> str:
-    """Of a batch, whatever holds its tensors."""
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """What nested lists and mappings hold, each with its path."""
+    if callable(getattr(value, "keys", None)) and hasattr(value, "__getitem__"):
+        for key in sorted(value.keys(), key=str):
+            yield from leaves(value[key], f"{path}.{key}")
+    elif isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            yield from leaves(each, f"{path}.{index}")
+    else:
+        yield path.lstrip("."), value
+
+
+def digest(batch: Any) -> str:
+    """Of its tensors and arrays. Text counts only where there is nothing else: it may be a random id."""
+    items = [item for _, item in leaves(batch)]
+    arrays = [item for item in items if hasattr(item, "tolist")]
     found = hashlib.sha256()
-
-    def add(item: Any) -> None:
-        if isinstance(item, torch().Tensor):
-            raw = item.detach().cpu().contiguous().clone().untyped_storage()
-            found.update(ctypes.string_at(raw.data_ptr(), raw.nbytes()))
-        elif hasattr(item, "keys"):
-            for key in sorted(item.keys(), key=str):
-                add(item[key])
-        elif isinstance(item, list | tuple):
-            for each in item:
-                add(each)
-        elif hasattr(item, "tolist"):
-            found.update(repr(item.tolist()).encode())
-        elif isinstance(item, str | bytes | int | float):
-            found.update(repr(item).encode())
-
-    add(value)
+    for item in arrays or [item for item in items if isinstance(item, str | bytes | int | float)]:
+        if not isinstance(item, torch().Tensor):
+            found.update(repr(item.tolist() if arrays else item).encode())
+        elif is_readable(item):
+            values = local(item).cpu().contiguous()
+            found.update(_bytes(values))
     return found.hexdigest()[:16]
+
+
+def _bytes(values: Any) -> Any:
+    return (ctypes.c_char * (values.numel() * values.element_size())).from_address(values.data_ptr())

@@ -1,18 +1,20 @@
 """All that one rank keeps of a loop beside the framework's own checkpoint, and puts back."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..fingerprint import Fingerprint
-from . import attributes, generators, norms, objects, optimizers, plain, tensors, weights
+from ..trial import Restored
+from . import attributes, frozen, generators, norms, objects, optimizers, plain, structure, tensors, weights
+from .attributes import Changes, Glance
+from .script_state import BUDGET, ScriptState
 from .tensors import torch
-from .weights import MODEL
-
-_BUDGET = 100_000  # for one attribute; see plain.Encoder
+from .weights import MODEL, Weight
 
 Stored = dict[str, Any]
+Lacking = Callable[[set[str], Fingerprint], set[str]]
 
 
 @dataclass(frozen=True)
@@ -21,168 +23,236 @@ class Parts:
 
     roots: Callable[[], dict[str, Any]]  # the model, under MODEL, then the trainer, its callbacks and so on
     optimizers: Callable[[], list[Any]]
-    frameworks_own: Callable[
-        [], list[Any]
-    ]  # objects that the framework saves by itself, or that hold no state
+    schedulers: Callable[[], list[Any]]
+    frameworks_own: Callable[[], list[Any]]  # objects that the framework saves, or that hold no state
     sharded: bool
-    ignored: Collection[str] = ()  # names of attributes
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that is small. It can be taken ahead of a save, as before an evaluation."""
+
+    moment: Stored
+    glance: Glance
+    buffers: dict[str, Any]
 
 
 class TrainingState:
-    """Make it once the script's start-up has run, and before anything is restored."""
-
     def __init__(self, parts: Parts) -> None:
-        self._parts, self.sharded = parts, parts.sharded
-        found = self._find()
-        self._attributes = attributes.Attributes(found.holders, _BUDGET, ignored=parts.ignored)
-        self._first = weights.probes(weights.named(found.modules))
-        self._restored: set[str] = set()
+        self.parts, self.sharded = parts, parts.sharded
         self.finite = True  # at the last capture
+        self._script, self._frozen = ScriptState(), frozen.Frozen()
+        self._copies: dict[str, Any] = {}
+        self._before_start_up: set[str] = set()
 
-    def probes(self) -> weights.Probes:
-        return weights.probes(weights.named({MODEL: self._parts.roots()[MODEL]}))
+    # The stages of a start, in their order.
 
-    def checkpoint_bytes(self) -> int:
-        """A guess at what this rank would write: the weights that train, and two values more for each."""
-        named = weights.named(self._find().modules)
-        return 12 * sum(tensors.local(named[name]).numel() for name in self._trained(named))
+    def before_loading(self, stored: Stored) -> None:
+        saved = Fingerprint.load(stored["fingerprint"]).frozen
+        self._copies = {} if self.sharded else frozen.copies_of_first_weights(saved, self.weights())
 
-    def moment(self) -> Stored:
-        """The generators and the plain data. It is small, so it can be taken for a later save."""
-        found = self._find()
-        return {
-            "generators": plain.encode(generators.of_process()),
-            "attributes": self._attributes.changes(found.holders),
-            "in_eval_mode": [
-                path for path, each in found.holders.items() if getattr(each, "training", None) is False
-            ],
-            "lost": sorted(self._attributes.lost),
-        }
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """Around the framework's loading, in which the script restores what it looks after itself."""
+        before = self.glance()
+        yield
+        self._script.loaded |= attributes.set_between(before, self.glance())
 
-    def capture(
-        self,
-        step: int,
-        moment: Stored,
-        lacking: Callable[[set[str]], set[str]],
-        rank: int,
-        accumulating: bool,
-    ) -> Stored:
-        """`lacking` gets the model's tensors that have changed, and gives those that we must keep."""
-        found = self._find()
+    def before_start_up(self) -> None:
+        """The model is on its devices, and the script's hooks for the start of training come next."""
+        found = self.find()
         named = weights.named(found.modules)
-        changed = weights.changed(weights.probes(named), self._first) | self._trained(named)
-        changed |= self._restored & named.keys()
-        buffers = {name for name in changed if not weights.is_parameter(named[name])}
-        # All ranks hold the same parameters unless they are sharded, but each can have its own buffers.
-        kept = set(buffers)
-        if rank == 0 or self.sharded:
-            of_model = {name for name in changed - buffers if name.startswith(f"{MODEL}.")}
-            kept |= (changed - of_model) | lacking(of_model)
-        fingerprint = self._fingerprint(step, named, changed)
+        self._script.before_start_up(found.holders, plain.Shared(named))
+        self._frozen.add(_without(named, self._trained(named)))
+        self._before_start_up = set(named)
+
+    def after_start_up(self, stored: Stored | None) -> None:
+        found, copies, self._copies = self.find(), self._copies, {}
+        weights.restore(copies, found.modules)
+        named = weights.named(found.modules)
+        self._script.after_start_up(found.holders, stored and stored["moment"])
+        new = _without(named, self._trained(named) | self._before_start_up)
+        self._frozen.add({name: each for name, each in new.items() if each.is_parameter})
+        self._frozen.forget(stored["changed"] if stored else ())
+
+    # Saving.
+
+    def snapshot(self) -> Snapshot:
+        found = self.find()
+        named, glance = weights.named(found.modules), attributes.glance(found.holders)
+        modes = {path: getattr(each, "training", None) for path, each in found.holders.items()}
+        moment = {
+            **self._script.capture(found.holders, plain.Shared(named), glance),
+            "generators": plain.encode(generators.of_process()),
+            "in_eval_mode": [path for path, training in modes.items() if training is False],
+            "structure": structure.of(found.modules, self.optimizers()),
+        }
+        buffers = {name: each.values.clone() for name, each in named.items() if frozen.is_small_buffer(each)}
+        return Snapshot(moment, glance, buffers)
+
+    def capture(self, step: int, now: Snapshot, at_save: Glance, lacking: Lacking, rank: int) -> Stored:
+        """`lacking` gets the model's changed weights, and gives those that the framework's files do not hold."""
+        found = self.find()
+        named = weights.named(found.modules)
+        trained = self._trained(named)
+        self._frozen.forget(trained)
+        changed = named.keys() - self._frozen.unchanged(named)
+        fingerprint = self.fingerprint(step, changed)
         self.finite = fingerprint.finite
-        parameters = {name: each for name, each in named.items() if weights.is_parameter(each)}
-        gradients = {name: each.grad for name, each in parameters.items() if accumulating}
+
+        # All ranks hold the same parameters unless they are sharded, but each can have its own buffers.
+        buffers = {name for name in changed if not named[name].is_parameter}
+        saved = {name for name in (trained if self.sharded else changed) if name.startswith(f"{MODEL}.")}
+        kept = changed - saved | (
+            lacking(saved - buffers, fingerprint) if rank == 0 or self.sharded else set()
+        )
+        kept = buffers | {name for name in kept if rank == 0 or named[name].is_shard}
+        parameters = {name: each.owner for name, each in named.items() if each.is_parameter}
+        gradients = {name: each.grad for name, each in parameters.items() if not self.sharded}
         return {
-            "moment": moment,
-            "tensors": weights.stored(named, kept),
-            "buffers": sorted(buffers),
+            "moment": {**now.moment, "late": sorted(attributes.set_between(at_save, now.glance))},
+            "tensors": {**{name: _alone(named[name].values) for name in kept}, **now.buffers},
+            "buffers": sorted(buffers | now.buffers.keys()),
+            "shards": sorted(name for name in kept if named[name].is_shard),
             "changed": sorted(changed),
-            "gradients": {name: tensors.local(each) for name, each in gradients.items() if each is not None},
+            "trained": sorted(trained),
+            "gradients": {name: each for name, each in gradients.items() if each is not None},
             "requires_grad": {name: each.requires_grad for name, each in parameters.items()},
-            "groups": optimizers.groups(self._optimizers(), {id(each): name for name, each in named.items()}),
+            "groups": optimizers.groups(self.optimizers(), _names(named)),
             "stateful": _state_dicts(found.stateful),
             "fingerprint": fingerprint.stored(),
             "sharded": self.sharded,
         }
 
-    def regroup(self, stored: Stored) -> None:
-        """Comes before the framework loads the optimizer."""
-        optimizers.regroup(self._optimizers(), stored["groups"], weights.named(self._find().modules))
+    # Restoring.
 
-    def restore(self, stored: Stored, values: dict[str, Any], same_rank: bool) -> list[str]:
-        """Follows the framework's loading. `values` are the tensors for this rank. Returns what is missed."""
-        found = self._find()
-        missed = weights.restore(values, found.modules, may_resize=not self.sharded)
-        self._restored = set(stored["changed"])
-        for name, tensor in weights.named(found.modules).items():
+    def regroup(self, stored: Stored) -> bool:
+        """Comes before the framework loads the optimizers. Returns whether they are of the saved classes."""
+        if not self.sharded:
+            owners = {name: each.owner for name, each in self.weights().items()}
+            optimizers.regroup(self.optimizers(), stored["groups"], owners)
+        return stored["fingerprint"].get("optimizers") in (None, self._optimizer_classes())
+
+    def restore(self, stored: Stored, values: dict[str, Any], way: Restored, same_rank: bool) -> list[str]:
+        """`values` are the tensors for this rank. Returns what is left out."""
+        found = self.find()
+        missed = weights.restore(values, found.modules)
+        for name, each in weights.named(found.modules).items():
             if name in stored["requires_grad"] and not self.sharded:
-                tensor.requires_grad_(stored["requires_grad"][name])
+                each.owner.requires_grad_(stored["requires_grad"][name])
             if same_rank and name in stored["gradients"]:
-                tensor.grad = stored["gradients"][name].to(tensor.device, copy=True)
-        optimizers.restore_settings(self._optimizers(), stored["groups"])
+                each.owner.grad = stored["gradients"][name].to(each.values.device, copy=True)
+        if stored["fingerprint"].get("optimizers") in (None, self._optimizer_classes()):
+            optimizers.restore_settings(self.optimizers(), stored["groups"])
         for path, state in stored["stateful"].items():
             try:
                 found.stateful[path].load_state_dict(plain.decode(state))
             except (KeyError, plain.NotPlain):
                 missed.append(path)
-        return [*missed, *self.restore_moment(stored["moment"], same_rank), *stored["moment"]["lost"]]
+        moment = stored["moment"]
+        return [*missed, *self.restore_moment(moment, way, same_rank), *self._script.lost(moment)]
 
-    def restore_moment(self, moment: Stored, same_rank: bool) -> list[str]:
-        holders, in_eval_mode = self._find().holders, set(moment["in_eval_mode"])
-        for path, each in holders.items():
+    def restore_moment(self, moment: Stored, way: Restored, same_rank: bool) -> list[str]:
+        found, in_eval_mode = self.find(), set(moment["in_eval_mode"])
+        for path, each in found.holders.items():
             if isinstance(each, torch().nn.Module):
                 each.training = path not in in_eval_mode
         if same_rank:  # A rank that the run did not have must not draw the same numbers as another.
             generators.restore(plain.decode(moment["generators"]))
-        return self._attributes.restore(moment["attributes"], holders)
+        shared, rebound = plain.Shared(weights.named(found.modules)), set(moment.get("rebound", ()))
+        return attributes.apply(self.choices(moment)[way], found.holders, shared, rebound)
 
-    def fingerprint(
-        self, step: int, changed: Collection[str] | None = None, whole: bool = False
-    ) -> Fingerprint:
-        named = weights.named(self._find().modules)
-        return self._fingerprint(step, named, self._trained(named) if changed is None else changed, whole)
+    def choices(self, moment: Stored) -> dict[Restored, Changes]:
+        lacks_hooks = not set(moment.get("structure", ())) <= set(self.structure())
+        return self._script.choices(moment, self.find().holders, lacks_hooks)
 
-    def _fingerprint(
-        self, step: int, named: dict[str, Any], changed: Collection[str], whole: bool = False
-    ) -> Fingerprint:
-        parameters = {name: each for name, each in named.items() if weights.is_parameter(each)}
-        # Reading all of a large optimizer would add a tenth to a save. Only shards must add up.
-        sampled = not (self.sharded or whole)
+    @property
+    def script_has_loaded(self) -> bool:
+        return any(path == MODEL or path == "datamodule" for path, _ in self._script.loaded)
+
+    # Looking.
+
+    def fingerprint(self, step: int, changed: Collection[str] | None = None) -> Fingerprint:
+        named, found = self.weights(), self.optimizers()
+        changed = self._trained(named) if changed is None else changed
         return Fingerprint(
             step,
-            learning_rates(self._optimizers()),
-            norms.measure({name: each for name, each in parameters.items() if name in changed}),
-            norms.measure(optimizer_state(self._optimizers(), named), sampled),
-            norms.measure({name: each for name, each in parameters.items() if name not in changed}, True),
+            optimizers.rates(found),
+            norms.measure(
+                {n: each.values for n, each in named.items() if each.is_parameter and n in changed}
+            ),
+            norms.measure(optimizers.state(found, _names(named))),
+            self._frozen.measures(named),
+            self._optimizer_classes(),
         )
 
-    def _trained(self, named: dict[str, Any]) -> set[str]:
-        stepped = {id(each) for optimizer in self._optimizers() for each in optimizer.state}
+    def trained(self) -> dict[str, Any]:
+        named = self.weights()
+        return {name: named[name].values for name in sorted(self._trained(named))}
+
+    def optimizer_state(self) -> dict[str, Any]:
+        return optimizers.state(self.optimizers(), _names(self.weights()))
+
+    def everything(self) -> dict[str, Any]:
+        """Every tensor that we know of, for a rehearsal."""
+        found = self.find()
+        values = {name: each.values for name, each in self.weights().items()}
+        encoded = _state_dicts(found.stateful)
+        for path, name in self.glance():
+            encoded[f"{path}.{name}"] = plain.encode_if_plain(vars(found.holders[path])[name], BUDGET)
+        for name, stored in encoded.items():
+            values[name] = [x for _, x in tensors.leaves(stored) if isinstance(x, torch().Tensor)]
+        return values
+
+    def checkpoint_bytes(self) -> int:
+        """A guess at what this rank would write: the weights that train, and two values more for each."""
+        return 12 * sum(each.numel() for each in self.trained().values())
+
+    def glance(self) -> Glance:
+        return attributes.glance(self.find().holders)
+
+    def structure(self) -> list[str]:
+        return structure.of(self.find().modules, self.optimizers())
+
+    def weights(self) -> dict[str, Weight]:
+        return weights.named(self.find().modules)
+
+    def optimizers(self) -> list[Any]:
+        return [optimizers.innermost(each) for each in self.parts.optimizers() if each is not None]
+
+    def find(self) -> objects.Objects:
+        parts = self.parts
+        ignored = [*parts.frameworks_own(), *parts.schedulers(), *parts.optimizers(), *self.optimizers()]
+        return objects.find(parts.roots(), ignored)
+
+    def _optimizer_classes(self) -> list[str]:
+        return [type(each).__name__ for each in self.optimizers()]
+
+    def _trained(self, named: dict[str, Weight]) -> set[str]:
+        stepped = {id(each) for optimizer in self.optimizers() for each in optimizer.state}
         return {
             name
             for name, each in named.items()
-            if id(each) in stepped or (each.requires_grad and name.startswith(f"{MODEL}."))
+            if id(each.owner) in stepped or (each.owner.requires_grad and name.startswith(f"{MODEL}."))
         }
 
-    def _optimizers(self) -> list[Any]:
-        return [optimizers.innermost(each) for each in self._parts.optimizers() if each is not None]
 
-    def _find(self) -> objects.Objects:
-        parts = self._parts
-        return objects.find(
-            parts.roots(), [*parts.frameworks_own(), *parts.optimizers(), *self._optimizers()]
-        )
+def _names(named: dict[str, Weight]) -> dict[int, str]:
+    return {id(each.owner): name for name, each in named.items()}
 
 
-def learning_rates(found: list[Any]) -> list[float]:
-    return [float(group.get("lr") or 0.0) for each in found for group in each.param_groups]
+def _without(named: dict[str, Weight], names: Collection[str]) -> dict[str, Weight]:
+    return {name: each for name, each in named.items() if name not in names}
 
 
-def optimizer_state(found: list[Any], named: dict[str, Any]) -> dict[str, Any]:
-    names, state = {id(each): name for name, each in named.items()}, {}
-    for number, optimizer in enumerate(found):
-        parameters = (each for group in optimizer.param_groups for each in group["params"])
-        for index, parameter in enumerate(parameters):
-            name = f"{number}:{names.get(id(parameter), index)}"
-            for key, value in optimizer.state.get(parameter, {}).items():
-                if isinstance(value, torch().Tensor) and value.dim():
-                    state[f"{name}.{key}"] = value
-    return state
+def _alone(values: Any) -> Any:
+    """torch would write all of the flat buffer that a shard is cut from."""
+    return values.clone() if values.untyped_storage().size() > 2 * values.nbytes else values
 
 
 def _state_dicts(stateful: dict[str, Any]) -> dict[str, Any]:
     found = {}
     for path, each in stateful.items():
         with contextlib.suppress(Exception):  # An undisturbed run never calls it, so it may not work.
-            found[path] = plain.Encoder(10 * _BUDGET).encode(each.state_dict())
+            found[path] = plain.Encoder(10 * BUDGET).encode(each.state_dict())
     return found

@@ -1,64 +1,79 @@
-"""The parameters and buffers of a loop's modules: which have changed, and storing those."""
+"""The parameters and buffers of a loop's modules, as far as this rank holds them."""
 
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from . import tensors
 from .tensors import torch
 
 MODEL = "model"  # the path of the module that is trained
 
-Probes = dict[str, tuple[int, float]]
+
+class Weight(NamedTuple):
+    owner: Any  # the parameter or the buffer
+    values: Any  # this rank's shard of it, or all of it
+    is_shard: bool
+
+    @property
+    def is_parameter(self) -> bool:
+        return isinstance(self.owner, torch().nn.Parameter)
 
 
-def named(modules: dict[str, Any]) -> dict[str, Any]:
+def named(modules: dict[str, Any]) -> dict[str, Weight]:
     """Each tensor once, under the first path that leads to it."""
-    found: dict[int, tuple[str, Any]] = {}
-    for name, tensor in _all(modules):
-        if tensors.is_readable(tensor):
-            found.setdefault(id(tensor), (name, tensor))
+    found: dict[object, tuple[str, Weight]] = {}
+    for root, outermost in modules.items():
+        for path, module in outermost.named_modules(prefix=root):
+            for key, name, weight in _of_module(module):
+                found.setdefault(key, (f"{path}.{name}", weight))
     return dict(found.values())
 
 
 def aliases(model: Any) -> dict[str, list[str]]:
     """For each of the model's tensors by its path, its names in the model. Tied weights have several."""
     found: dict[int, list[str]] = {}
-    for name, tensor in _all({MODEL: model}):
-        found.setdefault(id(tensor), []).append(name)
-    return {names[0]: [name.removeprefix(f"{MODEL}.") for name in names] for names in found.values()}
+    for listing in (model.named_parameters, model.named_buffers):
+        for name, tensor in listing(remove_duplicate=False):
+            found.setdefault(id(tensor), []).append(name)
+    return {f"{MODEL}.{names[0]}": names for names in found.values()}
 
 
-def probes(found: dict[str, Any]) -> Probes:
-    values = tensors.numbers(map(tensors.probe, found.values()))
-    sizes = (tensors.local(tensor).numel() for tensor in found.values())
-    return dict(zip(found, zip(sizes, values, strict=True), strict=True))
+def addresses(state_dict: dict[str, Any], model: Any) -> set[int]:
+    """Of the model's parameters that are in it as they are, and not as an average or in another type."""
+    pairs = ((each, state_dict.get(name)) for name, each in model.named_parameters(remove_duplicate=False))
+    readable = (
+        (each, saved) for each, saved in pairs if type(saved) is torch().Tensor and tensors.is_readable(each)
+    )
+    return {each.data_ptr() for each, saved in readable if each.data_ptr() == saved.data_ptr()}
 
 
-def changed(now: Probes, before: Probes) -> set[str]:
-    # Through repr, so that a NaN equals itself.
-    return {name for name, probe in now.items() if repr(probe) != repr(before.get(name))}
-
-
-def is_parameter(tensor: Any) -> bool:
-    return isinstance(tensor, torch().nn.Parameter)
-
-
-def stored(found: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
-    return {name: tensors.local(found[name]) for name in names}
-
-
-def restore(values: dict[str, Any], modules: dict[str, Any], may_resize: bool) -> list[str]:
-    """Returns the names of the tensors that have no place in these modules."""
+def restore(values: dict[str, Any], modules: dict[str, Any]) -> list[str]:
+    """Copies them in place. Returns the names of those that have no place in these modules."""
     present, missed = named(modules), []
     for name, value in values.items():
-        target = tensors.local(present[name]) if name in present else None
-        if target is not None and target.shape == value.shape:
-            target.data.copy_(value)
-        elif target is not None and may_resize and not is_parameter(present[name]):
-            present[name].data = value.to(target.device, copy=True)
-        elif not (may_resize and _fill_empty_buffer(name, value, modules)):
+        weight = present.get(name)
+        if weight and weight.values.shape == value.shape:
+            weight.values.data.copy_(value)
+        elif weight and not weight.is_parameter:
+            weight.owner.data = value.to(weight.values.device, copy=True)
+        elif not _fill_empty_buffer(name, value, modules):
             missed.append(name)
     return missed
+
+
+def _of_module(module: Any) -> Iterator[tuple[object, str, Weight]]:
+    if hasattr(module, "_get_fsdp_state"):
+        module.reshard()  # FSDP 2 leaves a root module whole after a forward with no backward.
+    if (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:
+        # FSDP 1 joins its parameters into one, with padding between them.
+        for index, (name, part) in enumerate(zip(flat._fqns, flat._shard_param_infos, strict=True)):
+            values = flat._local_shard.detach().narrow(0, part.offset_in_shard or 0, part.numel_in_shard or 0)
+            yield (id(flat), index), name, Weight(flat._params[index] if flat._params else flat, values, True)
+    for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+        is_joined = hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_shard_param_infos")
+        if tensor is not None and not is_joined and tensors.is_readable(tensor):
+            is_shard = hasattr(tensor, "ds_tensor") or hasattr(tensor, "_local_tensor")
+            yield id(tensor), name, Weight(tensor, tensors.local(tensor), is_shard)
 
 
 def _fill_empty_buffer(name: str, value: Any, modules: dict[str, Any]) -> bool:
@@ -71,9 +86,3 @@ def _fill_empty_buffer(name: str, value: Any, modules: dict[str, Any]) -> bool:
             owner._buffers[key] = value.to(device, copy=True)
             return True
     return False
-
-
-def _all(modules: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for path, module in modules.items():
-        yield from module.named_parameters(path, remove_duplicate=False)
-        yield from module.named_buffers(path, remove_duplicate=False)

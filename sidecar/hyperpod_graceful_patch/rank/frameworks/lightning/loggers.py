@@ -1,5 +1,6 @@
 """Has a resumed run go on with its logs, where it would start a new `version_N` or an empty file."""
 
+import contextlib
 import csv
 import io
 import os
@@ -7,20 +8,24 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ... import trackers
 from ...checkpoints.state import plain
 from ...checkpoints.state.training import Stored
-from ..wrapping import Hooks, nothing
+from ...wrapping import Hooks, nothing
 
 
 def capture(trainer: Any) -> list[Stored]:
     return [
-        {"root": _root(each), "version": _version(each), "table": _table(each)} for each in trainer.loggers
+        {"root": _root(each), "version": _version(each), "table": _table(each), "mlflow": _mlflow_run(each)}
+        for each in trainer.loggers
     ]
 
 
 def keep_folders(trainer: Any, stored: list[Stored], hooks: Hooks) -> None:
     """Comes before Lightning sets its loggers up."""
     for logger, saved in zip(trainer.loggers, stored, strict=False):
+        if saved.get("mlflow") and trainer.is_global_zero and getattr(logger, "_run_id", "") is None:
+            _continue_mlflow_run(logger, saved["mlflow"])
         if saved["root"] is None or saved["root"] != _root(logger) or logger._experiment is not None:
             continue
         if logger._version is None and saved["version"] is not None:
@@ -49,6 +54,18 @@ def restore(trainer: Any, stored: list[Stored]) -> None:
             path.unlink(missing_ok=True)
         elif path.exists() and path.stat().st_size != table["size"]:
             path.write_bytes(_with_columns(path.read_bytes(), table["columns"])[: table["size"]])
+
+
+def _mlflow_run(logger: Any) -> str | None:
+    return getattr(logger, "_run_id", None) if hasattr(logger, "_mlflow_client") else None
+
+
+def _continue_mlflow_run(logger: Any, run_id: str) -> None:
+    with contextlib.suppress(Exception):  # The run may have been deleted.
+        run = logger._mlflow_client.get_run(run_id)
+        if run.info.lifecycle_stage == "active":
+            trackers.keep_mlflow_parameters(sys.modules["mlflow"], run)
+            logger._run_id = run_id
 
 
 def _with_columns(content: bytes, columns: list[str]) -> bytes:

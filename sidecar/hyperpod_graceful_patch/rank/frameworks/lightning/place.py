@@ -1,15 +1,15 @@
 """Lightning's place in its epochs and its data."""
 
-import contextlib
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ...checkpoints.state import loaders, plain
+from ...checkpoints.state import epoch_start, plain, workers
 from ...checkpoints.state.reader import Reader
-from ...checkpoints.state.training import Stored, TrainingState
+from ...checkpoints.state.training import Snapshot, Stored, TrainingState
+from ...wrapping import Hooks, replaced
 from ..loop import TrainingLoop
-from ..wrapping import Hooks, replaced
-from . import loggers, metrics
+from . import loggers, metrics, setup
 
 
 class Place:
@@ -18,12 +18,12 @@ class Place:
         self.reloaded: Stored | None = (
             None  # the start of the last epoch for which the loaders were made anew
         )
-        self._trainer, self._loop = trainer, loop
+        self.trainer, self._loop = trainer, loop
         self._readers: list[Reader] = []
 
     def follow_loaders(self, package: ModuleType, hooks: Hooks) -> None:
         """Lightning's own iterator gets the readers. Everywhere else the loaders stay as they are."""
-        kind, fit_loop = package.utilities.CombinedLoader, self._trainer.fit_loop
+        kind, fit_loop = package.utilities.CombinedLoader, self.trainer.fit_loop
         original = kind.__iter__
 
         def iterate(combined: Any) -> Any:
@@ -35,58 +35,52 @@ class Place:
                 return original(combined)
 
         hooks.replace(kind, "__iter__", iterate)
-        if fit_loop._combined_loader is not None:  # A tuner has begun the first pass already.
-            hooks.before(fit_loop, "on_run_start", self._adopt_first_pass)
-
-    def _adopt_first_pass(self) -> None:
-        fetcher = self._trainer.fit_loop._data_fetcher
-        with self._loop.guard():
-            iterator = fetcher.combined_loader._iterator
-            iterator.iterables = self.readers()
-            pairs = zip(iterator.iterables, iterator.iterators, strict=True)
-            iterator.iterators = [reader.adopt(batches, fetcher.fetched) for reader, batches in pairs]
 
     def readers(self) -> list[Reader]:
-        found = self._trainer.fit_loop._combined_loader.flattened
+        found = self.trainer.fit_loop._combined_loader.flattened
         if [id(each) for each in found] != [id(each.loader) for each in self._readers]:
-            self._readers = [self._loop.reader(each, 1) for each in found]
+            is_remade = bool(self.trainer.reload_dataloaders_every_n_epochs)
+            self._readers = [Reader(each, 1, self._loop.client.say, is_remade) for each in found]
         return self._readers
 
     def validation_loaders(self) -> list[Any]:
-        return list(getattr(self._trainer.fit_loop.epoch_loop.val_loop._combined_loader, "flattened", ()))
+        return list(getattr(self.trainer.fit_loop.epoch_loop.val_loop._combined_loader, "flattened", ()))
 
-    def begin_epoch(self, state: TrainingState) -> None:
-        fit_loop = self._trainer.fit_loop
-        self.epoch_start = {"epoch": fit_loop.epoch_progress.current.processed, **self.moment(state)}
+    def begin_epoch(self, state: TrainingState, begin: Callable[[], None]) -> None:
+        fit_loop, has_hooks = self.trainer.fit_loop, setup.epoch_hooks(self.trainer)
+        self.epoch_start = start = {
+            "epoch": fit_loop.epoch_progress.current.processed,
+            **self.moment(state.snapshot()),
+        }
         if fit_loop._should_reload_train_dl:
-            self.reloaded = self.epoch_start
+            self.reloaded = start
+            self._loop.call_framework(fit_loop.setup_data)  # The new loaders are not the hooks' doing.
+        if has_hooks:
+            with epoch_start.watching(state, start):
+                begin()
 
-    def moment(self, state: TrainingState) -> Stored:
-        trainer, fit_loop = self._trainer, self._trainer.fit_loop
+    def moment(self, snapshot: Snapshot) -> Stored:
+        trainer, fit_loop = self.trainer, self.trainer.fit_loop
         with replaced(fit_loop, "_combined_loader", None):  # The readers keep the loaders' own state.
             progress = fit_loop.state_dict()
         return {
             "progress": progress,
-            "moment": state.moment(),
+            "moment": snapshot.moment,
             "metrics": metrics.capture(trainer),
-            "validates_with_live_workers": any(map(loaders.has_live_workers, self.validation_loaders())),
+            "validates_with_live_workers": any(map(workers.has_live_workers, self.validation_loaders())),
         }
 
     def capture(self) -> Stored:
         """What does not change during a validation."""
-        trainer, fit_loop = self._trainer, self._trainer.fit_loop
+        trainer, fit_loop = self.trainer, self.trainer.fit_loop
         ahead = len(getattr(fit_loop._data_fetcher, "batches", ()))
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         return {
             "epoch_start": self.epoch_start,
             "reloaded": self.reloaded,
             "readers": [each.capture(ahead) for each in self.readers()],
             "consumed": list(getattr(fit_loop._combined_loader._iterator, "_consumed", ())),
-            "schedulers": [_state_of(config.scheduler) for config in trainer.lr_scheduler_configs],
+            "schedulers": [plain.encode_if_plain(each.state_dict()) for each in schedulers],
+            "scheduler_classes": [type(each).__name__ for each in schedulers],
             "loggers": loggers.capture(trainer),
         }
-
-
-def _state_of(scheduler: Any) -> Any:
-    with contextlib.suppress(plain.NotPlain):
-        return plain.encode(scheduler.state_dict())
-    return None

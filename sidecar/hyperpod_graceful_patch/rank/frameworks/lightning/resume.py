@@ -1,154 +1,191 @@
-"""Resumes Lightning from a checkpoint of this run, by jumping there from a fresh start.
+"""Resumes Lightning. It loads its checkpoint as it always does, and we then add what that lacks.
 
-Lightning's own resume skips an epoch's first hooks, a plateau scheduler's step and sometimes a
-validation, differently in each version. So the script's start-up runs as it did the first time, the
-saved epoch begins as it did, and only then is everything loaded, with no sign of a restart left.
+Lightning's own way back into an epoch skips a plateau scheduler's step and sometimes a validation, differently
+in each version. So after on_train_start we enter the saved epoch ourselves, with no sign of a restart left.
 """
 
+import contextlib
 import copy
 import inspect
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from ...checkpoints.checking import Resume
-from ...checkpoints.state import loaders, plain
-from ...checkpoints.state.reader import OTHER_DATA
+from ...checkpoints.resume import Resume
+from ...checkpoints.state import epoch_start, loaders, objects, plain, workers
+from ...checkpoints.state.reader import OTHER_DATA, Reader
 from ...checkpoints.state.training import Stored, TrainingState
-from ..wrapping import Hooks, replaced
-from . import loggers, metrics
-
-if TYPE_CHECKING:
-    from .trainer import LightningLoop
+from ...checkpoints.trial import Severity
+from ...wrapping import Hooks, nothing, replaced
+from . import loggers, metrics, setup
+from .place import Place
 
 # Where in the loop a checkpoint's state was taken.
 BEFORE_VALIDATION, AFTER_BATCH, AFTER_EPOCH = "before-validation", "after-batch", "after-epoch"
 
 
+def trusting(function: Callable[..., Any]) -> dict[str, bool]:
+    """Hyperparameters such as a Path are not weights, and this run wrote the file itself."""
+    return {"weights_only": False} if "weights_only" in inspect.signature(function).parameters else {}
+
+
 class Resumption:
-    def __init__(self, loop: "LightningLoop", resume: Resume, hooks: Hooks) -> None:
-        self._loop, self._resume, self._trainer = loop, resume, loop.trainer
-        self._saved = resume.stored["trainer"]
+    def __init__(self, resume: Resume, state: TrainingState, place: Place, hooks: Hooks) -> None:
+        self._resume, self._state, self._place, self._trainer = resume, state, place, place.trainer
+        self._saved, trainer = resume.stored["trainer"], place.trainer
         self.was_accumulating = bool(self._saved["accumulating"])
-        loggers.keep_folders(self._trainer, resume.of_rank_zero["trainer"]["loggers"], hooks)
-        hooks.after(self._trainer._checkpoint_connector, "_restore_modules_and_callbacks", self._load_early)
+        self._loader_states: list[Any] = []  # those that Lightning would have given to stateful loaders
+        epoch = self._saved["epoch_start"]["epoch"]
+        is_past = 0 <= trainer.max_steps < resume.choice.step or 0 <= (trainer.max_epochs or -1) <= epoch - 1
+        if is_past and resume.choice.scripts != "this":
+            resume.other_training("training now ends before the step that was saved")
+        loggers.keep_folders(trainer, resume.of_rank_zero["trainer"]["loggers"], hooks)
+        hooks.within(trainer._checkpoint_connector, "_restore_modules_and_callbacks", self._loading_model)
+        hooks.wrap(trainer._checkpoint_connector, "restore_optimizers", self._load_optimizers)
+
+    def run(self, run: Callable[[], None]) -> None:
+        """Stands for the fit loop's. A run that has no step left may still have hooks to run."""
+        fit_loop = self._trainer.fit_loop
+        with Hooks() as hooks:
+            # The data is opened once, when the place in it is known.
+            hooks.replace(Reader, "__iter__", lambda _: iter(()))
+            hooks.replace(fit_loop, "_load_combined_loader_states", self._hold_loader_states)
+            if self._trainer.reload_dataloaders_every_n_epochs:
+                hooks.enter_context(self._as_at_last_reload())
+            fit_loop.setup_data()
+        with Hooks() as hooks:
+            hooks.replace(type(fit_loop), "skip", False)
+            hooks.replace(fit_loop, "setup_data", nothing)
+            hooks.before(fit_loop, "reset", hooks.close)
+            run()
 
     def after_start_up(self) -> bool:
         """Follows on_train_start. Returns whether the resume is complete."""
-        saved, fit_loop = self._saved, self._trainer.fit_loop
-        if (reloaded := saved["reloaded"]) and reloaded["epoch"] != saved["epoch_start"]["epoch"]:
-            self._go_to_start_of(reloaded)
-            fit_loop._last_train_dl_reload_epoch = float("-inf")
-            fit_loop.setup_data()
+        saved, resume, start = self._saved, self._resume, self._saved["epoch_start"]
         if saved["at"] == AFTER_EPOCH:
-            if reloaded and reloaded["epoch"] == saved["epoch_start"]["epoch"]:
-                self._go_to_start_of(reloaded)
-                fit_loop.setup_data()
-            self._load()
+            self._restore()
             return True
-        self._go_to_start_of(saved["epoch_start"])
+        if setup.epoch_hooks(self._trainer):
+            resume.consider_epoch_start(epoch_start.is_needed(self._state, start), start.get("writes", False))
+        self._set_progress(start["progress"])
+        if resume.approach.reruns_epoch_start:
+            resume.restore_moment(self._state, start["moment"])
+            metrics.restore(self._trainer, start["metrics"])
         return False
 
-    def in_epoch(self, fetcher: Any) -> bool:
-        """Follows the saved epoch's first hooks. Returns whether its batch still has to be ended."""
-        self._load()
-        saved, progress = self._saved, self._trainer.fit_loop.epoch_loop.batch_progress
-        readers = self._loop.place.readers()
-        if self._data_fits(readers):
-            for reader, stored in zip(readers, saved["readers"], strict=True):
-                reader.go_to(stored)
-        else:
-            self._skip_as_many(readers, progress)
-        iter(fetcher)
-        if self._data_fits(readers) and saved["consumed"]:
-            fetcher.combined_loader._iterator._consumed = list(saved["consumed"])
-        return bool(saved["at"] == BEFORE_VALIDATION)
+    def begin_epoch(self, begin: Callable[[], None]) -> None:
+        with Hooks() as hooks:
+            for owner in () if self._resume.approach.reruns_epoch_start else setup.epoch_hooks(self._trainer):
+                hooks.replace(owner, "on_train_epoch_start", nothing)
+            begin()
 
-    def _skip_as_many(self, readers: list[Any], progress: Any) -> None:
+    def in_epoch(self, fetcher: Any) -> bool:
+        """Comes before the saved epoch's next batch. Returns whether its last one still has to be ended."""
+        self._restore()
+        iter(fetcher)
+        if self._fits and self._saved["consumed"]:
+            fetcher.combined_loader._iterator._consumed = list(self._saved["consumed"])
+        return bool(self._saved["at"] == BEFORE_VALIDATION)
+
+    @contextlib.contextmanager
+    def _loading_model(self) -> Iterator[None]:
+        with self._resume.adding():
+            self._state.before_loading(self._resume.stored)
+        # A script may leave frozen weights out of its checkpoints. The check tells of any that matter.
+        with self._state.loading(), replaced(self._trainer.lightning_module, "_strict_loading", False):
+            yield
+
+    def _load_optimizers(self, load: Callable[[], None]) -> None:
+        if self._state.regroup(self._resume.stored):
+            load()
+
+    def _load_again(self, weights_differ: bool) -> None:
+        trainer, connector = self._trainer, self._trainer._checkpoint_connector
+        with replaced(trainer.lightning_module, "_strict_loading", False):
+            connector.resume_start(self._resume.choice.path, **trusting(connector.resume_start))
+        if weights_differ:
+            trainer.strategy.load_model_state_dict(connector._loaded_checkpoint, strict=False)
+        connector.restore_precision_plugin_state()
+        connector.restore_optimizers_and_schedulers()
+        connector._loaded_checkpoint = {}
+
+    def _hold_loader_states(self) -> None:
+        if self._trainer.fit_loop.restarting:
+            self._loader_states = self._trainer.fit_loop._combined_loader_states_to_load
+
+    @contextlib.contextmanager
+    def _as_at_last_reload(self) -> Iterator[None]:
+        """The loaders are made as they were for the saved epoch, or for the last before it that made any."""
+        fit_loop, reloaded = self._trainer.fit_loop, self._saved["reloaded"]
+        epoch, current = reloaded["epoch"] if reloaded else 0, fit_loop.epoch_progress.current
+        if reloaded:
+            self._resume.restore_moment(self._state, reloaded["moment"])
+            fit_loop._last_train_dl_reload_epoch = float("-inf")
+        with replaced(current, "processed", epoch), replaced(current, "completed", epoch):
+            yield
+
+    def _restore(self) -> None:
+        trainer, resume, saved, place = self._trainer, self._resume, self._saved, self._place
+        with resume.adding():
+            self._set_progress(saved["progress"])
+            for loader in place.validation_loaders() if saved["validates_with_live_workers"] else ():
+                workers.start(loader)
+            resume.restore(self._state, trainer.global_step, self._load_again)
+            for config, stored in zip(trainer.lr_scheduler_configs, saved["schedulers"], strict=False):
+                if stored is not None and setup.is_of_class(config.scheduler, saved.get("scheduler_classes")):
+                    config.scheduler.load_state_dict(plain.decode(stored))
+            metrics.restore(trainer, saved["metrics"])
+            loggers.restore(trainer, saved["loggers"])
+        # ModelCheckpoint never deletes the file that `ckpt_path` names, which an undisturbed run would.
+        if resume.choice.scripts != "this":
+            trainer._checkpoint_connector._ckpt_path = None
+        place.epoch_start, place.reloaded = saved["epoch_start"], saved["reloaded"]
+        self._go_to_place(place.readers())
+        resume.confirm()
+
+    def _go_to_place(self, readers: list[Reader]) -> None:
+        resume, places = self._resume, self._saved["readers"]
+        is_same = [loaders.length(each.loader) for each in readers] == [each["length"] for each in places]
+        self._fits = is_same and not resume.resized
+        if not (is_same or resume.resized) and resume.approach.skips_data:
+            resume.note(Severity.INEXACT, OTHER_DATA, about_data=True)
+        states = iter(self._loader_states)
+        for reader, stored in zip(readers, places, strict=False):
+            own = next(states, None) if objects.is_stateful(reader.loader) else None
+            is_between = self._saved["at"] == AFTER_EPOCH
+            # What we could not store, or would not restore, the loader gets from Lightning's checkpoint.
+            is_lightnings = own is not None and (
+                not self._fits
+                or stored["own"] is None
+                or (is_between and objects.is_scripts_own(type(reader.loader)))
+            )
+            if is_between and self._fits:
+                reader.restore(stored)
+            if is_lightnings:
+                reader.loader.load_state_dict(own)
+            if is_between:
+                continue
+            if is_lightnings or not resume.approach.skips_data:
+                reader.trust(stored)
+            elif not self._fits:
+                self._skip_as_many(reader)
+            elif difference := reader.seek(stored):
+                resume.note(Severity.INEXACT, difference, about_data=True)
+
+    def _skip_as_many(self, reader: Reader) -> None:
         """With other data the epoch goes on after as many batches, or ends if it has no more than those."""
-        done = min(progress.current.completed, self._trainer.num_training_batches)
-        current = progress.current
+        progress, length = self._trainer.fit_loop.epoch_loop.batch_progress, loaders.length(reader.loader)
+        current, done = progress.current, min(progress.current.completed, self._trainer.num_training_batches)
         current.ready = current.started = current.processed = current.completed = done
         progress.is_last_batch = done == self._trainer.num_training_batches
-        for reader in readers:
-            length = reader.length()
-            reader.skip(done % length if length else done)
+        reader.skip(done % length if length else done)
 
-    def _data_fits(self, readers: list[Any]) -> bool:
-        same = [each.length() for each in readers] == [each["length"] for each in self._saved["readers"]]
-        if not (same or self._resume.resized):
-            self._resume.inexact(OTHER_DATA)
-        return same and not self._resume.resized
-
-    def _go_to_start_of(self, epoch: Stored) -> None:
-        self._set_progress(epoch["progress"])
-        self._state().restore_moment(epoch["moment"], self._resume.same_rank)
-        metrics.restore(self._trainer, epoch["metrics"])
-
-    def _load_early(self) -> None:
-        """A module's own on_load_checkpoint may reshape it, which must come before it is wrapped."""
-        trainer, connector = self._trainer, self._trainer._checkpoint_connector
-        hook = type(trainer.lightning_module).on_load_checkpoint
-        is_own = not hook.__module__.startswith(("lightning.", "pytorch_lightning."))
-        if is_own and not self._loop.is_sharded:
-            with self._resume.loading():
-                self._read_checkpoint()
-                self._restore_model()
-            connector._loaded_checkpoint, connector._ckpt_path = {}, None
-
-    def _load(self) -> None:
-        trainer, resume, state, saved = self._trainer, self._resume, self._state(), self._saved
-        connector = trainer._checkpoint_connector
-        with resume.loading():
-            self._read_checkpoint()
-            self._restore_model()
-            connector.restore_datamodule()
-            connector.restore_callbacks()
-            connector.restore_precision_plugin_state()
-            state.regroup(resume.stored)
-            connector.restore_optimizers_and_schedulers()
-            for config, stored in zip(trainer.lr_scheduler_configs, saved["schedulers"], strict=False):
-                if stored is not None:
-                    config.scheduler.load_state_dict(plain.decode(stored))
-        # ModelCheckpoint never deletes the file that `ckpt_path` names, which an undisturbed run would.
-        connector._loaded_checkpoint, connector._ckpt_path = {}, None
-        self._set_progress(saved["progress"])
-        if saved["validates_with_live_workers"]:
-            for loader in self._loop.place.validation_loaders():
-                loaders.start_workers(loader)
-        resume.restore(state)
-        metrics.restore(trainer, saved["metrics"])
-        loggers.restore(trainer, saved["loggers"])
-        readers = self._loop.place.readers()
-        if self._data_fits(readers):
-            for reader, stored in zip(readers, saved["readers"], strict=True):
-                reader.restore(stored, between_passes=saved["at"] == AFTER_EPOCH)
-        if resume.choice.finished_elsewhere and not trainer.early_stopping_callbacks:
-            trainer.should_stop = False  # A stop at a time limit expects the next job to go on.
-        resume.check(state, self._loop.step())
-        self._loop.place.epoch_start, self._loop.place.reloaded = saved["epoch_start"], saved["reloaded"]
-
-    def _read_checkpoint(self) -> None:
-        start = self._trainer._checkpoint_connector.resume_start
-        # Hyperparameters such as a Path are not weights, and this run wrote the file itself.
-        trusted = {"weights_only": False} if "weights_only" in inspect.signature(start).parameters else {}
-        start(self._resume.choice.path, **trusted)
-
-    def _restore_model(self) -> None:
-        # A script may leave frozen weights out of its checkpoints. The check tells of any that matter.
-        with replaced(self._trainer.lightning_module, "_strict_loading", False):
-            self._trainer._checkpoint_connector.restore_model()
-
-    def _set_progress(self, stored: Any) -> None:
-        fit_loop = self._trainer.fit_loop
+    def _set_progress(self, stored: Stored) -> None:
+        fit_loop, epoch_loop = self._trainer.fit_loop, self._trainer.fit_loop.epoch_loop
         fit_loop.load_state_dict(copy.deepcopy(stored))
-        epoch_loop = fit_loop.epoch_loop
         for loop in (
             fit_loop,
             epoch_loop,
             *(each for each in vars(epoch_loop).values() if hasattr(each, "_restarting")),
         ):
             loop._restarting = loop._loaded_from_state_dict = loop._resuming_from_checkpoint = False
-
-    def _state(self) -> TrainingState:
-        if self._loop.state is None:
-            self._resume.reject("hyperpod-graceful could not look at the trainer")
-        return self._loop.state
+            getattr(loop, "reset_restart_stage", nothing)()

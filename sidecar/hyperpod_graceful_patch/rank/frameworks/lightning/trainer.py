@@ -6,28 +6,35 @@ several calls, and Lightning's progress counters are not yet up to date when it 
 
 import contextlib
 import functools
-import inspect
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ....core.agreement import LAST_BATCH
 from ... import client as rank_client
+from ...checkpoints import recipe, writes
+from ...checkpoints.fingerprint import Fingerprint, Measure
 from ...checkpoints.identity import digest
-from ...checkpoints.state import weights
-from ...checkpoints.state.training import Stored, TrainingState
+from ...checkpoints.next_step import NextStep
+from ...checkpoints.state import norms, weights
+from ...checkpoints.state.attributes import Glance
+from ...checkpoints.state.training import Snapshot, Stored, TrainingState
 from ...checkpoints.store import Save
+from ...wrapping import Hooks, nothing, replaced, require, require_version
 from ..loop import TrainingLoop
-from ..wrapping import Hooks, nothing, replaced, require, require_version
+from ..witnessing import EvaluationCut
 from . import progress, setup
 from .place import Place
-from .resume import AFTER_BATCH, AFTER_EPOCH, BEFORE_VALIDATION, Resumption
+from .resume import AFTER_BATCH, AFTER_EPOCH, BEFORE_VALIDATION, Resumption, trusting
 
 _OLDEST, _NEWEST_MAJOR = (2, 2), 2
 _FILE = "last.ckpt"
+_tunings: list[bool] = []  # one for each of this process's calls that only tuned
 
 
 def adapt(module: ModuleType) -> None:
@@ -44,10 +51,9 @@ def adapt(module: ModuleType) -> None:
         loop = LightningLoop.around(package, self)
         if loop is None:
             return run(self, model, ckpt_path, *args, **kwargs)
-        with loop.running(ckpt_path) as checkpoint:
-            # Hyperparameters such as a Path are not weights, and this run wrote the file itself.
-            if loop.resume and "weights_only" in inspect.signature(run).parameters:
-                args, kwargs = (), {"weights_only": False}
+        with loop.running(model, ckpt_path) as checkpoint:
+            if loop.resume:
+                args, kwargs = (), trusting(run)
             return run(self, model, checkpoint, *args, **kwargs)
 
     module.Trainer._run = _run
@@ -59,6 +65,15 @@ def _version(package: ModuleType) -> str:
     return str(getattr(package, "__version__", None) or top.__version__)
 
 
+@dataclass(frozen=True)
+class _Dump:
+    """How things stood when Lightning made its last checkpoint."""
+
+    addresses: set[int] = field(default_factory=set)  # of the tensors in its state_dict
+    glance: Glance = field(default_factory=dict)
+    weights: dict[str, Measure] | None = None  # if hooks run before the checkpoint is marked
+
+
 class LightningLoop(TrainingLoop):
     framework = "lightning"
 
@@ -68,19 +83,16 @@ class LightningLoop(TrainingLoop):
         self.is_sharded = setup.is_sharded(trainer)
         self.place = Place(trainer, self)
         self._resumption: Resumption | None = None  # until the resume is complete
-        self._gate: Any = None  # a callback that is there until the first update
+        self._hooks = Hooks()
         self._updates = 0  # the step count when the last batch ended
         self._accumulating = False  # the last batch made no update, so its gradients are still needed
         self._at = AFTER_BATCH
-        self._before_validation: tuple[Stored, weights.Probes] | None = None
+        self._before_validation: tuple[Snapshot, Stored] | None = None
         self._unmarked: dict[
             str, float
         ] = {}  # the script's saves since the last safe point, and their seconds
         self._unmarked_step = 0
-        self._in_checkpoint: tuple[set[str], weights.Probes] = (
-            set(),
-            {},
-        )  # the model's names, as they were saved
+        self._dump = _Dump()
 
     @classmethod
     def around(cls, package: ModuleType, trainer: Any) -> "LightningLoop | None":
@@ -89,6 +101,7 @@ class LightningLoop(TrainingLoop):
             return None
         try:
             only_tunes = any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)
+            _tunings.extend([True] * only_tunes)
             if trainer.state.fn != "fit" or trainer.fast_dev_run or only_tunes:
                 return None
             setup.vouch_for(trainer)
@@ -98,18 +111,17 @@ class LightningLoop(TrainingLoop):
             return None
 
     @contextlib.contextmanager
-    def running(self, scripts_choice: Any) -> Iterator[Any]:
+    def running(self, model: Any, scripts_choice: Any) -> Iterator[Any]:
         """Gives the value for `ckpt_path`."""
-        choice, trainer = self.start(scripts_choice), self.trainer
-        with Hooks() as hooks:
+        trainer = self.trainer
+        choice = self.start(
+            scripts_choice, setup.parts(trainer), lambda: setup.recipe_at_start(trainer, model)
+        )
+        with self._hooks:
             try:
-                hooks.wrap(trainer, "_run_stage", self._run_stage)
-                if self.resume and choice.state:
-                    self._resumption = Resumption(self, self.resume, hooks)
-                elif self.resume:
-                    for name in ("_restore_modules_and_callbacks", "restore_training_state"):
-                        hooks.wrap(trainer._checkpoint_connector, name, self._load_as_lightning_does)
-                yield None if choice.state or choice.refuses_scripts else choice.path or scripts_choice
+                self._install()
+                with self.tracking():
+                    yield choice.path or scripts_choice
             except BaseException as error:
                 if isinstance(error, SystemExit) and self.client.ending:
                     # Some of these save on any exception, and all ranks have just saved.
@@ -124,9 +136,8 @@ class LightningLoop(TrainingLoop):
         return int(self.trainer.global_step)
 
     def can_save(self) -> bool:
-        if self._before_validation and self.state:
-            # A callback may have swapped averaged weights in, which must not be saved as the trained ones.
-            return not weights.changed(self.state.probes(), self._before_validation[1])
+        if self._accumulating and self.is_sharded:
+            return False
         # An epoch's last hooks follow its last batch at once, so the save waits for those.
         return self._at != AFTER_BATCH or not self.trainer.fit_loop.epoch_loop.done
 
@@ -149,70 +160,146 @@ class LightningLoop(TrainingLoop):
                 hooks.replace(strategy, "_checkpoint_io", strategy.checkpoint_io.checkpoint_io)
             if self._at == BEFORE_VALIDATION:
                 hooks.enter_context(progress.validation_rewound(self.trainer.fit_loop))
-            self._noting_contents(self._save_checkpoint, str(save.path), weights_only=False)
+            if self.is_sharded:
+                engine, writer = setup.engine(self.trainer), (strategy.checkpoint_io, "save_checkpoint")
+                hooks.enter_context(writes.failing_at_the_end([writer], engine))
+            self._noting_dump(
+                functools.partial(self._save_checkpoint, str(save.path), weights_only=False), False
+            )
 
     def capture(self, state: TrainingState, save: Save) -> Stored:
-        names, saved = self._in_checkpoint
-        aliases = weights.aliases(self.trainer.lightning_module)
+        dump, named = self._dump, state.weights()
 
-        def lacking(changed: set[str]) -> set[str]:
-            # The script's own checkpoint was written a few hooks ago, and those may have changed weights.
+        def lacking(changed: set[str], now: Fingerprint) -> set[str]:
             absent = {
-                path for path in changed if not self.is_sharded and names.isdisjoint(aliases.get(path, ()))
+                name
+                for name in changed
+                if not self.is_sharded and named[name].values.data_ptr() not in dump.addresses
             }
-            return absent | (changed & weights.changed(state.probes(), saved))
+            # The script's own checkpoint was written a few hooks ago, and those may have changed weights.
+            before = now.weights if dump.weights is None else dump.weights
+            return absent | {
+                name for name in changed if repr(before.get(name)) != repr(now.weights.get(name))
+            }
 
-        now = self._before_validation[0] if self._before_validation else self.place.moment(state)
-        stored = state.capture(save.step, now["moment"], lacking, self.client.rank, self._accumulating)
-        stored["trainer"] = {**now, "moment": None, **self.place.capture(), "at": self._at}
+        snapshot = self._before_validation[0] if self._before_validation else state.snapshot()
+        moment = self._before_validation[1] if self._before_validation else self.place.moment(snapshot)
+        stored = state.capture(save.step, snapshot, dump.glance, lacking, self.client.rank)
+        if not self._accumulating:  # Lightning clears them only in the next step.
+            stored["gradients"] = {}
+        stored["trainer"] = {**moment, "moment": None, **self.place.capture(), "at": self._at}
         stored["trainer"]["accumulating"] = self._accumulating
         return stored
+
+    def watch(self, step: NextStep, hooks: Hooks) -> None:
+        strategy, engine = self.trainer.strategy, setup.engine(self.trainer)
+
+        def train(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            step.batch(args[:1])
+            return original(*args, **kwargs)
+
+        hooks.wrap(strategy, "training_step", train)
+        step.watch_backward(strategy, engine, hooks)
+        if not engine:
+            hooks.before(strategy.precision_plugin, "_clip_gradients", step.end)
+
+    def skip_to_next_step(self, step: NextStep) -> None:
+        fit_loop = self.trainer.fit_loop
+
+        def end_epoch() -> None:
+            step.provisional = True
+            fit_loop.epoch_progress.increment_processed()
+            fit_loop.epoch_progress.increment_completed()
+
+        step.provisional = self._before_validation is not None
+        self._hooks.replace(fit_loop, "on_advance_end", end_epoch)
+        self._hooks.before(fit_loop, "on_run_end", self.stop)
+        for callback in self.trainer.checkpoint_callbacks:
+            self._hooks.replace(callback, "on_train_batch_end", nothing)
+
+    def saved_by_script(self, folder: Path) -> dict[str, Any]:
+        found = self.trainer._checkpoint_connector.dump_checkpoint()
+        found["callbacks"].pop("Timer", None)
+        return {name: each for name, each in found.items() if name not in ("loops", "optimizer_states")}
 
     def prune(self, save: Save, whole: bool) -> None:
         if self.store and whole and save.reason != "request" and not self.trace:
             self.store.prune(save, ("timer", "drain") if save.reason in ("drain", "end") else ("timer",))
 
-    def _load_as_lightning_does(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with self.resume.loading() if self.resume else contextlib.nullcontext():
-            return original(*args, **kwargs)
+    def _install(self) -> None:
+        trainer, hooks, connector = self.trainer, self._hooks, self.trainer._checkpoint_connector
+        hooks.wrap(trainer, "_run_stage", self._run_stage)
+        hooks.wrap(trainer.strategy, "setup", self._set_up_strategy)
+        if self.resume:
+            for name in ("_restore_modules_and_callbacks", "restore_training_state"):
+                hooks.within(connector, name, self.resume.loading)
+        if self.resume and self.state and self.resume.choice.state:
+            self._resumption = Resumption(self.resume, self.state, self.place, hooks)
+        if self.state:
+            self.place.follow_loaders(self._package, hooks)
+        if not trainer.strategy.restore_checkpoint_after_setup:
+            hooks.before(connector, "_restore_modules_and_callbacks", self._note_model)
+
+    def _note_model(self) -> None:
+        """The script may build it only in `setup` or `configure_model`."""
+        self.add_to_recipe(lambda: recipe.of_model(self.trainer.lightning_module, " after the setup"))
+
+    def _set_up_strategy(self, set_up: Callable[..., None], *args: Any) -> None:
+        if self.trainer.strategy.restore_checkpoint_after_setup:
+            self._note_model()
+        set_up(*args)
+        self.add_to_recipe(lambda: setup.recipe_of_optimizers(self.trainer, bool(_tunings)))
+        self.before_start_up()
 
     def _run_stage(self, run: Callable[[], Any]) -> Any:
         """Follows the start-up in which a tuner tries its own steps."""
         trainer, fit_loop, epoch_loop = self.trainer, self.trainer.fit_loop, self.trainer.fit_loop.epoch_loop
         if self.resume and not self._resumption:
             progress.repair(fit_loop)
-            self.resume.loaded("could not compare anything, since the checkpoint has no fingerprint")
+            self.resume.conclude(None)
         self._updates, self._save_checkpoint = trainer.global_step, trainer.save_checkpoint
-        self._gate = self._package.Callback()
-        self._gate.on_before_optimizer_step = lambda *_: self.before_first_update()
-        trainer.callbacks.append(self._gate)
         with Hooks() as hooks:
-            hooks.callback(self._remove_gate)
+            self._first_update = hooks.enter_context(Hooks())
+            self._first_update.before(
+                trainer.strategy.precision_plugin, "_after_closure", self._on_first_update
+            )
             hooks.wrap(trainer, "save_checkpoint", self._on_scheduled_save)
             hooks.after(fit_loop, "on_run_start", self._after_start_up)
-            hooks.before(fit_loop, "on_advance_start", self._before_epoch)
+            hooks.wrap(fit_loop, "on_advance_start", self._begin_epoch)
             hooks.after(fit_loop, "on_advance_end", self._after_epoch)
             hooks.wrap(epoch_loop, "on_run_start", self._before_first_batch)
             hooks.wrap(epoch_loop, "on_advance_end", self._end_batch)
             hooks.wrap(epoch_loop.val_loop, "run", self._validate)
             hooks.after(epoch_loop.val_loop, "_evaluation_step", self._after_validation_batch)
-            if self.keeps_state:
-                self.place.follow_loaders(self._package, hooks)
+            if self._resumption:
+                hooks.wrap(fit_loop, "run", self._resumption.run)
             if self.trace:
                 hooks.wrap(trainer._logger_connector, "on_batch_start", self._trace_batch)
             return run()
 
+    def _on_first_update(self) -> None:
+        self._first_update.close()
+        self.before_first_update()
+
     def _after_start_up(self) -> None:
-        with self.guard():
-            if self.keeps_state:
-                self.state = TrainingState(setup.parts(self.trainer, self._gate, self.is_sharded))
+        self.after_start_up()
         if self._resumption and self._resumption.after_start_up():
             self._resumption, self._updates = None, self.step()
 
-    def _before_epoch(self) -> None:
-        if self.state and self.active:
+    def _begin_epoch(self, begin: Callable[[], None]) -> None:
+        calls: list[bool] = []
+
+        def begin_once() -> None:
+            if not calls:
+                calls.append(True)
+                self.call_framework(begin)
+
+        if self._resumption:
+            self._resumption.begin_epoch(begin_once)
+        elif self.state and self.active:
             with self.guard():
-                self.place.begin_epoch(self.state)
+                self.place.begin_epoch(self.state, begin_once)
+        begin_once()
 
     def _before_first_batch(self, original: Callable[[Any], None], fetcher: Any) -> None:
         resumption, self._resumption = self._resumption, None
@@ -232,6 +319,10 @@ class LightningLoop(TrainingLoop):
         """Lightning validates in here, if that is due."""
         updates = self.trainer.global_step
         self._accumulating = updates == self._updates
+        if engine := setup.engine(
+            self.trainer
+        ):  # It accumulates across the ends of epochs, by its own count.
+            self._accumulating = bool(engine.micro_steps % engine.gradient_accumulation_steps())
         if self._unmarked:
             self._mark(BEFORE_VALIDATION)
         original(fetcher)
@@ -239,8 +330,6 @@ class LightningLoop(TrainingLoop):
             self._mark(AFTER_BATCH)
         if not self._accumulating:
             self._updates, self._at = updates, AFTER_BATCH
-            if self._gate:
-                self._remove_gate()
             self.safe_point()
 
     def _after_epoch(self) -> None:
@@ -252,9 +341,14 @@ class LightningLoop(TrainingLoop):
     def _validate(self, original: Callable[[], Any]) -> Any:
         if self.state and self.active and not self.trainer.sanity_checking:
             with self.guard():
-                self._before_validation = self.place.moment(self.state), self.state.probes()
+                self.before_evaluation()
+                self._before_validation = (snapshot := self.state.snapshot()), self.place.moment(snapshot)
         try:
-            return original()
+            if not self.is_leaving:
+                return original()
+            self.witnessing.end_early()
+        except EvaluationCut:
+            self.trainer.fit_loop.epoch_loop.val_loop._on_evaluation_model_train()
         finally:
             self._before_validation = None
 
@@ -268,6 +362,10 @@ class LightningLoop(TrainingLoop):
         self, write: Callable[..., Any], filepath: Any, weights_only: Any = None, *args: Any, **kwargs: Any
     ) -> None:
         call = functools.partial(write, filepath, weights_only, *args, **kwargs)
+        with self.making_room([(self.trainer.strategy.checkpoint_io, "save_checkpoint")]):
+            self._save_for_script(call, filepath, weights_only)
+
+    def _save_for_script(self, call: Callable[[], None], filepath: Any, weights_only: Any) -> None:
         if (
             weights_only
             or "://" in str(filepath)
@@ -278,7 +376,7 @@ class LightningLoop(TrainingLoop):
         elif self.state:
             # It is marked at the next point from which a resume can go on, which is a few hooks away.
             began = time.monotonic()
-            self._noting_contents(call)
+            self._noting_dump(call, True)
             self._unmarked[os.path.abspath(filepath)] = time.monotonic() - began
             self._unmarked_step = self.step()
         else:
@@ -295,25 +393,29 @@ class LightningLoop(TrainingLoop):
         name = digest(f"{path} {self.step()}" if self.state else path)
         return Save(self.private / f"points-to-{name}", self.step(), "periodic", path)
 
-    def _noting_contents(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    def _noting_dump(self, save: Callable[[], None], is_marked_later: bool) -> None:
         def note(original: Callable[..., Any], checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
             with self.guard():
                 if self.state:
-                    self._in_checkpoint = set(checkpoint.get("state_dict", ())), self.state.probes()
+                    self._dump = _Dump(
+                        set()
+                        if self.is_sharded
+                        else weights.addresses(
+                            checkpoint.get("state_dict", {}), self.trainer.lightning_module
+                        ),
+                        self.state.glance(),
+                        norms.measure(self.state.trained()) if is_marked_later else None,
+                    )
             return original(checkpoint, *args, **kwargs)
 
         with Hooks() as hooks:
             hooks.wrap(self.trainer.strategy, "save_checkpoint", note)
-            save(*args, **kwargs)
+            save()
 
     def _trace_batch(self, original: Callable[..., None], batch: Any, *args: Any) -> None:
         if self.trace and self.trainer.training:
             self.trace.batch(batch)
         original(batch, *args)
-
-    def _remove_gate(self) -> None:
-        trainer = self.trainer
-        trainer.callbacks, self._gate = [each for each in trainer.callbacks if each is not self._gate], None
 
 
 def _unless_after_saving(barrier: Callable[..., None], name: str | None = None) -> None:

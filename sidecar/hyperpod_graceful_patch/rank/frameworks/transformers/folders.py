@@ -14,11 +14,12 @@ from .... import codec, variables
 from ...checkpoints import markers
 from ...checkpoints.identity import digest
 from ...checkpoints.store import Save, Store, sync
-from ..wrapping import replaced, require
+from ...wrapping import replaced, require
 
 # Transformers pushes the output folder to its hub, but for names that start with an underscore.
 OWN_FOLDER = "_hyperpod-graceful"
 _UTILS = "transformers.trainer_utils"
+_looked_up: set[str] = set()  # the checkpoints that the script has found, and not been given by its user
 
 
 def adapt(module: ModuleType) -> None:
@@ -26,7 +27,7 @@ def adapt(module: ModuleType) -> None:
     for owner, name in _rotation_functions(module, module.Trainer):
         require(owner, name)
     # The script may have imported the function by name before it imported the Trainer.
-    replacement = functools.wraps(original)(lambda folder: last_checkpoint(folder))
+    replacement = functools.wraps(original)(lambda folder: _found(last_checkpoint(folder)))
     for each in list(sys.modules.values()):
         if type(each) is ModuleType and vars(each).get("get_last_checkpoint") is original:
             vars(each)["get_last_checkpoint"] = replacement
@@ -45,7 +46,7 @@ def last_checkpoint(folder: str | Path) -> str | None:
 def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
     """The script's own `resume_from_checkpoint`, unless that would fail for want of a whole checkpoint."""
     if choice is True:
-        return last_checkpoint(output) if output.is_dir() else None
+        return _found(last_checkpoint(output)) if output.is_dir() else None
     if not choice:
         return None
     path = Path(os.path.abspath(choice))
@@ -59,6 +60,20 @@ def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
         say(f"{path} is half-written, so the script's choice becomes {other or 'the beginning'}")
         return other
     return choice
+
+
+def without_ours(choice: Any, output: Path) -> Any:
+    """What a script that takes the last checkpoint would have found without us."""
+    if not choice or os.path.abspath(choice) not in _looked_up:
+        return choice
+    numbered = sorted(output.glob("checkpoint-*"), key=lambda path: -_number(path.name))
+    marked = ((path, markers.read_if_valid(path)) for path in numbered if not _is_half_written(path))
+    return next((str(path) for path, marker in marked if not marker or marker.reason == "periodic"), None)
+
+
+def _found(path: str | None) -> str | None:
+    _looked_up.update([os.path.abspath(path)] if path else [])
+    return path
 
 
 class Rotation:

@@ -10,23 +10,24 @@ from types import ModuleType
 from typing import Any
 
 from ...checkpoints.state import weights
-from ..wrapping import replaced
+from ...wrapping import replaced
 
 _LARGEST_HEAD = 2_000_000
+_TRANSFORMERS_OWN = re.compile(
+    r"(adapter_|pytorch_)?model[-._]|optimizer\.|scheduler\.|rng_state|training_args"
+)
 
 
 def lacking(module: ModuleType, model: Any, checkpoint: Path, changed: set[str]) -> set[str]:
-    """Those of the changed tensors that loading the checkpoint would not restore."""
-    is_peft, aliases = module._is_peft_model(model), weights.aliases(model)
-    if is_peft:
-        missing = changed - _in_adapter(aliases, model.active_adapters[0], checkpoint)
-    else:
-        stored = _names(checkpoint, "model*.safetensors")
-        if any(checkpoint.glob("pytorch_model*.bin")):
-            stored = set(model.state_dict())
-        missing = {path for path in changed if stored.isdisjoint(aliases.get(path, ()))}
+    """Those of the changed tensors that loading the checkpoint might not restore."""
+    if module._is_peft_model(model):
+        return changed
+    stored, aliases = _names(checkpoint, "model*.safetensors"), weights.aliases(model)
+    if any(checkpoint.glob("pytorch_model*.bin")):
+        stored = set(model.state_dict())
+    missing = {path for path in changed if stored.isdisjoint(aliases.get(path, ()))}
     # The files of a wrapper that saves under other names are often rewritten by a callback, too.
-    return changed if missing and not (is_peft or isinstance(model, module.PreTrainedModel)) else missing
+    return changed if missing and not isinstance(model, module.PreTrainedModel) else missing
 
 
 def frozen_heads(module: ModuleType, model: Any) -> set[str]:
@@ -35,11 +36,26 @@ def frozen_heads(module: ModuleType, model: Any) -> set[str]:
     `from_pretrained` makes up a pooler that the file lacks, and so another one at each start.
     """
     found = weights.named({weights.MODEL: model}) if module._is_peft_model(model) else {}
+    stacks = (each for each in model.modules() if isinstance(each, module.torch.nn.ModuleList))
+    in_blocks = {id(each) for stack in stacks for each in stack.parameters()}
     return {
         path
         for path, each in found.items()
-        if not (each.requires_grad or re.search(r"\.\d+\.", path)) and each.numel() <= _LARGEST_HEAD
+        if id(each.owner) not in in_blocks and each.values.numel() <= _LARGEST_HEAD and not each.is_shard
     }
+
+
+def added(module: ModuleType, folder: Path) -> dict[str, Any]:
+    """The tensors in the files that the script has put beside Transformers' own."""
+    found = {}
+    for path in folder.rglob("*"):
+        if not _TRANSFORMERS_OWN.match(path.name) and not path.parent.name.startswith("global_step"):
+            with contextlib.suppress(Exception):  # It may be any kind of file.
+                if path.suffix == ".safetensors":
+                    found[path.name] = module.safetensors.torch.load_file(path)
+                else:
+                    found[path.name] = module.torch.load(path, "cpu", weights_only=True)
+    return found
 
 
 @contextlib.contextmanager
@@ -66,17 +82,6 @@ def _untied(save_file: Callable[..., None]) -> Callable[..., None]:
         save_file(kept, *args, **kwargs)
 
     return save
-
-
-def _in_adapter(aliases: dict[str, list[str]], adapter: str, checkpoint: Path) -> set[str]:
-    """PEFT leaves the adapter's own name out of the names that it stores."""
-    stored = _names(checkpoint if adapter == "default" else checkpoint / adapter, "adapter_model.safetensors")
-    part = re.compile(rf"(\.modules_to_save)?\.{re.escape(adapter)}(?=\.|$)")
-    return {
-        path
-        for path, names in aliases.items()
-        if any(part.search(name) and part.sub("", name) in stored for name in names)
-    }
 
 
 def _names(folder: Path, pattern: str) -> set[str]:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ...checkpoints.state import loaders
 from ...checkpoints.state.reader import Reader
 from ...checkpoints.state.training import Stored
+from ...wrapping import Hooks
 from ..loop import TrainingLoop
-from ..wrapping import Hooks
 
 
 class Place:
@@ -16,7 +17,8 @@ class Place:
         self.epoch_has_ended = False
         self.is_empty = False  # no batch has come in this epoch, as far as this process has seen
         self.reader: Reader | None = None
-        self._loop, self._trainer = loop, trainer
+        self.epoch_start: Stored | None = None  # if the script has hooks for it; see epoch_start.py
+        self._loop, self.trainer = loop, trainer
         self._loader: Any = None
         self._per_batch = 1  # how many of the reader's batches make one of the Trainer's
         self._resumed: Stored | None = None  # while the epoch that was resumed lasts
@@ -26,24 +28,25 @@ class Place:
         hooks.wrap(trainer, "get_train_dataloader", self._follow)
         hooks.wrap(trainer, "get_batch_samples", self._fetch)
         hooks.wrap(module, "skip_first_batches", self._skip)
-        hooks.before(trainer.callback_handler, "on_epoch_begin", self._begin_epoch)
 
     def length(self) -> int | None:
         """The batches in an epoch, or None for a stream."""
-        return _length(self._loader)
+        return loaders.length(self._loader)
+
+    def is_read(self) -> bool:
+        """Whether the epoch has no batch left, as far as that is known."""
+        length = self.length()
+        is_read = self.batches >= length if length else getattr(self._loader, "end_of_dataloader", False)
+        return bool(is_read or (self._resumed and self._resumed["is_read"]))
 
     def capture(self) -> Stored:
-        length = self.length()
-        is_read = (
-            self.batches >= length if length else bool(getattr(self._loader, "end_of_dataloader", False))
-        )
         found: Stored = {
             "epoch": self.epoch,
             "batches": self.batches,
             "ended": self.epoch_has_ended,
-            "length": length,
+            "length": self.length(),
+            "is_read": self.is_read(),
         }
-        found["is_read"] = is_read or bool(self._resumed and self._resumed["is_read"])
         if self.reader:
             found["reader"] = self.reader.capture(self.reader.count - self.batches * self._per_batch)
         return found
@@ -52,17 +55,32 @@ class Place:
         """Whether the Trainer's loader is one in which that place can be found."""
         return self.reader is not None and "reader" in stored and stored["length"] == self.length()
 
-    def steer(self, stored: Stored, resized: bool) -> int:
+    def steer(self, step: int, stored: Stored, resized: bool) -> int:
         """Returns the value for `global_step` from which the Trainer works out where to go on."""
-        steps = -(-stored["batches"] // self._trainer.args.gradient_accumulation_steps)
+        steps = -(-stored["batches"] // self.trainer.args.gradient_accumulation_steps)
         if stored["ended"]:
-            return _Steering.to(stored["epoch"] + 1, 0)
+            return _Steering.to(step, stored["epoch"] + 1, 0)
         self._resumed = {**stored, "resized": resized}
-        return _Steering.to(stored["epoch"], steps)
+        return _Steering.to(step, stored["epoch"], steps)
 
-    def restore(self, stored: Stored) -> None:
-        if self.reader and "reader" in stored:
-            self.reader.restore(stored["reader"], stored["ended"] or stored["is_read"])
+    def go_to(self, stored: Stored, skips: bool) -> str | None:
+        """Returns how the data differs, if that shows."""
+        assert self.reader
+        if stored["ended"] or stored["is_read"]:
+            self.reader.restore(stored["reader"], ends_pass=not stored["ended"])
+            return None
+        if hasattr(self._loader, "set_epoch"):
+            self._loader.set_epoch(stored["epoch"])
+        if not skips:
+            self.reader.trust(stored["reader"])
+            return None
+        # The dispatcher pads its last batch with rows of its first, so it must see the first again.
+        self._repeated = int(self._is_dispatched() and self._per_batch > 1)
+        return self.reader.seek(stored["reader"], self._repeated * self._per_batch)
+
+    def begin_epoch(self, start: Stored | None) -> None:
+        self.epoch_has_ended, self.is_empty, self.epoch_start = False, True, start
+        self.batches = self._resumed["batches"] if self._resumed else 0
 
     def end_epoch(self) -> None:
         self.epoch_has_ended, self._resumed, self._repeated = True, None, 0
@@ -81,26 +99,22 @@ class Place:
         return self._loader
 
     def _watched(self, loader: Any) -> Any:
-        if getattr(self._trainer, "get_sp_size", lambda: 1)() > 1:
+        if getattr(self.trainer, "get_sp_size", lambda: 1)() > 1:
             self._loop.client.warn("with sequence parallelism, a resume may not find the exact place", True)
             return loader
         base = vars(loader).get("base_dataloader") if hasattr(loader, "__dict__") else None
         if base is None or not type(loader).__module__.startswith("accelerate"):
-            self.reader = self._loop.reader(loader, 0)
+            self.reader = Reader(loader, 0, self._loop.client.say)
             return self.reader
         # Accelerate reads one batch ahead. Its dispatcher reads on rank 0 alone, a batch for each rank.
         if self._is_dispatched() and not (loader.split_batches or getattr(loader, "submesh_tp", None)):
             self._per_batch = loader.state.num_processes
-        self.reader = self._loop.reader(base, self._per_batch)
+        self.reader = Reader(base, self._per_batch, self._loop.client.say)
         base.__iter__ = self.reader.__iter__  # Accelerate calls it by name, and iter() does not.
         return loader
 
     def _is_dispatched(self) -> bool:
         return type(self._loader).__name__ == "DataLoaderDispatcher"
-
-    def _begin_epoch(self) -> None:
-        self.epoch_has_ended, self.is_empty = False, True
-        self.batches = self._resumed["batches"] if self._resumed else 0
 
     def _skip(self, original: Callable[..., Any], loader: Any, num_batches: int = 0) -> Any:
         reader, stored = self.reader, self._resumed
@@ -108,13 +122,9 @@ class Place:
             return original(loader, num_batches)
         if stored is None or stored["resized"]:  # The Trainer's own count is all that there is to go by.
             self.batches = num_batches
-            if _length(loader) is None and stored is None:
+            if loaders.length(loader) is None and stored is None:
                 return self._skip_in_stream(original, reader, loader, num_batches)
             reader.skip(num_batches * self._per_batch)
-            return loader
-        # The dispatcher pads its last batch with rows of its first, so it must see the first again.
-        self._repeated = int(self._is_dispatched() and self._per_batch > 1 and not stored["is_read"])
-        reader.go_to(stored["reader"], self._repeated * self._per_batch)
         return loader
 
     def _skip_in_stream(self, original: Callable[..., Any], reader: Reader, loader: Any, count: int) -> Any:
@@ -142,8 +152,8 @@ class Place:
     def _rest_of_resumed_epoch(self, stored: Stored, batches: Any) -> Any:
         if (
             stored["is_read"]
-            or self._trainer.control.should_training_stop
-            or self._trainer.control.should_epoch_stop
+            or self.trainer.control.should_training_stop
+            or self.trainer.control.should_epoch_stop
         ):
             return iter(())
         if self._repeated:
@@ -153,9 +163,9 @@ class Place:
 
     def _end_short_step(self, stored: Stored, count: int) -> None:
         """Before 4.57 the Trainer counts a resumed epoch's batches from 0, and so misses the epoch's end."""
-        args = self._trainer.args
+        args = self.trainer.args
         is_short = self.batches == stored["length"] and count < args.gradient_accumulation_steps
-        if is_short and hasattr(self._trainer, "set_initial_training_values"):  # 4.46 has no short steps
+        if is_short and hasattr(self.trainer, "set_initial_training_values"):  # 4.46 has no short steps
             accumulation = _EndsAt(args.gradient_accumulation_steps)
             accumulation.last = self.batches - stored["batches"]
             self._epoch_hooks.replace(args, "gradient_accumulation_steps", accumulation)
@@ -171,8 +181,8 @@ class _Steering(int):
     steps: int
 
     @classmethod
-    def to(cls, epoch: int, steps: int) -> "_Steering":
-        found = cls(0)
+    def to(cls, step: int, epoch: int, steps: int) -> "_Steering":
+        found = cls(step)
         found.epoch, found.steps = epoch, steps
         return found
 
@@ -190,10 +200,3 @@ class _EndsAt(int):
 
     def __rmod__(self, batches: int) -> int:
         return 0 if batches == self.last else batches % int(self)
-
-
-def _length(loader: Any) -> int | None:
-    try:
-        return len(loader)
-    except TypeError:
-        return None

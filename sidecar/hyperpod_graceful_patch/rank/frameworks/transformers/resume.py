@@ -1,66 +1,62 @@
-"""Resumes the Trainer from a checkpoint of this run.
+"""Resumes the Trainer. It loads its checkpoint as it always does, and we then add what that lacks.
 
-The script's start-up runs on the first weights, as it did the first time, and everything is restored
-after it: when the resumed epoch has begun, or when training has, if the checkpoint is from an epoch's end.
+We add it once the script's hooks for the start have run: those of training, and of a resumed epoch if need be.
 """
 
+import contextlib
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...checkpoints.checking import Resume
-from ...checkpoints.state import loaders
+from ...checkpoints.resume import Resume
+from ...checkpoints.state import epoch_start, optimizers, weights, workers
 from ...checkpoints.state.reader import OTHER_DATA
-from ..wrapping import Hooks, nothing
-
-if TYPE_CHECKING:
-    from .trainer import TransformersLoop
+from ...checkpoints.state.training import TrainingState
+from ...checkpoints.trial import Severity
+from ...wrapping import Hooks, nothing
+from . import tensorboard
+from .place import Place
 
 STEP_END = "_maybe_log_save_evaluate"  # follows each optimizer step and each epoch
-_LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler")
+_LOAD_MODEL, _LOAD_OPTIMIZER = "_load_from_checkpoint", "_load_optimizer_and_scheduler"
 
 
 class Resumption:
-    """For a checkpoint with no state files, which is resumed as Transformers does it."""
+    """For a checkpoint to which we add nothing but the evaluation that its save cut short."""
 
-    def __init__(self, loop: "TransformersLoop", resume: Resume, module: ModuleType, hooks: Hooks) -> None:
-        self._loop, self._resume, self._module, self._hooks = loop, resume, module, hooks
-        self._trainer = trainer = loop.trainer
+    def __init__(
+        self, resume: Resume, module: ModuleType, place: Place, ignore_keys: Any, hooks: Hooks
+    ) -> None:
+        self._resume, self._module, self._place, self._hooks = resume, module, place, hooks
+        self._trainer, self._ignore_keys = place.trainer, ignore_keys
         self._pending = resume.choice.pending
         self.loss = 0.0  # the saved running loss, until the Trainer has been given it
         # ms-swift's option is meant for the script's own warm start, and would drop our optimizer.
-        if getattr(trainer.args, "resume_only_model", False):
-            hooks.replace(trainer.args, "resume_only_model", False)
-        for name in _LOADERS:
-            hooks.wrap(trainer, name, self._load)
-        hooks.wrap(module, "deepspeed_load_checkpoint", self._load)
-        hooks.before(trainer.callback_handler, "on_epoch_end", self._on_epoch_end)
-        self._install()
+        if getattr(self._trainer.args, "resume_only_model", False):
+            hooks.replace(self._trainer.args, "resume_only_model", False)
+        self._loaders = [
+            (self._trainer, _LOAD_MODEL),
+            (self._trainer, _LOAD_OPTIMIZER),
+            (module, "deepspeed_load_checkpoint"),
+        ]
+        for owner, name in self._loaders:
+            hooks.within(owner, name, resume.loading)
 
-    def on_step_end(self, loss: Any) -> None:
-        """Comes before the Trainer logs its running loss."""
-
-    def _install(self) -> None:
-        self._hooks.after(self._trainer.callback_handler, "on_train_begin", self._on_train_begin)
+    def install(self) -> None:
         self._hooks.after(self._trainer, "_load_rng_state", self._evaluate_again)
 
-    def _load(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with self._resume.loading():
-            return original(*args, **kwargs)
-
-    def _on_train_begin(self) -> None:
-        self._resume.loaded("could not compare anything, since the checkpoint has no fingerprint")
-        if self._loop.step() >= self._trainer.state.max_steps:
+    def after_start_up(self) -> None:
+        self._resume.conclude(None)
+        if self._trainer.state.global_step >= self._trainer.state.max_steps:
             self._evaluate_again()
             self._take_no_step()
 
-    def _on_epoch_end(self) -> None:
-        loop = self._loop
-        ran_out = loop.place.is_empty and self._trainer.control.should_training_stop
-        if ran_out and loop.step() == self._resume.choice.step < self._trainer.state.max_steps:
-            self._resume.reject(f"the data ran out, and training would have ended at step {loop.step()}")
+    def add_running_loss(self, loss: Any) -> None:
+        if self.loss and loss is not None:
+            loss += self.loss
+            self.loss = 0.0
 
     def _take_no_step(self) -> None:
         """Resumed after its last step, the Trainer would run one more."""
@@ -86,122 +82,175 @@ class Resumption:
             return
         trainer, control = self._trainer, self._trainer.control
         control.should_log, control.should_evaluate, control.should_save = False, True, "save" in pending
-        known = {"model": trainer.model_wrapped, "ignore_keys_for_eval": self._loop.ignore_keys}
-        known["epoch"] = self._loop.place.epoch
+        known = {
+            "model": trainer.model_wrapped,
+            "ignore_keys_for_eval": self._ignore_keys,
+            "epoch": self._place.epoch,
+        }
         # The other arguments only serve logging.
         _, *parameters = inspect.signature(getattr(self._module.Trainer, STEP_END)).parameters.values()
-        self._loop.log_evaluate_and_save(
+        getattr(trainer, STEP_END)(
             *(known.get(each.name) for each in parameters if each.default is each.empty)
         )
 
 
 class ExactResumption(Resumption):
-    def _install(self) -> None:
+    def install_exact(self, state: TrainingState) -> None:
+        self.state = state
         trainer, hooks, handler = self._trainer, self._hooks, self._trainer.callback_handler
-        self._saved = saved = self._resume.stored["trainer"]
-        self._postponed: list[Callable[[], object]] = []
-        self._is_restored = self._is_steered = self._has_ended_an_epoch = False
-        self.loss = saved["loss"]
-        self._stops = False  # as the script had it when the checkpoint was saved
+        self._saved, first = self._resume.stored["trainer"], self._resume.of_rank_zero["trainer"]
+        self._load_as_given = {name: getattr(owner, name) for owner, name in self._loaders}
+        self._has_all_weights, self.loss = first["has_all_weights"], self._saved["loss"]
+        self._is_steered = self._awaits_epoch = self._is_in_resumed_epoch = self._stops = False
+        tensorboard.keep_folder(trainer, first.get("tensorboard"))
         hooks.replace(trainer.args, "eval_on_start", False)
-        hooks.replace(trainer.args, "restore_callback_states_from_checkpoint", False)
         hooks.replace(trainer, "_load_rng_state", nothing)
         hooks.replace(trainer, "_issue_warnings_after_load", nothing)  # The check tells of missing weights.
-        hooks.after(trainer, "_load_callback_state", self._steer)
+        hooks.wrap(trainer, _LOAD_MODEL, self._load_model)
+        hooks.wrap(trainer, _LOAD_OPTIMIZER, self._load_optimizer)
+        hooks.within(trainer, "_load_callback_state", self._steering)
         hooks.before(handler, "on_train_begin", self._stop_steering)
-        hooks.after(handler, "on_train_begin", self._on_train_begin)
-        hooks.after(handler, "on_epoch_begin", self._restore)
+        hooks.wrap(handler, "on_epoch_begin", self._begin_epoch)
+        hooks.before(handler, "on_epoch_end", self._end_epoch)
+        hooks.wrap(trainer, "training_step", self._with_running_loss)
         self._hide_warning_of_no_data()
-        self._first_batch = hooks.enter_context(Hooks())
-        self._first_batch.wrap(trainer, "training_step", self._add_running_loss)
-        if self._loop.is_sharded:
-            return
-        if self._resume.of_rank_zero["trainer"]["has_all_weights"]:
-            hooks.replace(trainer, _LOADERS[0], nothing)
-        for name in _LOADERS:
-            # A subclass's own loading may replace the model, which is only possible before it is wrapped.
-            if name != _LOADERS[0] or getattr(type(trainer), name) is getattr(self._module.Trainer, name):
-                hooks.wrap(trainer, name, self._postpone)
 
-    def on_step_end(self, loss: Any) -> None:
-        if self.loss and loss is not None:
-            loss += self.loss
-            self.loss = 0.0
-
-    def _add_running_loss(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Before version 5 the running loss is a local variable, which only a batch's loss can reach."""
-        self._first_batch.close()
-        saved, self.loss = self.loss, 0.0
-        return original(*args, **kwargs) + saved
-
-    def _postpone(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        self._postponed.append(lambda: original(*args, **kwargs))
-
-    def _steer(self) -> None:
-        trainer, place, stored = self._trainer, self._loop.place, self._saved["place"]
-        self._step, self._is_restored = trainer.state.global_step, False
-        if not place.fits(stored):
-            if not self._resume.resized:
-                self._resume.inexact(OTHER_DATA)
-            return
-        if trainer.args.ignore_data_skip:
-            if stored["length"] is None and not stored["ended"]:
-                self._resume.inexact("with ignore_data_skip, the stream is read from its start")
-                return
-            # The option is there to save time, and an indexed dataset is skipped in none.
-            self._hooks.replace(trainer.args, "ignore_data_skip", False)
-        self._is_steered = True
-        trainer.state.global_step = place.steer(stored, self._resume.resized)
-
-    def _stop_steering(self) -> None:
-        trainer = self._trainer
-        trainer.state.global_step = trainer._globalstep_last_logged = self._step
-        self._loop.place.epoch = self._saved["place"]["epoch"]
-
-    def _on_train_begin(self) -> None:
-        if self._saved["place"]["ended"] or not self._is_steered:
+    def after_start_up(self) -> None:
+        self._awaits_epoch = self._is_steered and not self._saved["place"]["ended"]
+        if not self._awaits_epoch:
             self._restore()
             if self._stops:
                 self._take_no_step()
 
-    def _restore(self) -> None:
-        if self._is_restored:
+    def _load_model(self, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """PEFT would load only one adapter, and not in the shapes that AdaLoRA has saved."""
+        state, resume = self.state, self._resume
+        is_usual = getattr(type(self._trainer), _LOAD_MODEL) is getattr(self._module.Trainer, _LOAD_MODEL)
+        with resume.adding():
+            state.before_loading(resume.stored)
+            with state.loading():
+                if not (self._has_all_weights and is_usual):
+                    load(*args, **kwargs)
+            weights.restore(resume.tensors, {weights.MODEL: self._trainer.model})
+
+    def _load_optimizer(self, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        with self._resume.adding(), self.state.loading():
+            if self.state.regroup(self._resume.stored):
+                if self._trainer.is_fsdp_enabled:
+                    self._make_room_for_sharded_state()
+                load(*args, **kwargs)
+
+    def _make_room_for_sharded_state(self) -> None:
+        """Accelerate loads FSDP 1's sharded optimizer only into the state that it has, which is none yet."""
+        plugin = self._trainer.accelerator.state.fsdp_plugin
+        if getattr(plugin, "fsdp_version", 1) == 1 and plugin.state_dict_type.name == "SHARDED_STATE_DICT":
+            for optimizer in self.state.optimizers():
+                optimizers.create_state(optimizer)
+
+    def _load_again(self, weights_differ: bool) -> None:
+        trainer, path, load = self._trainer, self._resume.choice.path, self._load_as_given
+        if trainer.is_deepspeed_enabled:
+            is_strict = not self._module._is_peft_model(trainer.model)
+            load["deepspeed_load_checkpoint"](trainer.model_wrapped, path, load_module_strict=is_strict)
+        elif weights_differ and not self._has_all_weights:
+            load[_LOAD_MODEL](path, *[trainer.model_wrapped] * trainer.is_fsdp_enabled)
+        self._load_optimizer(load[_LOAD_OPTIMIZER], path)
+
+    @contextlib.contextmanager
+    def _steering(self) -> Iterator[None]:
+        """The Trainer has read its state, and is about to work out its place in the data from it."""
+        with self.state.loading():
+            yield
+        trainer, resume, stored = self._trainer, self._resume, self._saved["place"]
+        self._step, control = trainer.state.global_step, trainer.control
+        control.should_log = control.should_evaluate = control.should_save = False
+        if not self._place.fits(stored):
+            if resume.approach.skips_data and not resume.resized:
+                resume.note(Severity.INEXACT, OTHER_DATA, about_data=True)
             return
-        self._is_restored = True
-        trainer, loop, resume, saved = self._trainer, self._loop, self._resume, self._saved
-        if loop.state is None:
-            resume.reject("hyperpod-graceful could not look at the trainer")
-        with resume.loading():
-            loop.state.regroup(resume.stored)
-        while self._postponed:
-            self._postponed.pop(0)()
-        if saved["evaluates_with_live_workers"]:
-            loaders.start_workers(getattr(trainer.get_eval_dataloader(), "base_dataloader", None))
-        resume.restore(loop.state)
-        if self._is_steered and not resume.resized:
-            loop.place.restore(saved["place"])
-        resume.check(loop.state, loop.step())
+        # The option is there to save time, and an indexed dataset is skipped in none.
+        self._skips = resume.approach.skips_data and not (
+            trainer.args.ignore_data_skip and stored["length"] is None
+        )
+        self._hooks.replace(trainer.args, "ignore_data_skip", False)
+        self._is_steered = True
+        trainer.state.global_step = self._place.steer(self._step, stored, resume.resized)
+
+    def _stop_steering(self) -> None:
+        trainer = self._trainer
+        trainer.state.global_step = trainer._globalstep_last_logged = self._step
+        self._place.epoch = self._saved["place"]["epoch"]
+        if (
+            self._step > trainer.state.max_steps
+            and not self._resume.resized
+            and self._resume.choice.scripts != "this"
+        ):
+            self._resume.other_training(f"training now ends at step {trainer.state.max_steps}")
+
+    def _begin_epoch(self, begin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not self._awaits_epoch:
+            return begin(*args, **kwargs)
+        self._awaits_epoch, self._is_in_resumed_epoch = False, True
+        resume, start = self._resume, self._saved.get("epoch_start", {})
+        if start is not None:
+            # The Trainer's own resume runs the hooks again in mid-epoch, so its script may count on that.
+            as_stock = resume.choice.scripts == "this" and not self._saved["place"]["is_read"]
+            is_needed = as_stock or epoch_start.is_needed(self.state, start)
+            resume.consider_epoch_start(is_needed, start.get("writes", False) and not as_stock)
+        if resume.approach.reruns_epoch_start:
+            if start:
+                resume.restore_moment(self.state, start["moment"])
+            begin(*args, **kwargs)
+        self._place.begin_epoch(start or None)
+        self._restore()
+        return self._trainer.control
+
+    def _restore(self) -> None:
+        trainer, resume, saved = self._trainer, self._resume, self._saved
+        with resume.adding():
+            if saved["evaluates_with_live_workers"]:
+                workers.start(getattr(trainer.get_eval_dataloader(), "base_dataloader", None))
+            resume.restore(self.state, trainer.state.global_step, self._load_again)
+        if (
+            self._is_steered
+            and not resume.resized
+            and (difference := self._place.go_to(saved["place"], self._skips))
+        ):
+            resume.note(Severity.INEXACT, difference, about_data=True)
+        resume.confirm()
 
         trainer._initial_global_step = saved["first_step"]
         trainer._globalstep_last_logged = saved["last_logged"]
         trainer.control.should_epoch_stop = saved["stops_epoch"] and not saved["place"]["ended"]
-        trainer.control.should_training_stop = self._had_stopped() or loop.step() >= trainer.state.max_steps
-        loop.place.epoch_has_ended = saved["place"]["ended"]
+        trainer.control.should_training_stop = (
+            saved["stops"] or trainer.state.global_step >= trainer.state.max_steps
+        )
+        self._place.epoch_has_ended = saved["place"]["ended"]
         self._evaluate_again()
         self._stops = trainer.control.should_training_stop
 
-    def _had_stopped(self) -> bool:
-        """A callback that stops at a time limit expects the next job to go on. Early stopping is final."""
-        names = [type(each).__name__ for each in self._trainer.callback_handler.callbacks]
-        is_final = not self._resume.choice.finished_elsewhere or any("EarlyStop" in name for name in names)
-        return bool(self._saved["stops"] and is_final)
+    def _with_running_loss(self, train: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Before version 5 the running loss is a local variable, which only a batch's loss can reach."""
+        saved, self.loss = self.loss, 0.0
+        return train(*args, **kwargs) + saved if saved else train(*args, **kwargs)
 
-    def _on_epoch_end(self) -> None:
-        place = self._loop.place
-        is_resumed_epoch = self._is_steered and not self._saved["place"]["ended"]
-        if is_resumed_epoch and place.is_empty and not self._has_ended_an_epoch:
+    def _end_epoch(self) -> None:
+        trainer, is_resumed_epoch, self._is_in_resumed_epoch = self._trainer, self._is_in_resumed_epoch, False
+        if is_resumed_epoch and self._place.is_empty:
             # The Trainer takes an epoch that had no batch left for the end of its data.
-            self._trainer.control.should_training_stop = self._stops
-        elif not (self._stops or self._saved["place"]["is_read"]):
-            super()._on_epoch_end()
-        self._has_ended_an_epoch = True
+            trainer.control.should_training_stop = self._stops
+        elif self._place.is_empty and self._resume.is_open and self._resume.has_witness:
+            self._resume.note(
+                Severity.BAD, f"the data ran out, and training would have ended at step {self._step}"
+            )
+            self._resume.confirm()
+
+
+def resumption(resume: Resume, state: TrainingState | None, *args: Any) -> Resumption:
+    if state and resume.choice.state:
+        exact = ExactResumption(resume, *args)
+        exact.install_exact(state)
+        return exact
+    plain = Resumption(resume, *args)
+    plain.install()
+    return plain

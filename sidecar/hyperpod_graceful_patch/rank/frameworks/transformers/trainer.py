@@ -6,31 +6,33 @@ overrides, and it costs a step less than a callback would.
 
 import contextlib
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ... import client as rank_client
+from ...checkpoints import writes
+from ...checkpoints.fingerprint import Fingerprint
 from ...checkpoints.markers import Marker
+from ...checkpoints.next_step import NextStep
 from ...checkpoints.saving import NotSaved
-from ...checkpoints.state import generators, loaders, objects, weights
-from ...checkpoints.state.training import Parts, Stored, TrainingState
+from ...checkpoints.state import epoch_start, generators, workers
+from ...checkpoints.state.training import Stored, TrainingState
 from ...checkpoints.store import Save
 from ...errors import Unsupported
+from ...wrapping import Hooks, nothing, replaced, require, require_version
 from ..loop import TrainingLoop
-from ..wrapping import Hooks, replaced, require, require_version
-from . import folders, model_files
+from ..witnessing import EvaluationCut
+from . import folders, model_files, settings, tensorboard
 from .place import Place
-from .resume import STEP_END, ExactResumption, Resumption
+from .resume import STEP_END, Resumption, resumption
 
 _OLDEST, _NEWEST_MAJOR = (4, 46), 5
-# Attributes of the Trainer that it sets up anew at each start, or that hold the script's data.
-_NOT_STATE = (
-    *("train_dataset", "eval_dataset", "_eval_dataloaders", "_train_batch_size", "_created_lr_scheduler"),
-    *("_tr_loss", "_signature_columns", "is_in_train", "current_flos", "_initial_num_input_tokens_seen"),
-)
+_MOST_UPDATES_IN_A_STEP = 10
 
 
 def adapt(module: ModuleType) -> None:
@@ -67,20 +69,6 @@ def _allow_loading_onto_cpu_0(torch: ModuleType) -> None:
     )
 
 
-def _vouch_for(module: ModuleType, trainer: Any, trial: Any) -> None:
-    if trial is not None:
-        raise Unsupported("it is a hyperparameter search")
-    if getattr(trainer, "is_distributed_loading_by_transformers", False):
-        raise Unsupported("Transformers cannot resume a model that from_pretrained has sharded")
-    if hasattr(trainer.model, "hf_device_map") and "disk" in (trainer.model.hf_device_map or {}).values():
-        raise Unsupported("part of the model is offloaded to disk")
-    loop = getattr(trainer._inner_training_loop, "__code__", None)
-    if loop and not {STEP_END, "_run_epoch", "_inner_training_loop"} & {*loop.co_names} and loop.co_names[8:]:
-        raise Unsupported(f"{type(trainer).__name__} has a training loop of its own")
-    # Transformers refuses to load any checkpoint with a torch that it takes for unsafe.
-    getattr(module, "check_torch_load_is_safe", lambda: None)()
-
-
 class TransformersLoop(TrainingLoop):
     framework = "transformers"
     own_folder = folders.OWN_FOLDER
@@ -108,7 +96,7 @@ class TransformersLoop(TrainingLoop):
         if client is None or (client.in_loop and client.framework != "loop"):
             return None
         try:
-            _vouch_for(module, trainer, trial)
+            settings.vouch_for(module, trainer, trial)
             return cls(client, module, trainer, ignore_keys_for_eval)
         except Exception as error:
             cls.left_alone(client, error)
@@ -119,8 +107,11 @@ class TransformersLoop(TrainingLoop):
         """Gives the value for `resume_from_checkpoint`."""
         with self.guard():  # before rank 0 deletes what is half-written
             scripts_choice = folders.usable(scripts_choice, self.output, self.client.say)
-        choice = self.start(scripts_choice)
-        checkpoint = choice.path or (None if choice.refuses_scripts else scripts_choice)
+        parts = settings.parts(self.trainer)
+        choice = self.start(scripts_choice, parts, lambda: settings.of_recipe(self._module, self.trainer))
+        if choice.is_other_training:
+            scripts_choice = folders.without_ours(scripts_choice, self.output)
+        checkpoint = choice.path or scripts_choice
         with self._hooks:
             try:
                 with self.guard():
@@ -128,24 +119,25 @@ class TransformersLoop(TrainingLoop):
                         _allow_loading_onto_cpu_0(self._module.torch)
                     self._install()
                 if self.resume:
-                    kind = ExactResumption if choice.state else Resumption
-                    self._resumption = kind(self, self.resume, self._module, self._hooks)
-                yield checkpoint
+                    self._resumption = resumption(
+                        self.resume, self.state, self._module, self.place, self.ignore_keys, self._hooks
+                    )
+                with self.tracking():
+                    yield checkpoint
             except BaseException as error:
                 self.raised(error)
                 raise
+            self.witnessing.close()
         self.finish()
 
     def step(self) -> int:
         return int(self.trainer.state.global_step)
 
     def can_save(self) -> bool:
-        if self._evaluation:
-            # A callback may have swapped averaged weights in, which must not be saved as the trained ones.
-            return not (self.state and weights.changed(self.state.probes(), self._evaluation.probes))
         # An epoch's own evaluation and save follow its last step at once, so the save waits for those.
-        epoch_ends_next = self.trainer.state.epoch % 1 == 0 or self.trainer.control.should_training_stop
-        return self.place.epoch_has_ended or not epoch_ends_next
+        control, place = self.trainer.control, self.place
+        epoch_ends_next = place.is_read() or control.should_epoch_stop or control.should_training_stop
+        return bool(self._evaluation or place.epoch_has_ended or not epoch_ends_next)
 
     def at_last_step(self) -> bool:
         return bool(self.trainer.control.should_training_stop or self.step() >= self.trainer.state.max_steps)
@@ -167,7 +159,7 @@ class TransformersLoop(TrainingLoop):
         # The Trainer takes the folder of its best step for the best model, whoever wrote it.
         may_be_best = pending == ("evaluate",) and self.trainer.args.metric_for_best_model
         is_best = getattr(self.trainer.state, "best_global_step", None) == step
-        if self.keeps_state and (may_be_best or is_best or reason == "timer" or self.trace):
+        if self.state and (may_be_best or is_best or reason == "timer" or self.trace):
             return save.moved_to(self.private / f"step-{step}")
         return save
 
@@ -175,10 +167,12 @@ class TransformersLoop(TrainingLoop):
         args = self.trainer.args
         with self._in_its_folder(save), Hooks() as hooks:
             hooks.replace(args, "save_only_model", False)
-            if self.keeps_state:  # Or the ranks would meet in a barrier, and miss one whose save has raised.
+            if self.state:  # Or the ranks would meet in a barrier, and miss one whose save has raised.
                 hooks.replace(args, "save_strategy", type(args.save_strategy)("no"))
             hooks.enter_context(model_files.allowing_tied_weights(self._module))
             hooks.enter_context(self._rotation.postponed())
+            if self.is_sharded:
+                hooks.enter_context(writes.failing_at_the_end([(self.trainer, "_save")], self._engine()))
             if self._evaluation:  # The resumed run evaluates again, from the start.
                 generators.restore(self._evaluation.generators)
             self._save_checkpoint(self.trainer.model_wrapped, None)
@@ -188,20 +182,20 @@ class TransformersLoop(TrainingLoop):
         if self.store and not (save.path / self._module.TRAINER_STATE_NAME).exists():
             raise NotSaved(f"{type(trainer).__name__} did not write its state to {save.path}")
 
-        def lacking(changed: set[str]) -> set[str]:
-            found = (
-                set()
-                if self.is_sharded
-                else model_files.lacking(self._module, trainer.model, save.path, changed)
-            )
+        def lacking(changed: set[str], _: Fingerprint) -> set[str]:
+            if self.is_sharded:
+                return changed if self._module._is_peft_model(trainer.model) else set()
+            found = model_files.lacking(self._module, trainer.model, save.path, changed)
             has_all_weights.append(bool(found) and found == changed)
-            return found if self.is_sharded else found | model_files.frozen_heads(self._module, trainer.model)
+            return found | model_files.frozen_heads(self._module, trainer.model)
 
-        moment = self._evaluation.moment if self._evaluation else state.moment()
-        stored = state.capture(save.step, moment, lacking, self.client.rank, accumulating=not self.is_sharded)
-        evaluation_loaders = getattr(trainer, "_eval_dataloaders", {}).values()
+        now = (self._evaluation and self._evaluation.snapshot) or state.snapshot()
+        stored = state.capture(
+            save.step, now, state.glance() if self._evaluation else now.glance, lacking, self.client.rank
+        )
         stored["trainer"] = {
             "place": self.place.capture(),
+            "epoch_start": self.place.epoch_start,
             "has_all_weights": any(has_all_weights),
             "loss": float(self._loss or 0.0) + (self._resumption.loss if self._resumption else 0.0),
             "first_step": getattr(trainer, "_initial_global_step", 0),
@@ -210,9 +204,59 @@ class TransformersLoop(TrainingLoop):
             "stops_epoch": control.should_epoch_stop,
             "evaluates_with_live_workers": self._evaluation.live_workers
             if self._evaluation
-            else any(map(loaders.has_live_workers, evaluation_loaders)),
+            else _has_live_workers(trainer),
+            "tensorboard": tensorboard.folder(trainer),
         }
         return stored
+
+    def watch(self, step: NextStep, hooks: Hooks) -> None:
+        trainer = self.trainer
+
+        def train(original: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            step.batch(inputs)
+            loss = original(model, inputs, *args, **kwargs)
+            if trainer.accelerator.sync_gradients:
+                step.end()
+            return loss
+
+        def compute_loss(
+            original: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any
+        ) -> Any:
+            if model.training:  # GRPO makes its batch in between, by generating.
+                step.batch(inputs)
+            return original(model, inputs, *args, **kwargs)
+
+        hooks.wrap(trainer, "training_step", train)
+        hooks.wrap(trainer, "compute_loss", compute_loss)
+        step.watch_backward(trainer.accelerator, self._engine(), hooks)
+
+    def skip_to_next_step(self, step: NextStep) -> None:
+        trainer = self.trainer
+
+        def end_epoch(*_: Any) -> Any:
+            step.provisional = True
+            self.place.end_epoch()
+            return trainer.control
+
+        step.provisional = self._evaluation is not None
+        self._hooks.replace(trainer, STEP_END, nothing)
+        self._hooks.replace(trainer.callback_handler, "on_epoch_end", end_epoch)
+        self._hooks.before(trainer, "store_flos", self.stop)  # The end of training begins with this.
+
+    def saved_by_script(self, folder: Path) -> dict[str, Any]:
+        trainer, save = self.trainer, Save(folder, self.step(), "request", f"checkpoint-{self.step()}")
+        save.path.mkdir(parents=True, exist_ok=True)
+        self.write(save)
+        self._call_on_save(save)
+        stateful = {
+            name: each for name, each in settings.roots(trainer).items() if hasattr(each, "state_dict")
+        }
+        found = {
+            f"{name}'s state": each.state_dict()
+            for name, each in stateful.items()
+            if each is not trainer.model
+        }
+        return {**found, **(model_files.added(self._module, folder) if self.store else {})}
 
     def prune(self, save: Save, whole: bool) -> None:
         trainer, store = self.trainer, self.store
@@ -226,15 +270,22 @@ class TransformersLoop(TrainingLoop):
             store.prune(save, ("timer", "replaced", *(("drain", "end", "request") if is_limited else ())))
         self._just_saved = save if whole else None
         if not save.scheduled and save.reason != "timer":
-            with self._in_its_folder(save), replaced(trainer.control, "should_save", False):
-                self.call_framework(
-                    trainer.callback_handler.on_save, trainer.args, trainer.state, trainer.control
-                )
+            self._call_on_save(save)
 
-    def log_evaluate_and_save(self, *args: Any, **kwargs: Any) -> Any:
+    def _call_on_save(self, save: Save) -> None:
+        trainer = self.trainer
+        with self._in_its_folder(save), replaced(trainer.control, "should_save", False):
+            self.call_framework(
+                trainer.callback_handler.on_save, trainer.args, trainer.state, trainer.control
+            )
+
+    def _engine(self) -> Any:
+        return self.trainer.model_wrapped if self.trainer.is_deepspeed_enabled else None
+
+    def _log_evaluate_and_save(self, *args: Any, **kwargs: Any) -> Any:
         if not self.trainer.control.should_evaluate:
             return self._step_end(*args, **kwargs)
-        with Hooks() as hooks:
+        with Hooks() as hooks, contextlib.suppress(EvaluationCut):
             hooks.wrap(self.trainer, "_evaluate", self._evaluate)
             return self._step_end(*args, **kwargs)
 
@@ -257,23 +308,55 @@ class TransformersLoop(TrainingLoop):
         self._step_end, self._save_checkpoint = getattr(trainer, STEP_END), trainer._save_checkpoint
         hooks.replace(trainer, STEP_END, self._on_step_end)
         hooks.replace(trainer, "_save_checkpoint", self._on_scheduled_save)
-        hooks.after(handler, "on_train_begin", self._on_train_begin)
+        hooks.wrap(handler, "on_train_begin", self._on_train_begin)
+        hooks.wrap(handler, "on_epoch_begin", self._on_epoch_begin)
         hooks.after(handler, "on_epoch_end", self.place.end_epoch)
         hooks.after(handler, "on_epoch_end", self.end_epoch)
         hooks.after(handler, "on_prediction_step", self._on_evaluation_batch)
         hooks.after(handler, "on_save", self._reseal)
         self._first_update = hooks.enter_context(Hooks())
         self._first_update.after(handler, "on_pre_optimizer_step", self._on_first_update)
+        self._doubt_own_loop()
+
+    def _doubt_own_loop(self) -> None:
+        """A subclass's own loop may or may not end its steps as the Trainer does. Its first updates show it."""
+        trainer, updates = self.trainer, itertools.count(1)
+
+        def on_update(*_: Any) -> None:
+            if self._loss is None and next(updates) == _MOST_UPDATES_IN_A_STEP:
+                why = f"{type(trainer).__name__} has a training loop of its own"
+                self.left_alone(self.client, Unsupported(why))
+                self.leave(why)
+
+        if type(trainer)._inner_training_loop is not self._module.Trainer._inner_training_loop:
+            hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(on_update)
+            self._hooks.callback(hook.remove)
 
     def _on_first_update(self) -> None:
         self._first_update.close()
         self.before_first_update()
 
-    def _on_train_begin(self) -> None:
+    def _on_train_begin(self, begin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.before_start_up()
+        control = begin(*args, **kwargs)
+        self.after_start_up()
         with self.guard():
             self._warn_if_inexact()
-            if self.keeps_state:
-                self.state = TrainingState(self._parts())
+        if self._resumption:
+            self._resumption.after_start_up()
+        return control
+
+    def _on_epoch_begin(self, begin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.place.begin_epoch(None)
+        if not (self.state and self.active and settings.has_epoch_hooks(self._module, self.trainer)):
+            return begin(*args, **kwargs)
+        result: list[Any] = []
+        with self.guard():
+            start = {"moment": self.state.snapshot().moment}
+            with epoch_start.watching(self.state, start):
+                result.append(self.call_framework(begin, *args, **kwargs))
+            self.place.epoch_start = start
+        return result[0] if result else begin(*args, **kwargs)
 
     def _warn_if_inexact(self) -> None:
         args, length = self.trainer.args, self.place.length()
@@ -289,38 +372,20 @@ class TransformersLoop(TrainingLoop):
                 "in Transformers 4.46 a step can span two epochs, so a resume may not be exact", True
             )
 
-    def _parts(self) -> Parts:
-        trainer = self.trainer
-
-        def roots() -> dict[str, Any]:
-            found = {weights.MODEL: trainer.model, "trainer": trainer}
-            for callback in trainer.callback_handler.callbacks:
-                # The built-in ones print and report, and start anew. Only early stopping decides something.
-                kind = type(callback)
-                if not kind.__module__.startswith("transformers") or "EarlyStopping" in kind.__name__:
-                    objects.add_root(found, callback)
-            return found
-
-        def frameworks_own() -> list[Any]:
-            names = ("model_wrapped", "deepspeed", "lr_scheduler", "accelerator", "args", "state", "control")
-            found = [getattr(trainer, name, None) for name in (*names, "processing_class", "data_collator")]
-            return [each for each in found if each is not trainer.model]
-
-        return Parts(roots, lambda: [trainer.optimizer], frameworks_own, self.is_sharded, _NOT_STATE)
-
     def _on_step_end(
         self, loss: Any, grad_norm: Any, model: Any, trial: Any, epoch: int, *args: Any, **kwargs: Any
     ) -> Any:
         self._loss, self.place.epoch = loss, epoch
         if self._resumption:
-            self._resumption.on_step_end(loss)
+            self._resumption.add_running_loss(loss)
             self.place.end_step()
-        result = self.log_evaluate_and_save(loss, grad_norm, model, trial, epoch, *args, **kwargs)
+        result = self._log_evaluate_and_save(loss, grad_norm, model, trial, epoch, *args, **kwargs)
         self.safe_point()
         return result
 
     def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self.guard():
+            self.before_evaluation()
             self._evaluation = _Evaluation(self.trainer, self.state)
         try:
             return original(*args, **kwargs)
@@ -334,13 +399,16 @@ class TransformersLoop(TrainingLoop):
 
     def _on_scheduled_save(self, *args: Any, **kwargs: Any) -> None:
         def write() -> None:
-            with self._rotation.postponed() if self.active else contextlib.nullcontext():
+            with Hooks() as hooks:
+                if self.active:
+                    hooks.enter_context(self._rotation.postponed())
+                hooks.enter_context(self.making_room([(self.trainer, "_save")]))
                 self._save_checkpoint(*args, **kwargs)
 
         save = Save(self.output / f"checkpoint-{self.step()}", self.step(), "periodic")
         if os.path.abspath(self.trainer.args.output_dir) != str(self.output):
             self._save_checkpoint(*args, **kwargs)
-        elif self.trainer.args.save_only_model and self.keeps_state:
+        elif self.trainer.args.save_only_model and self.state:
             write()  # Without the optimizer a resume would give another model, so it is not marked.
             with self.guard():
                 self._rotation.run(self.store, save)
@@ -361,8 +429,9 @@ class _Evaluation:
         self.batches = 0
         self.pending = ("evaluate", "save") if trainer.control.should_save else ("evaluate",)
         self.generators = generators.of_process()
-        self.live_workers = any(
-            map(loaders.has_live_workers, getattr(trainer, "_eval_dataloaders", {}).values())
-        )
-        self.moment = state.moment() if state else {}
-        self.probes = state.probes() if state else {}
+        self.live_workers = _has_live_workers(trainer)
+        self.snapshot = state and state.snapshot()
+
+
+def _has_live_workers(trainer: Any) -> bool:
+    return any(map(workers.has_live_workers, getattr(trainer, "_eval_dataloaders", {}).values()))

@@ -4,8 +4,8 @@ import errno
 import math
 
 import pytest
-
 from hyperpod_graceful_patch.rank.checkpoints.checking import is_checkpoints_fault
+
 from hyperpod_graceful_patch.rank.checkpoints.fingerprint import Fingerprint, Measure, compare, merged
 
 WEIGHT = Measure(100, "float32", 400.0, 0.25, False, False)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..errors import Unsupported
+from .errors import Unsupported
 
 _ABSENT = object()
 
@@ -31,12 +31,18 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        if before is _ABSENT and isinstance(owner, type):
+        if callable(value) and vars(owner).get(name) is not value:
+            pass  # The script has put a function of its own there meanwhile.
+        elif before is _ABSENT and isinstance(owner, type):
             delattr(owner, name)
         elif before is _ABSENT:
             vars(owner).pop(name, None)
         else:
             setattr(owner, name, before)
+
+
+class Wrapper(functools.partial[Any]):
+    """Shows that an attribute is ours, and none of the script's state."""
 
 
 class Hooks(contextlib.ExitStack):
@@ -47,12 +53,21 @@ class Hooks(contextlib.ExitStack):
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the original function, and then its arguments."""
-        self.replace(owner, name, functools.partial(wrapper, getattr(owner, name)))
+        original = getattr(owner, name)
+        # Transformers looks at the signatures of some, which `inspect` finds through __wrapped__.
+        self.replace(owner, name, functools.update_wrapper(Wrapper(wrapper, original), original))
 
     def before(self, owner: Any, name: str, first: Callable[[], object]) -> None:
         def wrapper(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             first()
             return original(*args, **kwargs)
+
+        self.wrap(owner, name, wrapper)
+
+    def within(self, owner: Any, name: str, context: Callable[[], Any]) -> None:
+        def wrapper(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            with context():
+                return original(*args, **kwargs)
 
         self.wrap(owner, name, wrapper)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hyperpod_graceful_patch.rank.frameworks import wrapping
+from hyperpod_graceful_patch.rank import wrapping
 
 
 @pytest.mark.parametrize("version", ["4.45.2", "6.0.0.dev0", "main"])
