@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import containers
 from tests.support.agent import ENVIRONMENT, Agent
-from tests.support.ranks import ForkServer
+from tests.support.ranks import FINE_TUNING, ForkServer
 from tools import toolchain
 
 
@@ -25,6 +25,16 @@ def server(tmp_path_factory):
     """Forks ranks that have the frameworks loaded. All modules share it, since loading takes ten seconds."""
     modules = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "torch._dynamo")
     started = ForkServer(tmp_path_factory.mktemp("server"), *modules, "lightning", "pytorch_lightning")
+    with contextlib.closing(started):
+        yield started
+
+
+@pytest.fixture(scope="session")
+def fine_tuning_server(tmp_path_factory):
+    """The same, with PEFT, TRL, DeepSpeed and the trackers at hand."""
+    modules = ("transformers.trainer", "transformers.models.llama.modeling_llama", "torch._dynamo", "lightning")
+    modules += ("peft", "trl.trainer.dpo_trainer", *["deepspeed"] * (FINE_TUNING == "fine-tuning"))
+    started = ForkServer(tmp_path_factory.mktemp("server"), *modules, environment=FINE_TUNING)
     with contextlib.closing(started):
         yield started
 

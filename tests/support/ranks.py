@@ -23,6 +23,7 @@ from tools.waiting import until
 
 SCRIPTS = Path(__file__).parent / "training"
 FRAMEWORKS = os.environ.get("FRAMEWORKS_ENVIRONMENT", "frameworks")
+FINE_TUNING = "fine-tuning" if FRAMEWORKS == "frameworks" else FRAMEWORKS
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 DRAIN = protocol.SaveRequest("drain", stop=True)
 

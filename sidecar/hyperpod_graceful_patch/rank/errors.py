@@ -20,7 +20,14 @@ class BadCheckpoint(RuntimeError):
     """Ends a rank that must not train on from what it has loaded."""
 
 
+def is_of_distributed_checkpoint(error: BaseException) -> bool:
+    """torch.distributed.checkpoint raises it on every rank, and it is no Exception."""
+    return type(error).__name__ == "CheckpointException"
+
+
 def describe(error: BaseException) -> str:
+    for cause, _ in getattr(error, "failures", {}).values() if is_of_distributed_checkpoint(error) else ():
+        return describe(cause)
     text = " ".join(str(error).split())[:300]
     return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}"
 

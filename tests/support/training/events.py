@@ -7,7 +7,9 @@ import errno
 import hashlib
 import json
 import os
+import resource
 import signal
+import subprocess
 import sys
 import time
 
@@ -36,12 +38,22 @@ def event(name, show=False):
         os.write(1, f"paused at {name}\n".encode())
         while not os.path.exists(os.path.join(os.environ["GO"], f"go {name}")):
             time.sleep(0.01)
+        if room := os.environ.get(f"LARGEST_FILE_{rank}"):  # From here this rank's disk is as good as full.
+            fill_disk(int(room))
     elif action == "late":
         time.sleep(22)  # longer than the ranks' clients wait for each other
     elif action == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == "full":
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def fill_disk(room):
+    """The log is a file too, so another process writes it."""
+    log = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    for descriptor in (1, 2):
+        os.dup2(log.stdin.fileno(), descriptor)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
 
 def show_weights(model):

@@ -19,6 +19,7 @@ from .choosing import Choice
 from .fingerprint import Fingerprint
 from .state import files
 from .state.reader import RAN_OUT
+from .state.tensors import torch
 from .state.training import Stored, TrainingState
 from .trial import Approach, Finding, Plan, Restored, Severity
 from .witness import Witness
@@ -108,9 +109,6 @@ class Resume:
             self.note(Severity.UNCHECKED, f"{_listed(verdict.unsure)} could not be compared")
         if missed:
             self.note(Severity.UNCHECKED, f"{_listed(missed)} could not be restored")
-        lost = set(self.of_rank_zero.get("shards", ())) - set(self.stored.get("trained", ()))
-        if self.resized and lost:
-            self.note(Severity.INEXACT, f"{_listed(sorted(lost))} cannot be restored after a resize")
 
     def restore_moment(self, state: TrainingState, moment: Stored) -> None:
         state.restore_moment(moment, Restored(self.approach.restored), self._client.rank < self.choice.world)
@@ -171,7 +169,7 @@ class Resume:
 
     def _put_back(self, state: TrainingState, step: int) -> tuple[list[str], fingerprint.Comparison]:
         stored, same_rank = self.stored, self._client.rank < self.choice.world
-        missed = state.restore(stored, self.tensors, Restored(self.approach.restored), same_rank)
+        missed = state.restore(stored, self.tensors | self._shards_cut_anew(state), Restored(self.approach.restored), same_rank)
         saved = Fingerprint.load(stored["fingerprint"])
         loaded, sharded = state.fingerprint(step, saved.weights.keys()), stored["sharded"] or state.sharded
         if self._witness and saved.optimizers != loaded.optimizers:  # The script may yet replace them.
@@ -179,6 +177,17 @@ class Resume:
         if sharded and (self.resized or stored["sharded"] != state.sharded):
             saved, loaded = self._of_all_ranks(loaded)
         return missed, fingerprint.compare(saved, loaded, sharded)
+
+    def _shards_cut_anew(self, state: TrainingState) -> dict[str, Any]:
+        """After a resize, for the shards that we keep and the framework does not."""
+        names, present = self.of_rank_zero.get("shards", ()) if self.resized else (), state.weights()
+        flat = {name: present[name] for name in names if name in present and present[name].start is not None}
+        if lost := sorted({*names} - flat.keys() - {*self.stored.get("trained", ())}):
+            self.note(Severity.INEXACT, f"{_listed(lost)} cannot be restored after a resize")
+        with self.loading():
+            kept = [files.read(self._folder, rank)["tensors"] for rank in range(self.choice.world) if flat]
+        whole = {name: torch().cat([each[name] for each in kept]) for name in flat}
+        return {name: whole[name].narrow(0, each.start, len(each.values)) for name, each in flat.items()}
 
     def _of_all_ranks(self, loaded: Fingerprint) -> tuple[Fingerprint, Fingerprint]:
         """The shards are cut otherwise now, so only their sums can be compared."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import describe
+from ..errors import describe, is_of_distributed_checkpoint
 from ..wrapping import Hooks
 from .saving import NotSaved
 from .state.tensors import torch
@@ -47,10 +47,10 @@ def failing_at_the_end(writers: list[Writer], engine: Any) -> Iterator[None]:
             hooks.wrap(engine, "save_checkpoint", save_with_deepspeed)
         try:
             yield
-        except BaseException as error:  # torch.distributed.checkpoint raises this on every rank.
-            if type(error).__name__ != "CheckpointException":
+        except BaseException as error:
+            if not is_of_distributed_checkpoint(error):
                 raise
-            failures += [each for each, _ in error.failures.values()]  # type: ignore[attr-defined]
+            failures.append(error)
     if failures:
         raise NotSaved(describe(failures[0]))
 

@@ -35,19 +35,6 @@ def state(optimizers: Iterable[Any], names: dict[int, str]) -> dict[str, Any]:
     return found
 
 
-def create_state(optimizer: Any) -> None:
-    """By a step that changes no weight, as torch's own distributed checkpoints do it."""
-    rates = [group["lr"] for group in optimizer.param_groups]
-    for group in optimizer.param_groups:
-        group["lr"] = 0.0
-        for each in group["params"]:
-            each.grad = torch().zeros_like(each) if each.requires_grad else None
-    type(optimizer).step(optimizer)
-    optimizer.zero_grad()
-    for group, rate in zip(optimizer.param_groups, rates, strict=True):
-        group["lr"] = rate
-
-
 def groups(optimizers: Iterable[Any], names: dict[int, str]) -> list[list[dict[str, Any]]]:
     """For each optimizer and group, the names of its parameters, and those settings that are plain."""
     return [

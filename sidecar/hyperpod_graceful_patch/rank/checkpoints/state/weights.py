@@ -13,6 +13,7 @@ class Weight(NamedTuple):
     owner: Any  # the parameter or the buffer
     values: Any  # this rank's shard of it, or all of it
     is_shard: bool
+    start: int | None = None  # where a shard of FSDP 1 begins in the flattened parameter
 
     @property
     def is_parameter(self) -> bool:
@@ -66,9 +67,10 @@ def _of_module(module: Any) -> Iterator[tuple[object, str, Weight]]:
         module.reshard()  # FSDP 2 leaves a root module whole after a forward with no backward.
     if (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:
         # FSDP 1 joins its parameters into one, with padding between them.
+        shard = getattr(flat, "_local_shard", flat).detach()
         for index, (name, part) in enumerate(zip(flat._fqns, flat._shard_param_infos, strict=True)):
-            values = flat._local_shard.detach().narrow(0, part.offset_in_shard or 0, part.numel_in_shard or 0)
-            yield (id(flat), index), name, Weight(flat._params[index] if flat._params else flat, values, True)
+            values = shard.narrow(0, part.offset_in_shard or 0, part.numel_in_shard or 0)
+            yield (id(flat), index), name, Weight(flat._params[index] if flat._params else flat, values, True, part.intra_param_start_idx or 0)
     for name, tensor in (*module._parameters.items(), *module._buffers.items()):
         is_joined = hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_shard_param_infos")
         if tensor is not None and not is_joined and tensors.is_readable(tensor):

@@ -11,12 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from ...checkpoints.resume import Resume
-from ...checkpoints.state import epoch_start, optimizers, weights, workers
+from ...checkpoints.state import epoch_start, weights, workers
 from ...checkpoints.state.reader import OTHER_DATA
 from ...checkpoints.state.training import TrainingState
 from ...checkpoints.trial import Severity
 from ...wrapping import Hooks, nothing
-from . import tensorboard
+from . import fsdp, tensorboard
 from .place import Place
 
 STEP_END = "_maybe_log_save_evaluate"  # follows each optimizer step and each epoch
@@ -108,6 +108,8 @@ class ExactResumption(Resumption):
         hooks.replace(trainer, "_issue_warnings_after_load", nothing)  # The check tells of missing weights.
         hooks.wrap(trainer, _LOAD_MODEL, self._load_model)
         hooks.wrap(trainer, _LOAD_OPTIMIZER, self._load_optimizer)
+        if trainer.is_fsdp_enabled:
+            hooks.wrap(self._module, "load_fsdp_optimizer", fsdp.load_optimizer)
         hooks.within(trainer, "_load_callback_state", self._steering)
         hooks.before(handler, "on_train_begin", self._stop_steering)
         hooks.wrap(handler, "on_epoch_begin", self._begin_epoch)
@@ -136,16 +138,7 @@ class ExactResumption(Resumption):
     def _load_optimizer(self, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         with self._resume.adding(), self.state.loading():
             if self.state.regroup(self._resume.stored):
-                if self._trainer.is_fsdp_enabled:
-                    self._make_room_for_sharded_state()
                 load(*args, **kwargs)
-
-    def _make_room_for_sharded_state(self) -> None:
-        """Accelerate loads FSDP 1's sharded optimizer only into the state that it has, which is none yet."""
-        plugin = self._trainer.accelerator.state.fsdp_plugin
-        if getattr(plugin, "fsdp_version", 1) == 1 and plugin.state_dict_type.name == "SHARDED_STATE_DICT":
-            for optimizer in self.state.optimizers():
-                optimizers.create_state(optimizer)
 
     def _load_again(self, weights_differ: bool) -> None:
         trainer, path, load = self._trainer, self._resume.choice.path, self._load_as_given

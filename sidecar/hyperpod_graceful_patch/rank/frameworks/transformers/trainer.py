@@ -81,6 +81,7 @@ class TransformersLoop(TrainingLoop):
         super().__init__(client, args.output_dir, args.process_index, args.world_size)
         self.trainer, self.ignore_keys, self._module = trainer, ignore_keys, module
         self.is_sharded = bool(trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled)
+        self._is_peft = module._is_peft_model(trainer.model)  # FSDP 1 will hide it
         self._rotation = folders.Rotation(module, trainer)
         self._hooks = Hooks()
         self._resumption: Resumption | None = None
@@ -184,7 +185,7 @@ class TransformersLoop(TrainingLoop):
 
         def lacking(changed: set[str], _: Fingerprint) -> set[str]:
             if self.is_sharded:
-                return changed if self._module._is_peft_model(trainer.model) else set()
+                return changed if self._is_peft else set()
             found = model_files.lacking(self._module, trainer.model, save.path, changed)
             has_all_weights.append(bool(found) and found == changed)
             return found | model_files.frozen_heads(self._module, trainer.model)
