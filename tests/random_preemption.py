@@ -1,7 +1,8 @@
 """`make test-preemption`: a preempted run ends as its undisturbed run does, or has said why not.
 
 For each framework, one run on two real agents is terminated again and again at random moments. Then seeded
-random scripts are each drained or killed up to three times. FRAMEWORKS_ENVIRONMENT names the versions.
+random scripts are each drained or killed up to three times, with us and without.
+FRAMEWORKS_ENVIRONMENT names the versions.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import time
 from pathlib import Path
 
 from tests.support.gang import complete, gang, preempt
-from tests.support.random_scripts import Case, Runner
+from tests.support.random_scripts import FAULTS, Case, Runner
 from tests.support.ranks import FRAMEWORKS, SCRIPTS, lines, steps
 
 PACE = 0.03  # seconds added to each step, evaluation batch and save
@@ -88,26 +89,27 @@ def terminate_often(framework, count, seed):
 
 
 def try_scripts(framework, seeds, shrink):
-    """Returns how many differ with no warning."""
-    tally = collections.Counter()
+    """Returns whether they all hold: none is a fault, and at most one in a hundred a false alarm."""
+    tally, stock = collections.Counter(), collections.Counter()
     with contextlib.closing(Runner(framework)) as runner:
         for seed in seeds:
             verdict = runner.judge(case := runner.draw(seed))
-            if verdict.kind == "DIFFERS" and shrink:
+            if verdict.kind in FAULTS and shrink:
                 verdict = runner.judge(case := runner.shrink(case))
             tally[verdict.kind] += 1
+            stock[verdict.stock or "had nothing to resume"] += 1
             print(f"{framework} script {seed}: {verdict.kind} {verdict.why}", flush=True)
-            if verdict.kind == "DIFFERS":
+            if verdict.kind != "equal":
                 print(f"    --case '{case}'", flush=True)
-    print(f"{framework}: {len(seeds)} scripts {dict(tally)}")
-    return tally["DIFFERS"]
+    print(f"{framework}: {len(seeds)} scripts {dict(tally)}; stock {dict(stock)}")
+    return not any(tally[kind] for kind in FAULTS) and tally["false alarm"] <= len(seeds) / 100
 
 
 def try_case(case):
     with contextlib.closing(Runner(case.framework)) as runner:
         verdict = runner.judge(case)
-    print(f"{verdict.log}\n{verdict.kind} {verdict.why}")
-    return verdict.kind not in ("equal", "warned")
+    print(f"{verdict.log}\n{verdict.kind} {verdict.why}; stock: {verdict.stock or 'nothing to resume'}")
+    return verdict.kind in FAULTS
 
 
 def main():
@@ -127,7 +129,7 @@ def main():
     differences = 0
     for framework in [args.framework] if args.framework else OPTIONS:
         if args.scripts:
-            differences += try_scripts(framework, range(args.seed, args.seed + args.scripts), args.shrink)
+            differences += not try_scripts(framework, range(args.seed, args.seed + args.scripts), args.shrink)
         if args.terminations:
             terminate_often(framework, args.terminations, args.seed)
     return differences > 0

@@ -32,7 +32,12 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fine_tuning_server(tmp_path_factory):
     """The same, with PEFT, TRL, DeepSpeed and the trackers at hand."""
-    modules = ("transformers.trainer", "transformers.models.llama.modeling_llama", "torch._dynamo", "lightning")
+    modules = (
+        "transformers.trainer",
+        "transformers.models.llama.modeling_llama",
+        "torch._dynamo",
+        "lightning",
+    )
     modules += ("peft", "trl.trainer.dpo_trainer", *["deepspeed"] * (FINE_TUNING == "fine-tuning"))
     started = ForkServer(tmp_path_factory.mktemp("server"), *modules, environment=FINE_TUNING)
     with contextlib.closing(started):

@@ -8,7 +8,7 @@ import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank.checkpoints import markers
-from tests.support.ranks import SCRIPTS, attempts, drained
+from tests.support.ranks import ALL_AGREE, SCRIPTS, attempts, drained
 
 PERIODIC = {"save_strategy": "steps", "save_steps": 2}
 ALL_STEPS = list(range(1, 9))
@@ -51,33 +51,71 @@ def not_finite(out):
         (not_finite, "not finite", 1),
     ],
 )
-def test_a_checkpoint_that_fails_its_check_costs_one_restart_and_is_kept(train, folder, damage, why, world):
-    drained(train, PERIODIC, "step 3", world=world)
+def test_a_checkpoint_that_fails_its_check_is_passed_by_in_the_same_start(train, folder, damage, why, world):
+    options = {**PERIODIC, "save_total_limit": 3}
+    drained(train, options, "step 3", world=world)
     damage(folder / "out")
-    second = train(PERIODIC, world=world).ends(1)
-    assert second.steps == []
-    assert [(kind, why in text) for kind, text in second.incidents] == [(protocol.CHECKPOINT_PASSED_BY, True)]
-
-    third = train({**PERIODIC, "save_total_limit": 1, "resume": "search"}, world=world).ends(0)
-    assert (third.steps, third.verdicts) == (ALL_STEPS[2:], {"checked"})
-    assert third.incidents[0][1].endswith(f"to try it again, delete {folder}/out/checkpoint-3/{markers.BAD}")
-    assert sorted(os.listdir(folder / "out")) == ["checkpoint-3", "checkpoint-8"]
+    second = train(options, world=world).ends(0)
+    assert (second.steps, second.verdicts, second.restarts) == (ALL_STEPS[2:], {"checked"}, 1)
+    ((kind, text),) = second.incidents
+    assert (kind, why in text) == (protocol.CHECKPOINT_PASSED_BY, True)
+    assert text.endswith(f"to try it again, delete {folder}/out/checkpoint-3/{markers.BAD}")
+    assert sorted(os.listdir(folder / "out")) == [f"checkpoint-{step}" for step in (3, 4, 6, 8)]
 
 
-def test_a_checkpoint_that_does_not_load_twice_is_passed_by_and_then_the_scripts_choice_holds(train, folder):
-    drained(train, {}, "step 2", world=1)
+def test_the_checkpoint_that_the_script_asks_for_is_never_refused(train, folder):
+    drained(train, PERIODIC, "step 3", world=1)
+    other_weights(folder / "out")
+    second = train({**PERIODIC, "resume": "out/checkpoint-3"}, world=1).ends(0)
+    assert (second.steps, kinds(second)) == (ALL_STEPS[3:], ["inexact-resume"])
+    assert [each.startswith("inexact: model.") for each in second.verdicts] == [True]
+
+
+def test_a_checkpoint_that_does_not_load_twice_is_passed_by(train, folder):
+    drained(train, {}, "step 2")
     optimizer = folder / "out/checkpoint-2/optimizer.pt"
     optimizer.write_bytes(bytes(optimizer.stat().st_size))
-    for _ in range(2):
-        assert train({}, world=1).ends(1).said[1].startswith(f"{optimizer.parent} did not load")
-    last = train({"resume": "out/checkpoint-2"}, world=1).ends(0)
-    assert (last.steps, kinds(last), last.sent(protocol.Fresh)) == (ALL_STEPS, ["checkpoint-passed-by"], [])
+    last = train({}).ends(0)
+    assert (last.steps, kinds(last), last.restarts) == (ALL_STEPS, ["checkpoint-passed-by"], 2)
+    assert last.sent(protocol.Fresh) == []
+
+
+def test_a_file_that_only_one_rank_cannot_load_restarts_them_all(train, folder):
+    drained(train, PERIODIC, "step 3")
+    state = markers.state_file(folder / "out/checkpoint-3", 1)
+    state.write_bytes(bytes(state.stat().st_size))
+    second = train(PERIODIC).ends(0)
+    assert (second.steps, second.verdicts) == (ALL_STEPS[2:], {"checked"})
+
+
+@pytest.mark.parametrize("error", ["out of memory", "full"])
+def test_trouble_that_is_not_the_checkpoints_does_not_count_against_it(train, folder, error):
+    drained(train, {}, "step 2", world=1)
+    failed = train({}, world=1, events={"begin 3": error}).ends(1)
+    assert (failed.restarts, failed.incidents) == (0, [])
+    assert train({}, world=1).ends(0).verdicts == {"checked"}
+
+
+def test_an_error_of_our_own_leaves_the_resume_to_the_framework(server, train, folder):
+    script = folder / "with_transformers.py"
+    script.write_text(
+        "import runpy\nfrom hyperpod_graceful_patch.rank.checkpoints.state import attributes\n"
+        f"attributes.apply = None\nrunpy.run_path({str(SCRIPTS / script.name)!r})\n"
+    )
+    with attempts(server, folder, script) as sabotaged:
+        drained(sabotaged, {}, "step 2")
+        second = sabotaged({}).ends(0)
+    assert (second.steps, second.incidents) == (ALL_STEPS[2:], [])
+    assert [each.startswith("unchecked: hyperpod-graceful raised TypeError") for each in second.verdicts] == [
+        True
+    ]
 
 
 def test_weights_that_were_not_finite_are_passed_by_with_no_restart(case):
-    case("plain", {"learning_rate": 1e30}, events={"step 4": "pause"}).drain_at("step 4")
-    second = case("plain").ends(0)
-    assert (second.steps, kinds(second)) == (ALL_STEPS, ["checkpoint-passed-by"])
+    options = {"learning_rate": 1e30}
+    case("plain", options, events={"step 4": "pause"}).drain_at("step 4")
+    second = case("plain", options).ends(0)
+    assert (second.steps, kinds(second), second.restarts) == (ALL_STEPS, ["checkpoint-passed-by"], 0)
 
 
 @pytest.mark.parametrize(("name", "change"), [("plain", {"ROWS": "24"}), ("stream", {"DATA": "1"})])
@@ -85,7 +123,46 @@ def test_other_data_alone_is_a_warning(case, name, change):
     case(name, events={"step 3": "pause"}).drain_at("step 3")
     second = case(name, env=change).ends(0)
     assert (second.steps[0], kinds(second)) == (4, ["inexact-resume"])
-    assert second.sent(protocol.Checked)[-1].verdict == "the data differs from what the run read before"
+    assert second.verdicts == {"inexact: the data differs from what the run read before"}
+
+
+def test_a_drain_with_no_time_for_a_witness_leaves_at_once_and_the_resume_is_unchecked(train):
+    hurried = protocol.SaveRequest("drain", stop=True, seconds=3.0)
+    first = train({}, events={"step 3": "pause"}).paused("step 3").request(hurried).go("step 3").ends(143)
+    assert first.lines("finally") == ["finally ran"]
+    assert train({}).ends(0).verdicts == {
+        f"unchecked: the checkpoint has no witness of its next step; {ALL_AGREE}"
+    }
+
+
+@pytest.mark.parametrize("mishap", ["hang", "full"])
+def test_a_witness_that_goes_wrong_costs_neither_the_checkpoint_nor_the_exit(train, mishap):
+    first = train({}, events={"step 3": "pause", "1:witness begin 4": mishap}).paused("step 3")
+    first.request(protocol.SaveRequest("drain", stop=True, seconds=9.0)).go("step 3").ends(143)
+    assert (first.saved, "Traceback" in first.log, "witness begin 4" in first.log) == (
+        [(3, "drain")],
+        False,
+        True,
+    )
+    assert train({}).ends(0).steps == ALL_STEPS[3:]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        markers.NAME,
+        markers.BAD,
+        markers.FINISHED,
+        f"{markers.PREFIX}rank-0.state",
+        f"{markers.PREFIX}rank-0.witness",
+    ],
+)
+def test_a_fifo_in_the_place_of_a_file_of_ours_does_not_hang_the_start(train, folder, name):
+    drained(train, PERIODIC, "step 3", world=1)
+    (folder / "out/checkpoint-3" / name).unlink(missing_ok=True)
+    os.mkfifo(folder / "out/checkpoint-3" / name)
+    is_needed = name == markers.NAME or name.endswith("state")
+    assert train(PERIODIC, world=1).ends(0).steps == ALL_STEPS[3 - is_needed :]
 
 
 def test_a_run_whose_folder_was_emptied_says_that_it_starts_afresh(train, folder):

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperpod_graceful_patch import protocol
-from tests.support.ranks import FRAMEWORKS, SCRIPTS, attempts, drained, undisturbed
+from tests.support.ranks import ALL_AGREE, FRAMEWORKS, SCRIPTS, attempts, drained, undisturbed
 
 ALL_STEPS = list(range(1, 10))  # an epoch has three, of two batches each
 ALL_BATCHES = [f"batch {epoch}.{index}" for epoch in range(3) for index in range(6)]
@@ -116,4 +116,5 @@ def test_the_check_stays_quiet_after_a_resize(train, sharded):
         pytest.skip("it has no FSDP for CPU ranks")
     drained(train, {"sharded": sharded}, "step 4")
     second = train({"sharded": sharded}, world=3).ends(0)
-    assert (second.steps, second.verdicts, second.incidents) == (ALL_STEPS[4:], {"checked"}, [])
+    verdict = f"unchecked: another number of ranks takes another next step; {ALL_AGREE}"
+    assert (second.steps, second.verdicts, second.incidents) == (ALL_STEPS[4:], {verdict}, [])

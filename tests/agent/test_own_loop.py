@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 
 import pytest
 
@@ -76,7 +77,7 @@ def test_a_drain_saves_one_step_exits_143_and_the_next_start_finds_it(run):
     assert {each.resumed_step for each in second.sent(protocol.Loop)} == {None, 3}
     other = run({}, run="another").ends(0)
     assert other.steps == [1, 2, 3, 4, 5, 6]
-    assert [text.startswith("not resuming another run's checkpoints") for text in other.said] == [True]
+    assert ["those there are another run's" in text for text in other.risks] == [True]
 
 
 def test_a_request_saves_and_the_loop_goes_on_and_no_file_is_deleted(run, folder):
@@ -148,3 +149,33 @@ def test_an_asynchronous_save_is_marked_at_a_later_step_and_does_not_stand_in_fo
     first = drained(run, {}, "step 5")
     assert first.saved == [(2, "periodic"), (4, "periodic"), (5, "drain")]
     assert run().ends(0).steps == [6]
+
+
+@pytest.mark.parametrize(
+    "move", [os.rename, shutil.copytree, lambda *a: shutil.copytree(*a, copy_function=shutil.copy)]
+)
+def test_a_folder_that_was_moved_or_copied_is_resumed_from_its_own_files(run, folder, move):
+    drained(run, {}, "step 3")
+    (folder / "moved").mkdir()
+    move(folder / "out", folder / "moved/out")
+    second = run({}, env={"CWD_0": "moved", "CWD_1": "moved"}).ends(0)
+    assert (second.steps, f"step 3: {folder}/moved/out/" in second.said[0]) == ([4, 5, 6], True)
+
+
+def test_a_script_that_was_renamed_goes_on(run, server, folder):
+    drained(run, {}, "step 3")
+    with attempts(server, folder, (folder / "script.py").rename(folder / "renamed.py")) as start:
+        assert start({}).ends(0).steps == [4, 5, 6]
+
+
+def test_checkpoints_that_nobody_marked_are_not_passed_over_in_silence(run, folder):
+    os.mkdir(folder / "out")
+    run(agent=False, env={"EVERY": "6"}).ends(0)
+    (warning,) = run().ends(0).risks
+    assert warning.startswith(f"latest() finds no checkpoint in {folder}/out: it has files such as my")
+
+
+def test_with_no_job_link_the_ranks_agree_through_the_volume(run):
+    first = run(link=False, events={"1:step 4": "pause"}, env={"EVERY": "2"}).paused("step 4", ranks=1)
+    first.wait(lambda: first.saved and 4 in first.steps, "rank 0's save of step 4").close()
+    assert run(link=False).ends(0).lines("loaded") == ["loaded weights of step 2"]

@@ -108,3 +108,16 @@ def test_the_guides_asynchronous_save_is_drained_and_resumed(server, folder):
         assert first.saved == [(2, "periodic"), (3, "drain")]
         second = start().ends(0)
     assert (second.steps, second.saved) == ([4, 5, 6], [(4, "periodic"), (6, "periodic")])
+
+
+def test_the_example_goes_on_from_what_it_saved_before_it_had_us(train, undisturbed):
+    train("ddp", steps=5, **WITHOUT_US).ends(0)
+    assert train("ddp").ends(0).lines("weights") == undisturbed("ddp")[5:]
+
+
+def test_the_example_deletes_no_checkpoint_that_it_could_not_find(train, folder):
+    (folder / "out").mkdir()
+    for step in (70, 80, 90):
+        (folder / f"out/step-{step}.pt").write_text("from another script")
+    train("ddp").ends(0)
+    assert sorted(path.stem for path in folder.glob("out/step-*")) == [f"step-{n}" for n in (10, 70, 80, 90)]

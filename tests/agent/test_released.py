@@ -12,7 +12,7 @@ from hyperpod_graceful.rehearsal.agent_api import free_port
 from tests.support.agent import CLI, start_together, training_environ
 from tests.support.gang import SAVING, complete, end_after
 from tests.support.marks import long_except
-from tests.support.ranks import FRAMEWORKS, OFFLINE, attempts, lines, steps
+from tests.support.ranks import ALL_AGREE, FRAMEWORKS, OFFLINE, attempts, lines, steps
 from tests.support.released import RELEASES, assert_keeps
 from tools import released
 
@@ -72,7 +72,7 @@ def test_the_checkpoints_of_0_3_0_resume_exactly_and_are_unchecked(server, folde
         resumed = train(run="pinned").ends(0)
     assert resumed.steps == list(range(step + 1, 9)), (resumed.said, resumed.risks)
     assert weights(resumed.log) == pytest.approx(expected, rel=1e-5)  # another CPU may have begun them
-    unchecked = "unchecked: the checkpoint has no witness of its next step; the weights, the optimizer and the learning rates agree"
+    unchecked = f"unchecked: the checkpoint has no witness of its next step; {ALL_AGREE}"
     assert resumed.verdicts == (set() if framework == "loop" else {unchecked})
 
 

@@ -1,4 +1,4 @@
-"""Seeded random training scripts, each disturbed at random moments and compared with its undisturbed run."""
+"""Seeded random training scripts. Each runs undisturbed, resumed by its framework, and resumed by us."""
 
 import collections
 import contextlib
@@ -10,7 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.ranks import DRAIN, SCRIPTS, ForkServer, attempts
+from hyperpod_graceful_patch import protocol
+from tests.support.ranks import DRAIN, RESTARTED, SCRIPTS, ForkServer, attempts
 from tools.waiting import until
 
 MODULES = {"transformers": "transformers.trainer", "lightning": "lightning.pytorch"}
@@ -24,7 +25,9 @@ _COMMON = {
     "stream": (0.35, ["plain", "shuffled", "sized"]),
     "augment": (0.25, [True]),
     "drop_last": (0.2, [True]),
-    "workers": (0.08, [1]),
+    "workers": (0.12, [1, 2]),
+    "persistent": (0.4, [True]),
+    "collator": (0.12, [True]),
     "max_steps": (0.25, range(5, 14)),
     "dropout": (0.6, [True]),
     "evaluate": (0.6, ["epoch", 2]),
@@ -35,6 +38,13 @@ _COMMON = {
     "count_steps": (0.2, [True]),
     "count_epochs": (0.15, [True]),
     "freeze": (0.15, [True]),
+    # What a script does that looks after its own state.
+    "careful": (0.5, [True]),
+    "late": (0.2, ["hook", "layer", "after_update", "helper"]),
+    "ema": (0.2, ["shared", "lazy"]),
+    "snapshots": (0.15, [True]),
+    "clock": (0.1, [True]),
+    "closure": (0.06, [True, "each_epoch"]),
 }
 _FEATURES = {
     "transformers": {
@@ -42,6 +52,8 @@ _FEATURES = {
         "epochs": (0.5, [1, 2.5, 3]),
         "schedule": (0.4, ["cosine", "reduce_lr_on_plateau"]),
         "keep": (0.4, [1, 2]),
+        "own_skip": (0.08, ["stream"]),
+        "rebuild": (0.15, ["each_epoch", "flag", "at_end"]),
     },
     "lightning": {
         **_COMMON,
@@ -52,10 +64,20 @@ _FEATURES = {
         "logger": (0.4, [True]),
         "save_last": (0.2, [True]),
         "average": (0.08, [True]),
+        "own_skip": (0.1, ["stream", "sampler"]),
+        "rebuild": (0.2, ["each_epoch", "flag", "at_end", "phase", "group"]),
+        "grow": (0.08, [True]),
+        "prune": (0.08, [True]),
+        "hard_rows": (0.08, [True]),
     },
 }
-# The words of a warning that a resumed run may differ. Other warnings excuse nothing.
-_INEXACT = re.compile(r"exact|differ")
+# So many scripts leave out what the frameworks forget, so that stock's own resume has a chance to be right.
+_RIGHT_UNDER_STOCK = 0.45
+_STOCK_FORGETS = (
+    *("stream", "augment", "collator", "persistent", "dropout", "shuffle", "max_steps", "patience", "freeze"),
+    *("count_steps", "count_epochs", "average", "schedule"),
+)
+FAULTS = ("WORSE THAN STOCK", "DIFFERS UNTOLD", "FAILS")
 
 
 @dataclass(frozen=True)
@@ -71,9 +93,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Verdict:
-    kind: str  # "equal", "warned" or "DIFFERS"; "invalid" if the script fails without us, too
+    # One of FAULTS, or "equal", "false alarm", "fell back" (to an older checkpoint, and is equal), "told"
+    # (it differs, as stock does, and is not called checked) or "invalid" (it fails without us, too).
+    kind: str
     why: str = ""
     log: str = ""
+    stock: str = ""  # "equal" or "differs", or "" if it had no checkpoint to resume
 
 
 def facts(log):
@@ -102,6 +127,15 @@ def first_difference(expected, logs, may_repeat):
     return None
 
 
+def results(log):
+    return {name: value for name, value in facts(log) if name.startswith("the end")}
+
+
+def _hides_state(options):
+    """Whether the script has state that no checkpoint holds, or that it cannot load itself."""
+    return "closure" in options or options.get("rebuild") in ("flag", "at_end")
+
+
 def _ended(run):
     return any(run.exited(rank) is not None for rank in range(run.world))
 
@@ -116,20 +150,26 @@ def _drain(run, moment):
 
 
 class Runner:
-    def __init__(self, framework):
-        self._framework, self._home = framework, tempfile.TemporaryDirectory()
-        self._server = ForkServer(self._home.name, MODULES[framework], "torch._dynamo")
+    def __init__(self, framework, server=None):
+        self._framework, self._owned = framework, contextlib.ExitStack()
+        if server is None:
+            home = self._owned.enter_context(tempfile.TemporaryDirectory())
+            server = ForkServer(home, MODULES[framework], "torch._dynamo")
+            self._owned.callback(server.close)
+        self._server = server
         self._logs = {}
 
     def close(self):
-        self._server.close()
-        self._home.cleanup()
+        self._owned.close()
 
     def draw(self, seed):
         chance = random.Random(f"{self._framework} {seed}")
         while True:
             features = _FEATURES[self._framework].items()
             options = {name: chance.choice(values) for name, (p, values) in features if chance.random() < p}
+            if chance.random() < _RIGHT_UNDER_STOCK:
+                options = {name: value for name, value in options.items() if name not in _STOCK_FORGETS}
+                options |= {"careful": True, "save": 2 if "own_skip" in options else "epoch"}
             if len(all_moments := moments(self._undisturbed(options))) > 3:
                 break
         chosen = sorted(chance.sample(range(len(all_moments)), chance.randint(1, 3)))
@@ -140,24 +180,58 @@ class Runner:
         expected = self._undisturbed(case.options)
         if not expected or not {moment for _, moment in case.disturbances} <= {*moments(expected)}:
             return Verdict("invalid", "the undisturbed run fails, or lacks such a moment")
+        stock = self._stock(case, expected)
+        runs, why = self._disturbed(case.options, case.disturbances)
+        logs = [run.text.rpartition(RESTARTED)[2] for run in runs]
+        log = "".join(f"--- start\n{run.text}{run.said}\n{run.risks}\n" for run in runs)
+        if why:
+            return Verdict("FAILS", why, log, stock)
+        verdicts, alarms = (
+            {each for run in runs for each in run.verdicts},
+            [each for run in runs for each in run.incidents],
+        )
+        began_again = any(
+            run.sent(protocol.Declined) for run in runs
+        )  # It was drained before its first update.
+        may_repeat = alarms or began_again or any(way == "kill" for way, _ in case.disturbances)
+        if not (why := first_difference(expected, logs, may_repeat)):
+            is_true = (
+                alarms
+                and all(kind == "checkpoint-passed-by" for kind, _ in alarms)
+                and _hides_state(case.options)
+            )
+            return Verdict(
+                "fell back" if is_true else "false alarm" if alarms else "equal",
+                str(alarms or ""),
+                log,
+                stock,
+            )
+        if stock == "equal" and results(expected) != results(logs[-1]):
+            return Verdict("WORSE THAN STOCK", why, log, stock)
+        return Verdict(
+            "DIFFERS UNTOLD" if verdicts <= {"checked"} else "told", f"{why} {verdicts}", log, stock
+        )
+
+    def _stock(self, case, expected):
+        """Without us every disturbance kills the job, and the script asks for its last checkpoint."""
+        if "save" not in case.options:
+            return ""
+        kills = [("kill", moment) for _, moment in case.disturbances]
+        runs, why = self._disturbed(case.options, kills, agent=False, env={"RESUME": "1"})
+        if "the script resumes" not in runs[-1].text:
+            return ""
+        return "equal" if not why and results(runs[-1].text) == results(expected) else "differs"
+
+    def _disturbed(self, options, disturbances, **more):
         runs, why = [], None
-        with self._job(case.options) as start:
+        with self._job(options) as start:
             try:
-                self._disturb(start, case.disturbances, runs)
+                self._disturb(start, disturbances, runs, **more)
             except AssertionError as error:
                 why = f"start {len(runs)} did not end as it should: {str(error).strip()[-300:]}"
-            logs = [run.log for run in runs]
-        may_repeat = any(way == "kill" for way, _ in case.disturbances)
-        log = "".join(
-            f"--- start\n{text}{run.said}\n{run.risks}\n" for run, text in zip(runs, logs, strict=True)
-        )
-        if why:
-            return Verdict("DIFFERS", why, log)
-        if not (why := first_difference(expected, logs, may_repeat)):
-            return Verdict("equal", log=log)
-        if warnings := [text for text in runs[0].risks if _INEXACT.search(text)]:
-            return Verdict("warned", warnings[0], log)
-        return Verdict("DIFFERS", why, log)
+            for run in runs:
+                run.text = run.log  # Its folder is about to go.
+        return runs, why
 
     def shrink(self, case):
         """Drops each disturbance and feature without which the case still differs."""
@@ -170,15 +244,15 @@ class Runner:
         return case
 
     def _if_it_differs(self, case):
-        return case if case.disturbances and self.judge(case).kind == "DIFFERS" else None
+        return case if case.disturbances and self.judge(case).kind in FAULTS else None
 
     @staticmethod
-    def _disturb(start, disturbances, runs):
+    def _disturb(start, disturbances, runs, **more):
         for way, moment in disturbances:
-            runs.append(run := start(events={moment: "pause"}))
+            runs.append(run := start(events={moment: "pause"}, **more))
             # The drain before may have gone past this moment, and then the run ends by itself.
             paused = f"paused at {moment}\n"
-            run.wait(lambda run=run, paused=paused: run.log.count(paused) == run.world or _ended(run), moment)
+            run.wait(lambda run=run, paused=paused: run.log.count(paused) >= run.world or _ended(run), moment)
             if _ended(run):
                 run.ends(0)
                 return
@@ -188,7 +262,7 @@ class Runner:
                 return
             else:
                 run.ends(143)
-        runs.append(start())
+        runs.append(start(**more))
         runs[-1].ends(0)
 
     def _undisturbed(self, options):

@@ -31,6 +31,7 @@ _KINDS = (
     *(protocol.Loop, protocol.Risk, protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
     *(protocol.Checked, protocol.Fresh, protocol.Incident, protocol.SaveDue),
 )
+ALL_AGREE = "the weights, the optimizer and the learning rates agree"
 RESTARTED = "the script starts again\n"
 _NUMBERS = itertools.count()
 

@@ -26,7 +26,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Saved:
-    """All that a rank would save at its end: a norm for each tensor, and each number of the script's state."""
+    """All that a rank would save at its end: each tensor's norm, and each number of its state."""
 
     values: dict[str, float]
     checksum: str
@@ -61,7 +61,8 @@ class Trace:
             lines = [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1]]
             rank = int(file.stem.removeprefix(f"{kind}-"))
             run.steps[rank] = [Step(*(line[key] for key in _STEP_KEYS)) for line in lines if "step" in line]
-            run.saved |= {rank: Saved(line["saved"], line["checksum"]) for line in lines if "saved" in line}
+            if lines and "saved" in lines[-1]:
+                run.saved[rank] = Saved(lines[-1]["saved"], lines[-1]["checksum"])
             ends += [line for line in lines if line.get("end")][:1]
         if ends:
             run.starts_from = ends[0]["from"]

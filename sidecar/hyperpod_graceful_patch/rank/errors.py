@@ -5,7 +5,8 @@ import re
 
 # torch raises most of these as a plain RuntimeError.
 _ELSEWHERE = re.compile(
-    r"^(Dist\w*|OutOfMemory|Accelerator)Error|out of memory|allocate memory|\b(cuda|hip|xpu) error|cublas|cudnn"
+    r"^(Dist\w*|OutOfMemory|Accelerator)Error|out of memory|allocate memory"
+    r"|\b(cuda|hip|xpu) error|cublas|cudnn"
     r"|\b(gloo|nccl)\b|connection (closed|reset|refused)|timed out|broken pipe|killed by signal"
     r"|input/output error|stale file handle|transport endpoint",
     re.IGNORECASE,

@@ -29,12 +29,18 @@ def is_witness():
 def event(name, show=False):
     rank = os.environ.get("RANK", "0")
     if is_witness():
-        return
+        name, show = f"witness {name}", False
     if show and rank == "0":
         os.write(1, f"{name}\n".encode())
     actions = json.loads(os.environ.get("EVENTS", "{}"))
     action = actions.get(f"{rank}:{name}") or actions.get(name)
-    if action == "pause":
+    if action and name.startswith("witness"):
+        os.write(1, f"{name}\n".encode())
+    if action == "hang":
+        time.sleep(3600)
+    elif action == "out of memory":
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    elif action == "pause":
         os.write(1, f"paused at {name}\n".encode())
         while not os.path.exists(os.path.join(os.environ["GO"], f"go {name}")):
             time.sleep(0.01)

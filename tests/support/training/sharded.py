@@ -1,6 +1,7 @@
 """Sharded training that knows nothing of us. Usage: sharded.py FRAMEWORK SHARDING STATE MODEL [JSON]
 
-SHARDING is ddp, fsdp1, fsdp2, zero1, zero2 or zero3. STATE is full or sharded, and MODEL whole, lora or reference.
+SHARDING is ddp, fsdp1, fsdp2, zero1, zero2 or zero3. STATE is full or sharded.
+MODEL is whole, lora or reference.
 """
 
 import copy
@@ -25,7 +26,9 @@ def llama():
     transformers.set_seed(3)
     sizes = {"vocab_size": 61, "hidden_size": 6, "intermediate_size": 7, "num_hidden_layers": 2}
     more = {"rope_scaling": {"rope_type": ROPE, "factor": 2.0}, "max_position_embeddings": 6} if ROPE else {}
-    config = transformers.LlamaConfig(**sizes, head_dim=4, num_attention_heads=1, attention_dropout=0.1, **more)
+    config = transformers.LlamaConfig(
+        **sizes, head_dim=4, num_attention_heads=1, attention_dropout=0.1, **more
+    )
     return transformers.LlamaForCausalLM(config)
 
 
@@ -34,7 +37,9 @@ def with_lora(model):
 
     if MODEL != "lora":
         return model
-    return peft.get_peft_model(model, peft.LoraConfig(r=2, lora_dropout=0.1, target_modules=["q_proj", "v_proj"]))
+    return peft.get_peft_model(
+        model, peft.LoraConfig(r=2, lora_dropout=0.1, target_modules=["q_proj", "v_proj"])
+    )
 
 
 def rows(count, length=5):
@@ -49,7 +54,9 @@ def show_weights(model):
         getattr(each, "reshard", bool)()
     for each in model.parameters():
         if hasattr(each, "ds_tensor"):
-            values = each.ds_tensor[: max(0, each.ds_numel - torch.distributed.get_rank() * len(each.ds_tensor))]
+            values = each.ds_tensor[
+                : max(0, each.ds_numel - torch.distributed.get_rank() * len(each.ds_tensor))
+            ]
         else:
             values = each.to_local() if hasattr(each, "to_local") else each
         digest.update(values.detach().numpy().tobytes())
@@ -61,7 +68,9 @@ def show_weights(model):
 def zero_config():
     gathers = {"stage3_gather_16bit_weights_on_model_save": STATE == "full"}
     small = {"reduce_bucket_size": 10**4, "allgather_bucket_size": 10**4, "stage3_prefetch_bucket_size": 100}
-    return {"zero_optimization": {"stage": ZERO, "stage3_param_persistence_threshold": 10, **small, **gathers}}
+    return {
+        "zero_optimization": {"stage": ZERO, "stage3_param_persistence_threshold": 10, **small, **gathers}
+    }
 
 
 def with_transformers():
@@ -85,7 +94,10 @@ def with_transformers():
     elif SHARDING != "ddp":
         config = {"version": int(SHARDING[-1]), "state_dict_type": f"{STATE.upper()}_STATE_DICT"}
         config["sync_module_states"] = False  # Only GPUs can.
-        settings |= {"fsdp": "full_shard auto_wrap", "fsdp_config": {"fsdp_version": config["version"], **config}}
+        settings |= {
+            "fsdp": "full_shard auto_wrap",
+            "fsdp_config": {"fsdp_version": config["version"], **config},
+        }
     if SHARDING == "ddp":
         settings |= {"use_cpu": True, "ddp_backend": "gloo"}
     else:
@@ -96,7 +108,9 @@ def with_transformers():
         args = transformers.TrainingArguments(**settings | OPTIONS)
         # With dynamic RoPE, only rank 1 meets a row that is longer than the model's own limit.
         evaluation = [*rows(2), *rows(2, 9 if ROPE else 5), *rows(12)]
-        trainer = transformers.Trainer(with_lora(llama()), args, train_dataset=rows(32), eval_dataset=evaluation)
+        trainer = transformers.Trainer(
+            with_lora(llama()), args, train_dataset=rows(32), eval_dataset=evaluation
+        )
     trainer.add_callback(Show())
     trainer.train()
     assert SHARDING == "ddp" or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
@@ -113,9 +127,13 @@ def dpo(settings):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="w0", pad_token="w0")
     pairs = [{"prompt": f"w{n} w7", "chosen": " w3 w4", "rejected": " w5 w6"} for n in range(8, 40)]
     models = llama(), llama()
-    follows = {"sync_ref_model": True, "ref_model_sync_steps": 2} if SHARDING in ("ddp", "zero2", "zero3") else {}
+    follows = (
+        {"sync_ref_model": True, "ref_model_sync_steps": 2} if SHARDING in ("ddp", "zero2", "zero3") else {}
+    )
     args = trl.DPOConfig(**settings, gradient_checkpointing=False, **follows)
-    return trl.DPOTrainer(*models, args=args, train_dataset=datasets.Dataset.from_list(pairs), processing_class=tokenizer)
+    return trl.DPOTrainer(
+        *models, args=args, train_dataset=datasets.Dataset.from_list(pairs), processing_class=tokenizer
+    )
 
 
 def with_lightning():
@@ -152,7 +170,9 @@ def with_lightning():
 
         def configure_optimizers(self):
             optimizer = torch.optim.AdamW([each for each in self.parameters() if each.requires_grad], 0.02)
-            return [optimizer], [{"scheduler": torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9), "interval": "step"}]
+            return [optimizer], [
+                {"scheduler": torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9), "interval": "step"}
+            ]
 
     as_on_gpus.lightning()
     strategies, strategy = lightning.strategies, "ddp"

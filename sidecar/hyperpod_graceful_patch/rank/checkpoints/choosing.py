@@ -40,7 +40,7 @@ class Choice:
     serial: int = 0  # as in Marker
     scripts: Literal["none", "this", "older"] = "none"  # the checkpoint that the script asked for itself
     is_other_command: bool = False
-    is_other_training: bool = False  # so there is no path, although the run has checkpoints
+    skips_all: bool = False  # The run has checkpoints, and none of them is resumed.
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Wishes:
     scripts_choice: str | None = None  # the checkpoint that the script would start from without us
     obstacle: Callable[[Marker], str | None] = lambda _: None  # why the framework could not load one
     other_folders: bool = True  # whether an earlier start may have had another output folder
+    set_up_from: str | None = None  # the checkpoint that the script has found, which may be one of ours
     any_script: bool = False  # whether the script may have been renamed since
     only_requested: bool = False  # a rehearsal resumes from the checkpoint that it asked for
     plan: Plan | None = None  # if the ranks have been restarted
@@ -58,7 +59,7 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
     found = store.search.of_this_loop(here, store.output if wishes.other_folders else None, wishes.any_script)
     scripts, plan = wishes.scripts_choice and Path(os.path.abspath(wishes.scripts_choice)), wishes.plan
     serial, is_fresh = max((each.marker.serial for each in here + found), default=0), not (found or scripts)
-    of_run, found = found, _same_training(client, store, found, scripts or None, plan)
+    of_run, found = found, _same_training(client, store, found, wishes)
     if plan:  # What a start saved before its verdict is as doubtful as that start.
         found = [each for each in found if age(each)[:2] <= (plan.serial, plan.step)]
     if plan and plan.mode == "bad" and found:
@@ -72,7 +73,7 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
     if wishes.only_requested:
         found, scripts = [each for each in found if each.marker.reason == "request"], None
     elif plan and plan.mode == "scripts":
-        text = f"the resume from step {plan.step} is not exact: {plan.why}. So {scripts} is resumed, as the script asks"
+        text = f"step {plan.step} does not resume exactly ({plan.why}), so the script's {scripts} is resumed"
         client.send(protocol.Incident(protocol.CHECKPOINT_PASSED_BY, codec.printable(text)))
         found = [each for each in found if each.path == scripts]
 
@@ -98,7 +99,7 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
             return _choice(each, store, "older" if scripts else "none")
     if is_fresh:
         client.send(protocol.Fresh(store.search.identity.loop))
-    return Choice(is_other_training=bool(of_run) and not found)
+    return Choice(skips_all=bool(of_run))
 
 
 def why_other_training(store: Store, marker: Marker, world: int, follows_checkpoint: bool) -> str | None:
@@ -107,9 +108,7 @@ def why_other_training(store: Store, marker: Marker, world: int, follows_checkpo
     return store.recipe.difference(saved, change) if store.recipe and saved else None
 
 
-def _same_training(
-    client: RankClient, store: Store, found: list[Found], scripts: Path | None, plan: Plan | None
-) -> list[Found]:
+def _same_training(client: RankClient, store: Store, found: list[Found], wishes: Wishes) -> list[Found]:
     """Leaves out the checkpoints of other training, and names the newest of them."""
     if store.recipe is None:
         return found
@@ -118,7 +117,9 @@ def _same_training(
         each.marker for each in found if not each.marker.recipe or (each.folder / markers.COMPLETED).exists()
     )
     completed = {each.finished_under for each in noted if each.job != store.search.identity.job} - {None}
-    follows_checkpoint = any(each.path == scripts for each in found)
+    plan, scripts = wishes.plan, Path(os.path.abspath(wishes.scripts_choice or os.devnull))
+    set_up_from = Path(os.path.abspath(wishes.set_up_from or scripts))
+    follows_checkpoint = any(each.path == set_up_from for each in found)
 
     def why(each: Found) -> str | None:
         if each.marker.finished_under in completed:

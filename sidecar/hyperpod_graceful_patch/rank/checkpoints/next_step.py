@@ -32,7 +32,7 @@ class NextStep:
             self._batches.append(tensors.digest(batch))
 
     def watch_backward(self, owner: Any, engine: Any, hooks: Hooks) -> None:
-        """`engine` is DeepSpeed's, which takes the gradients away from the parameters and updates by itself."""
+        """`engine` is DeepSpeed's, which keeps the gradients and makes the update by itself."""
 
         def backward(original: Callable[..., Any], loss: Any, *args: Any, **kwargs: Any) -> Any:
             with self._guard():
@@ -42,7 +42,9 @@ class NextStep:
         hooks.wrap(owner, "backward", backward)
         if engine:
             self._engine = engine
-            hooks.before(engine, "step", lambda: engine.is_gradient_accumulation_boundary() and self.end())
+            hooks.before(
+                engine, "step", lambda: self.end() if engine.is_gradient_accumulation_boundary() else None
+            )
 
     def end(self) -> None:
         found, has_ended, self._has_ended = None, self._has_ended, True
@@ -61,7 +63,7 @@ class NextStep:
             gradients |= {f"shard {group}.{at}": each for at, each in enumerate(shards or ())}
         moments = list(optimizers.state(found, {}).items())
         moments = [each for each in moments if not each[0].endswith(".master")][:_MOMENTS]
-        schedulers = [f"the scheduler {type(each).__name__}" for each in state.parts.schedulers()]
+        schedulers = [f"the scheduler {_kind(each)}" for each in state.parts.schedulers()]
         is_on_cpu = all(each.is_cpu for each in self._losses)
         return Witness(
             self._batches,
@@ -76,6 +78,14 @@ class NextStep:
             else None,
             self.provisional,
         )
+
+
+def _kind(scheduler: Any) -> str:
+    """No checkpoint holds the functions of a LambdaLR."""
+    functions = (getattr(each, "func", each) for each in getattr(scheduler, "lr_lambdas", ()))
+    return " ".join(
+        [type(scheduler).__name__, *sorted({getattr(each, "__qualname__", "") for each in functions})]
+    )
 
 
 def _norms(found: dict[str, Any]) -> dict[str, float]:

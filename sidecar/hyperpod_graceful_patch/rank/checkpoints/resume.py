@@ -30,6 +30,11 @@ _READING_SECONDS = 6 * 3600.0  # One rank may read a stream again for longer tha
 _RESTART_SECONDS = 3.0
 
 
+def current_plan() -> Plan | None:
+    """What this process was started again for, if it was."""
+    return codec.decode(Plan, restart.Start.plan) if restart.Start.plan else None
+
+
 class Resume:
     def __init__(self, client: RankClient, choice: Choice, name: str, plan: Plan | None) -> None:
         self.choice, self._client, self._name = choice, client, name
@@ -38,7 +43,8 @@ class Resume:
         self._folder = Path(choice.folder or choice.path or "")
         self._plan = plan if plan and (plan.serial, plan.step) == (choice.serial, choice.step) else None
         self._first = Approach()
-        self._may_rerun, self._ways = False, [int(Restored.SAFE)]
+        self._rerun: trial.Rerun = "never"
+        self._ways = [int(Restored.SAFE)]
         self._findings: list[Finding] = []
         self._agreed: list[str] = []
         self._blamed: dict[int, str] = {}  # by an exception's id: "loading" or "adding"
@@ -66,7 +72,7 @@ class Resume:
     def tensors(self) -> dict[str, Any]:
         """Rank 0 keeps what all ranks hold alike, and a shard fits only the rank that saved it."""
         stored, first = self.stored, self.of_rank_zero
-        shards = set(first.get("shards", first["tensors"] if first["sharded"] else ()))
+        shards = {*first["shards"]} if "shards" in first else first["tensors"] if first["sharded"] else ()
         own = {n: each for n, each in stored["tensors"].items() if not self.resized or n in stored["buffers"]}
         return {**{name: each for name, each in first["tensors"].items() if name not in shards}, **own}
 
@@ -82,12 +88,22 @@ class Resume:
 
     def consider_epoch_start(self, is_needed: bool, writes_files: bool) -> None:
         """For a checkpoint from the middle of an epoch whose first hooks are the script's."""
-        self._may_rerun = not writes_files
-        self._first = Approach(
-            reruns_epoch_start=is_needed and not (writes_files and self.choice.scripts == "older")
-        )
-        if is_needed and writes_files:
-            self.note(Severity.INEXACT, "the hooks that begin an epoch write files, and have to run again")
+        # They could write over a file with the weights of mid-epoch. The script's own checkpoint spares that.
+        may_rerun = not (writes_files and self.choice.scripts == "older")
+        self._rerun = "harmless" if not writes_files else "last" if may_rerun else "never"
+        self._first = Approach(reruns_epoch_start=is_needed and may_rerun)
+        if is_needed and not may_rerun:
+            self.note(
+                Severity.INEXACT, "the hooks that begin an epoch write files, and would have to run again"
+            )
+        elif writes_files and self.approach.reruns_epoch_start:
+            self.note(Severity.UNCHECKED, "the hooks that begin an epoch have written their files again")
+
+    def before_evaluation(self, state: TrainingState) -> None:
+        """A hook or a layer that the script installs in a step comes too late for an evaluation before it."""
+        if self.is_open and self.choice.state:
+            for missing in sorted({*self.stored["moment"].get("structure", ())} - {*state.structure()})[:1]:
+                self.note(Severity.UNCHECKED, f"an evaluation ran while {missing} was missing")
 
     def restore(self, state: TrainingState, step: int, load_again: Callable[[bool], None]) -> None:
         """Follows the script's start-up, which may have changed what the framework had loaded."""
@@ -169,7 +185,9 @@ class Resume:
 
     def _put_back(self, state: TrainingState, step: int) -> tuple[list[str], fingerprint.Comparison]:
         stored, same_rank = self.stored, self._client.rank < self.choice.world
-        missed = state.restore(stored, self.tensors | self._shards_cut_anew(state), Restored(self.approach.restored), same_rank)
+        missed = state.restore(
+            stored, self.tensors | self._shards_cut_anew(state), Restored(self.approach.restored), same_rank
+        )
         saved = Fingerprint.load(stored["fingerprint"])
         loaded, sharded = state.fingerprint(step, saved.weights.keys()), stored["sharded"] or state.sharded
         if self._witness and saved.optimizers != loaded.optimizers:  # The script may yet replace them.
@@ -234,7 +252,7 @@ class Resume:
     def _next_plan(self, finding: Finding, blamed: str | None = None) -> Plan | None:
         tried = (*(self._plan.tried if self._plan else ()), trial.Tried(self.approach, finding.severity))
         about_data = finding.about_data or any(each.about_data for each in self._findings)
-        others = [] if blamed else trial.approaches(self._first, self._ways, self._may_rerun, about_data)
+        others = [] if blamed else trial.approaches(self._first, self._ways, self._rerun, about_data)
         situation = trial.Situation(
             self.choice.scripts, self.choice.is_other_command, bool(self._witness or blamed)
         )

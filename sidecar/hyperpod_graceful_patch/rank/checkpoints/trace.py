@@ -51,7 +51,10 @@ class Trace:
         return self.recording and step != self._last
 
     def step(self, step: int, rates: list[float], weights: dict[str, Any], optimizer: dict[str, Any]) -> None:
-        line = {"step": step, "samples": tensors.digest(self._samples) if self._samples else None}
+        line: dict[str, Any] = {
+            "step": step,
+            "samples": tensors.digest(self._samples) if self._samples else None,
+        }
         line |= {"learningRates": rates, "weights": _norms(weights), "optimizer": _norms(optimizer)}
         self._write({**line, "checksum": _checksum([weights, optimizer]) if self.save_at else None})
         self._samples, self._last, self._left = [], step, self._left - 1
@@ -60,7 +63,8 @@ class Trace:
 
     def end(self) -> None:
         """A comparison never returns from here, so that a rehearsal publishes no model."""
-        self._left, line = 0, {"end": True, "from": self._from, "world": self._world}
+        self._left = 0
+        line: dict[str, Any] = {"end": True, "from": self._from, "world": self._world}
         if self.save_at and self._from is not None:
             saved = dict(tensors.leaves(self._final(self._path.with_name("saved"))))
             numbers = {n: x for n, x in saved.items() if type(x) in (int, float) and not clocks.encode(x)}

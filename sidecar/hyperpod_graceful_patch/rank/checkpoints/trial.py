@@ -1,7 +1,7 @@
-"""Decides what follows when a resumed run is not the saved one: another approach, another checkpoint, or a verdict.
+"""Decides what follows when a resumed run differs: another approach or checkpoint, or a verdict.
 
 Nothing in a script tells whether a flag of its own may be restored, whether an epoch's first hooks must run
-again, or whether it skips its data by itself. So the ranks try, and keep the start that agrees with the witness.
+again, or whether it skips its data by itself. So the ranks try, and keep what agrees with the witness.
 """
 
 import dataclasses
@@ -51,6 +51,8 @@ class Tried:
     severity: int
 
 
+# Whether an epoch's first hooks may be tried again. Those that write files are the last resort.
+Rerun = Literal["never", "last", "harmless"]
 # "scripts" takes the script's own choice, "other" no checkpoint of the run, and "plain" adds nothing to one.
 Mode = Literal["again", "final", "bad", "scripts", "other", "plain"]
 
@@ -75,13 +77,14 @@ class Situation:
     has_witness: bool
 
 
-def approaches(
-    first: Approach, restored: Sequence[int], may_rerun: bool, data_differs: bool
-) -> list[Approach]:
+def approaches(first: Approach, restored: Sequence[int], rerun: Rerun, data_differs: bool) -> list[Approach]:
     """The likeliest first. `restored` holds the ways that would differ from each other."""
-    reruns = [first.reruns_epoch_start, *[not first.reruns_epoch_start] * may_rerun]
-    found = [Approach(way, rerun) for way in restored for rerun in reruns]
-    found.sort(key=lambda each: (each.restored != first.restored) + (each.reruns_epoch_start != reruns[0]))
+    reruns = [first.reruns_epoch_start, *[not first.reruns_epoch_start] * (rerun != "never")]
+    found = [Approach(way, each) for each in reruns for way in restored]
+    if rerun == "harmless":
+        found.sort(
+            key=lambda each: (each.restored != first.restored) + (each.reruns_epoch_start != reruns[0])
+        )
     unskipped = [Approach(way, reruns[0], False) for way in dict.fromkeys((first.restored, restored[-1]))]
     return [*unskipped[:1], *found, *unskipped[1:]] if data_differs else found
 

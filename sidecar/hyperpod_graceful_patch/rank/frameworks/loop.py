@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from ... import codec, protocol, variables
+from ... import protocol, variables
 from ...core.agreement import Stage
 from ...protocol import SaveRequest
 from .. import restart, trackers
@@ -21,13 +21,12 @@ from ..checkpoints.fingerprint import Measure
 from ..checkpoints.identity import Identity, digest
 from ..checkpoints.markers import Marker
 from ..checkpoints.next_step import NextStep
-from ..checkpoints.resume import Resume
+from ..checkpoints.resume import Resume, current_plan
 from ..checkpoints.saving import ROUNDS, NotSaved, Saver, tell_of_failure
 from ..checkpoints.state import files, generators, norms, optimizers
 from ..checkpoints.state.training import Parts, Stored, TrainingState
 from ..checkpoints.store import Save, Store
 from ..checkpoints.trace import Trace
-from ..checkpoints.trial import Plan
 from ..checkpoints.witness import Witness
 from ..client import GAVE_UP, INTERRUPTED, NO_LINK, RankClient, save_name
 from ..errors import describe
@@ -59,10 +58,7 @@ class TrainingLoop(abc.ABC):
         self.resume: Resume | None = None
         self.trace: Trace | None = None
         self._place = (rank, world)
-        name, plan = (
-            f"loop-{len(_output_folders)}",
-            restart.Start.plan and codec.decode(Plan, restart.Start.plan),
-        )
+        name, plan = f"loop-{len(_output_folders)}", current_plan()
         self._name = f"{name}@{restart.Start.number}" if restart.Start.number else name
         self._plan = plan if plan and plan.loop == name else None
         self._after_verdict: list[Callable[[], None]] = []
@@ -114,7 +110,7 @@ class TrainingLoop(abc.ABC):
 
     @abc.abstractmethod
     def skip_to_next_step(self, step: NextStep) -> None:
-        """In a drain, no evaluation, epoch's end or save may come before the witness, and no end of training."""
+        """In a drain, no evaluation, save, or end of an epoch or of training may precede the witness."""
 
     @abc.abstractmethod
     def saved_by_script(self, folder: Path) -> dict[str, Any]:
@@ -131,7 +127,13 @@ class TrainingLoop(abc.ABC):
         """Says why no loop could be made."""
         client.warn(f"this {cls.framework} run will not save on preemption: {describe(error)}")
 
-    def start(self, scripts_choice: Any, parts: Parts, settings: Callable[[], recipe.Settings]) -> Choice:
+    def start(
+        self,
+        scripts_choice: Any,
+        parts: Parts,
+        settings: Callable[[], recipe.Settings],
+        set_up_from: str | None = None,
+    ) -> Choice:
         """Finds the checkpoint to resume from, if this run has one."""
         client = self.client
         if client.stopping:
@@ -142,7 +144,13 @@ class TrainingLoop(abc.ABC):
         client.enter(self.framework, *self._place, Stage.WARMING_UP)
         with self.guard():
             path = os.fspath(scripts_choice) if isinstance(scripts_choice, str | os.PathLike) else None
-            wishes = Wishes(path, self.obstacle, only_requested=Trace.is_comparing(), plan=self._plan)
+            wishes = Wishes(
+                path,
+                self.obstacle,
+                only_requested=Trace.is_comparing(),
+                plan=self._plan,
+                set_up_from=set_up_from,
+            )
             self.add_to_recipe(settings)
             start = resuming.agree(client, self.store, self._name, self.output, wishes, collective_timeout())
             if start is None:
@@ -163,7 +171,7 @@ class TrainingLoop(abc.ABC):
         return Choice()
 
     def add_to_recipe(self, settings: Callable[[], recipe.Settings]) -> None:
-        """Some settings exist only once the framework has begun to load. The ranks then start again if need be."""
+        """Some exist only once the framework has begun to load. The ranks then start again if need be."""
         if not self.store:
             return
         self.store.recipe = self.store.recipe or recipe.Recipe.of(self.identity.command)
@@ -202,6 +210,8 @@ class TrainingLoop(abc.ABC):
 
     def before_evaluation(self) -> None:
         self.witnessing.end_early()
+        if self.resume and self.state:
+            self.resume.before_evaluation(self.state)
         self._before_evaluation = norms.measure(self.state.trained()) if self.state else None
 
     def before_first_update(self) -> None:
@@ -418,7 +428,7 @@ class TrainingLoop(abc.ABC):
 
     @contextlib.contextmanager
     def _looking(self) -> Iterator[None]:
-        """If we cannot look at the trainer, a first start trains on unprotected, and a resume as stock does."""
+        """After an error in here a first start trains on unprotected, and a resume goes as stock's."""
         if self.resume and self.resume.choice.state:
             with self.resume.adding():
                 yield

@@ -286,7 +286,8 @@ def _why_none(root: Path, store: Store) -> str | None:
         return "those there are another run's. To resume them, give its run-id"
     with contextlib.suppress(OSError), os.scandir(root) as entries:
         if name := next((each.name for each in entries if not each.name.startswith((".", "_"))), None):
-            return f"it has files such as {name}, but saved() has marked none of them for this script. To begin from one, load it when latest() returns None"
+            how = "To begin from one, load it when latest() returns None"
+            return f"it has files such as {name}, but saved() has marked none for this script. {how}"
     return None
 
 

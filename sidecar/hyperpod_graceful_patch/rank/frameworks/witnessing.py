@@ -56,7 +56,7 @@ class Witnessing:
         self._first = self._first or (time.monotonic(), step)
 
     def stay(self, name: str, step: int) -> bool:
-        """Whether all ranks go on to the next step, in a drain that has saved. The deadline is kept anyway."""
+        """Whether all ranks go on to the next step, in a drain that has saved. Its deadline holds."""
         began, first = self._first or (0.0, step)
         left = self._client.deadline - time.monotonic() - _EXIT_SECONDS
         has_time = self.step is not None and (time.monotonic() - began) / max(1, step - first) < left / 2

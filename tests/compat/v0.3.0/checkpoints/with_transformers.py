@@ -1,6 +1,6 @@
 """Usage: with_transformers.py. It waits while `hold STEP` exists.
 
-Its dropout, its random collator, its counter and its copy of the first weights are in no checkpoint of Transformers'.
+Its dropout, its random collator, its counter and its copy of the first weights are in no stock checkpoint.
 """
 
 import copy

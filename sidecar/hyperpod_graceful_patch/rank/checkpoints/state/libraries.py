@@ -4,7 +4,16 @@ The entries hold for the versions in docs/reference/support.md. An attribute tha
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def by_class(function: F) -> F:
+    """functools.cache, whose own types take no class for hashable."""
+    return cast(F, functools.cache(function))
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ _PACKAGES = {
 }
 
 
-@functools.cache
+@by_class
 def declared(kind: type) -> Declared:
     tables = ((_PACKAGES.get(each.__module__.partition(".")[0], {}), each) for each in kind.__mro__)
     found = [table[each.__name__] for table, each in tables if each.__name__ in table]

@@ -15,7 +15,7 @@ _MOST_PARTS = 64
 
 
 def parts(loader: Any) -> dict[str, Any]:
-    """The loader's datasets, samplers and collator by their paths, and what else in them holds a generator."""
+    """The loader's datasets, samplers and collator, by their paths."""
     found: dict[int, tuple[str, Any]] = {}
     queue = [("loader", loader)]
     for path, each in itertools.islice(queue, _MOST_PARTS):
@@ -33,7 +33,8 @@ def parts(loader: Any) -> dict[str, Any]:
 
 def held_generators(found: dict[str, Any]) -> dict[str, Any]:
     """Those that helpers of the parts hold, such as the transforms of a pipeline. They are made with them."""
-    held, seen = {}, {id(each) for each in found.values()}
+    held: dict[str, Any] = {}
+    seen = {id(each) for each in found.values()}
     queue = [(f"{path}.{name}", each) for path, part in found.items() for name, each in _members(part)]
     for path, each in itertools.islice(queue, 4 * _MOST_PARTS):
         if id(each) not in seen and not generators.kind_of(each):

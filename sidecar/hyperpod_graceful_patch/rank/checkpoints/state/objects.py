@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...wrapping import Wrapper
-from .libraries import declared
+from .libraries import by_class, declared
 from .tensors import torch
 
 _DEEPEST = 3
@@ -61,7 +61,7 @@ def attributes(holder: Any) -> dict[str, Any]:
     }
 
 
-@functools.cache
+@by_class
 def is_state(kind: type, name: str) -> bool:
     known, is_module = declared(kind), issubclass(kind, torch().nn.Module)
     if name in known.state or known.only:
@@ -75,7 +75,7 @@ def is_librarys_module(holder: Any) -> bool:
     return isinstance(holder, torch().nn.Module) and not is_scripts_own(type(holder))
 
 
-@functools.cache
+@by_class
 def is_scripts_own(kind: type) -> bool:
     """Whether the user wrote the class, or one that it derives from."""
     return kind is types.SimpleNamespace or any(is_scripts_module(each.__module__) for each in kind.__mro__)

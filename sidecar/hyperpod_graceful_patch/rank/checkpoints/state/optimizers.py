@@ -47,15 +47,15 @@ def groups(optimizers: Iterable[Any], names: dict[int, str]) -> list[list[dict[s
 
 
 def regroup(optimizers: Iterable[Any], saved: list[list[dict[str, Any]]], tensors: dict[str, Any]) -> None:
-    """torch loads an optimizer's state only into groups of the sizes that it was saved from."""
+    """torch loads an optimizer's state by position, so the groups must be those that it was saved from."""
     for optimizer, wanted in zip(optimizers, saved, strict=False):
-        sizes = [len(group["params"]) for group in optimizer.param_groups]
-        known = all(name in tensors for group in wanted for name in group["params"])
-        if known and sizes != [len(group["params"]) for group in wanted]:
-            optimizer.param_groups[:] = [
-                {**optimizer.defaults, "params": [tensors[name] for name in group["params"]]}
-                for group in wanted
-            ]
+        if not all(name in tensors for group in wanted for name in group["params"]):
+            continue
+        groups = [[tensors[name] for name in group["params"]] for group in wanted]
+        if [[*map(id, each)] for each in groups] != [
+            [*map(id, each["params"])] for each in optimizer.param_groups
+        ]:
+            optimizer.param_groups[:] = [{**optimizer.defaults, "params": each} for each in groups]
 
 
 def restore_settings(optimizers: Iterable[Any], saved: list[list[dict[str, Any]]]) -> None:

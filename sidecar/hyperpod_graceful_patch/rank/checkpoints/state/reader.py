@@ -71,7 +71,7 @@ class Reader:
         known, trained = list(self._recent)[-ahead:] if ahead else [], self.count - ahead
         is_stateful = objects.is_stateful(self.loader)
         return {
-            "now": self._moment(self._workers.states()),
+            **self.between_passes(),
             "length": loaders.length(self.loader),
             "beginnings": self._beginnings,
             "first": self._first,
@@ -82,8 +82,12 @@ class Reader:
             "last_round": self._workers.states(ahead + trained % (self._workers.count or 1)),
         }
 
+    def between_passes(self) -> Stored:
+        """For a loader that is always read from its start."""
+        return {"now": self._moment(self._workers.states())}
+
     def restore(self, stored: Stored, ends_pass: bool = False) -> None:
-        """For a place between two passes. With `ends_pass`, the framework has yet to find the first at its end."""
+        """For a place between two passes. With `ends_pass`, the framework has yet to see the first end."""
         self._sought = iter(()) if ends_pass else None
         self._start_workers(stored["now"], stored["now"].get("workers", {}))
         self._restore(stored["now"])

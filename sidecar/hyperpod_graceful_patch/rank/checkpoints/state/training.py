@@ -91,7 +91,7 @@ class TrainingState:
         return Snapshot(moment, glance, buffers)
 
     def capture(self, step: int, now: Snapshot, at_save: Glance, lacking: Lacking, rank: int) -> Stored:
-        """`lacking` gets the model's changed weights, and gives those that the framework's files do not hold."""
+        """`lacking` gets the model's changed weights, and gives those that the framework has not saved."""
         found = self.find()
         named = weights.named(found.modules)
         trained = self._trained(named)

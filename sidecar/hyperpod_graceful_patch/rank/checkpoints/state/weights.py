@@ -41,7 +41,9 @@ def aliases(model: Any) -> dict[str, list[str]]:
 
 def addresses(state_dict: dict[str, Any], model: Any) -> set[int]:
     """Of the model's parameters that are in it as they are, and not as an average or in another type."""
-    pairs = ((each, state_dict.get(name)) for name, each in model.named_parameters(remove_duplicate=False))
+    pairs: Any = (
+        (each, state_dict.get(name)) for name, each in model.named_parameters(remove_duplicate=False)
+    )
     readable = (
         (each, saved) for each, saved in pairs if type(saved) is torch().Tensor and tensors.is_readable(each)
     )
@@ -70,7 +72,16 @@ def _of_module(module: Any) -> Iterator[tuple[object, str, Weight]]:
         shard = getattr(flat, "_local_shard", flat).detach()
         for index, (name, part) in enumerate(zip(flat._fqns, flat._shard_param_infos, strict=True)):
             values = shard.narrow(0, part.offset_in_shard or 0, part.numel_in_shard or 0)
-            yield (id(flat), index), name, Weight(flat._params[index] if flat._params else flat, values, True, part.intra_param_start_idx or 0)
+            yield (
+                (id(flat), index),
+                name,
+                Weight(
+                    flat._params[index] if flat._params else flat,
+                    values,
+                    True,
+                    part.intra_param_start_idx or 0,
+                ),
+            )
     for name, tensor in (*module._parameters.items(), *module._buffers.items()):
         is_joined = hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_shard_param_infos")
         if tensor is not None and not is_joined and tensors.is_readable(tensor):

@@ -1,4 +1,4 @@
-"""The generators in a DataLoader's workers. Each batch carries its worker's, and a new worker is given them."""
+"""The generators in a DataLoader's workers. Each batch carries its worker's, for a new worker to take."""
 
 import collections
 import contextlib
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ...wrapping import replaced
 from . import attributes, generators, loaders, objects, plain
+from .libraries import by_class
 from .tensors import torch
 
 States = dict[int, Any]  # by worker
@@ -95,7 +96,7 @@ def _is_torchs(loader: Any) -> bool:
     return getattr(type(loader), "_get_iterator", None) is kind._get_iterator
 
 
-@functools.cache
+@by_class
 def _unpacking(kind: Any) -> Any:
     def _next_data(self: Any) -> Any:
         carried = kind._next_data(self)

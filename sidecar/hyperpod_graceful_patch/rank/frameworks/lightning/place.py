@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ...checkpoints.state import epoch_start, plain, workers
+from ...checkpoints.state import epoch_start, plain
 from ...checkpoints.state.reader import Reader
 from ...checkpoints.state.training import Snapshot, Stored, TrainingState
 from ...wrapping import Hooks, replaced
@@ -20,6 +20,7 @@ class Place:
         )
         self.trainer, self._loop = trainer, loop
         self._readers: list[Reader] = []
+        self._validation_readers: list[Reader] = []
 
     def follow_loaders(self, package: ModuleType, hooks: Hooks) -> None:
         """Lightning's own iterator gets the readers. Everywhere else the loaders stay as they are."""
@@ -31,20 +32,30 @@ class Place:
             if combined is fit_loop._combined_loader:
                 with self._loop.guard():
                     iterables = self.readers()
+            elif combined is fit_loop.epoch_loop.val_loop._combined_loader:
+                with self._loop.guard():
+                    iterables = self.validation_readers()
             with replaced(combined, "_flattened", iterables):
                 return original(combined)
 
         hooks.replace(kind, "__iter__", iterate)
 
     def readers(self) -> list[Reader]:
-        found = self.trainer.fit_loop._combined_loader.flattened
-        if [id(each) for each in found] != [id(each.loader) for each in self._readers]:
-            is_remade = bool(self.trainer.reload_dataloaders_every_n_epochs)
-            self._readers = [Reader(each, 1, self._loop.client.say, is_remade) for each in found]
+        is_remade = bool(self.trainer.reload_dataloaders_every_n_epochs)
+        self._readers = self._following(self.trainer.fit_loop, self._readers, is_remade)
         return self._readers
 
-    def validation_loaders(self) -> list[Any]:
-        return list(getattr(self.trainer.fit_loop.epoch_loop.val_loop._combined_loader, "flattened", ()))
+    def validation_readers(self) -> list[Reader]:
+        """A validation's random choices bear on the best model, and on early stopping."""
+        loop = self.trainer.fit_loop.epoch_loop.val_loop
+        self._validation_readers = self._following(loop, self._validation_readers, False)
+        return self._validation_readers
+
+    def _following(self, loop: Any, readers: list[Reader], is_remade: bool) -> list[Reader]:
+        found = getattr(loop._combined_loader, "flattened", ())
+        if [id(each) for each in found] == [id(each.loader) for each in readers]:
+            return readers
+        return [Reader(each, 1, self._loop.client.say, is_remade) for each in found]
 
     def begin_epoch(self, state: TrainingState, begin: Callable[[], None]) -> None:
         fit_loop, has_hooks = self.trainer.fit_loop, setup.epoch_hooks(self.trainer)
@@ -67,7 +78,7 @@ class Place:
             "progress": progress,
             "moment": snapshot.moment,
             "metrics": metrics.capture(trainer),
-            "validates_with_live_workers": any(map(workers.has_live_workers, self.validation_loaders())),
+            "validation": [each.between_passes() for each in self.validation_readers()],
         }
 
     def capture(self) -> Stored:

@@ -1,7 +1,7 @@
 """Resumes Lightning. It loads its checkpoint as it always does, and we then add what that lacks.
 
-Lightning's own way back into an epoch skips a plateau scheduler's step and sometimes a validation, differently
-in each version. So after on_train_start we enter the saved epoch ourselves, with no sign of a restart left.
+Lightning's own way back into an epoch skips a plateau scheduler's step and sometimes a validation, in each
+version otherwise. So after on_train_start we enter the saved epoch ourselves, with no sign of a restart.
 """
 
 import contextlib
@@ -127,8 +127,7 @@ class Resumption:
         trainer, resume, saved, place = self._trainer, self._resume, self._saved, self._place
         with resume.adding():
             self._set_progress(saved["progress"])
-            for loader in place.validation_loaders() if saved["validates_with_live_workers"] else ():
-                workers.start(loader)
+            self._restore_validation()
             resume.restore(self._state, trainer.global_step, self._load_again)
             for config, stored in zip(trainer.lr_scheduler_configs, saved["schedulers"], strict=False):
                 if stored is not None and setup.is_of_class(config.scheduler, saved.get("scheduler_classes")):
@@ -141,6 +140,13 @@ class Resumption:
         place.epoch_start, place.reloaded = saved["epoch_start"], saved["reloaded"]
         self._go_to_place(place.readers())
         resume.confirm()
+
+    def _restore_validation(self) -> None:
+        readers, saved = self._place.validation_readers(), self._saved
+        for reader, stored in zip(readers, saved.get("validation", ()), strict=False):
+            reader.restore(stored)
+        for reader in readers if saved.get("validates_with_live_workers") else ():  # from release 0.3.0
+            workers.start(reader.loader)
 
     def _go_to_place(self, readers: list[Reader]) -> None:
         resume, places = self._resume, self._saved["readers"]

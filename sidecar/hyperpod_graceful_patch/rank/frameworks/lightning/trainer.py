@@ -185,8 +185,9 @@ class LightningLoop(TrainingLoop):
         snapshot = self._before_validation[0] if self._before_validation else state.snapshot()
         moment = self._before_validation[1] if self._before_validation else self.place.moment(snapshot)
         stored = state.capture(save.step, snapshot, dump.glance, lacking, self.client.rank)
-        if not self._accumulating:  # Lightning clears them only in the next step.
-            stored["gradients"] = {}
+        if not self._accumulating:  # The next step clears those of the optimizers' parameters, and no others.
+            cleared = {name for groups in stored["groups"] for group in groups for name in group["params"]}
+            stored["gradients"] = {n: each for n, each in stored["gradients"].items() if n not in cleared}
         stored["trainer"] = {**moment, "moment": None, **self.place.capture(), "at": self._at}
         stored["trainer"]["accumulating"] = self._accumulating
         return stored

@@ -13,13 +13,14 @@ from typing import Any
 from .... import codec, variables
 from ...checkpoints import markers
 from ...checkpoints.identity import digest
+from ...checkpoints.resume import current_plan
 from ...checkpoints.store import Save, Store, sync
 from ...wrapping import replaced, require
 
 # Transformers pushes the output folder to its hub, but for names that start with an underscore.
 OWN_FOLDER = "_hyperpod-graceful"
 _UTILS = "transformers.trainer_utils"
-_looked_up: set[str] = set()  # the checkpoints that the script has found, and not been given by its user
+_looked_up: dict[str, str | None] = {}  # what the script has found, and what it would have without us
 
 
 def adapt(module: ModuleType) -> None:
@@ -27,7 +28,7 @@ def adapt(module: ModuleType) -> None:
     for owner, name in _rotation_functions(module, module.Trainer):
         require(owner, name)
     # The script may have imported the function by name before it imported the Trainer.
-    replacement = functools.wraps(original)(lambda folder: _found(last_checkpoint(folder)))
+    replacement = functools.wraps(original)(lambda folder: _look_up(folder))
     for each in list(sys.modules.values()):
         if type(each) is ModuleType and vars(each).get("get_last_checkpoint") is original:
             vars(each)["get_last_checkpoint"] = replacement
@@ -46,7 +47,7 @@ def last_checkpoint(folder: str | Path) -> str | None:
 def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
     """The script's own `resume_from_checkpoint`, unless that would fail for want of a whole checkpoint."""
     if choice is True:
-        return _found(last_checkpoint(output)) if output.is_dir() else None
+        return _look_up(output) if output.is_dir() else None
     if not choice:
         return None
     path = Path(os.path.abspath(choice))
@@ -62,18 +63,24 @@ def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
     return choice
 
 
-def without_ours(choice: Any, output: Path) -> Any:
+def without_ours(choice: Any) -> Any:
     """What a script that takes the last checkpoint would have found without us."""
-    if not choice or os.path.abspath(choice) not in _looked_up:
-        return choice
-    numbered = sorted(output.glob("checkpoint-*"), key=lambda path: -_number(path.name))
-    marked = ((path, markers.read_if_valid(path)) for path in numbered if not _is_half_written(path))
-    return next((str(path) for path, marker in marked if not marker or marker.reason == "periodic"), None)
+    return _looked_up.get(os.path.abspath(choice), choice) if choice else choice
 
 
-def _found(path: str | None) -> str | None:
-    _looked_up.update([os.path.abspath(path)] if path else [])
-    return path
+def _look_up(folder: str | Path) -> str | None:
+    numbered = sorted(Path(folder).glob("checkpoint-*"), key=lambda path: -_number(path.name))
+    whole = (
+        (path, markers.read_if_valid(path))
+        for path in numbered
+        if not (_is_half_written(path) or _is_bad(path))
+    )
+    own = next((str(path) for path, marker in whole if not marker or marker.reason == "periodic"), None)
+    # The script may set itself up from what it finds, so that must be what the ranks were started again for.
+    wants_own = own and (plan := current_plan()) and plan.mode in ("scripts", "other", "bad")
+    if found := own if wants_own else last_checkpoint(folder):
+        _looked_up[os.path.abspath(found)] = own
+    return found
 
 
 class Rotation:

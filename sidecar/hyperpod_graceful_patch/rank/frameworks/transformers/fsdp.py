@@ -9,7 +9,13 @@ from ...checkpoints.state import optimizers
 
 
 def load_optimizer(
-    load: Callable[..., None], plugin: Any, accelerator: Any, optimizer: Any, model: Any, folder: str, **more: Any
+    load: Callable[..., None],
+    plugin: Any,
+    accelerator: Any,
+    optimizer: Any,
+    model: Any,
+    folder: str,
+    **more: Any,
 ) -> None:
     """Accelerate loads only into the state that the optimizer has, which is none, and so resets it."""
     path = os.path.join(folder, "optimizer_0")

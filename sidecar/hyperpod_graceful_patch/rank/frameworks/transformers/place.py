@@ -20,12 +20,16 @@ class Place:
         self.epoch_start: Stored | None = None  # if the script has hooks for it; see epoch_start.py
         self._loop, self.trainer = loop, trainer
         self._loader: Any = None
+        self._evaluation: dict[
+            str | None, Reader
+        ] = {}  # those whose workers persist, by their datasets' names
         self._per_batch = 1  # how many of the reader's batches make one of the Trainer's
         self._resumed: Stored | None = None  # while the epoch that was resumed lasts
         self._repeated = 0  # batches that come once more, to be thrown away
         self._epoch_hooks = Hooks()  # for the rest of the resumed epoch
         hooks.callback(self._epoch_hooks.close)
         hooks.wrap(trainer, "get_train_dataloader", self._follow)
+        hooks.wrap(trainer, "get_eval_dataloader", self._follow_evaluation)
         hooks.wrap(trainer, "get_batch_samples", self._fetch)
         hooks.wrap(module, "skip_first_batches", self._skip)
 
@@ -46,6 +50,7 @@ class Place:
             "ended": self.epoch_has_ended,
             "length": self.length(),
             "is_read": self.is_read(),
+            "evaluation": {name: each.between_passes() for name, each in self._evaluation.items()},
         }
         if self.reader:
             found["reader"] = self.reader.capture(self.reader.count - self.batches * self._per_batch)
@@ -78,6 +83,12 @@ class Place:
         self._repeated = int(self._is_dispatched() and self._per_batch > 1)
         return self.reader.seek(stored["reader"], self._repeated * self._per_batch)
 
+    def restore_evaluation(self, stored: Stored) -> None:
+        for name, saved in stored.get("evaluation", {}).items():
+            self.trainer.get_eval_dataloader(name)
+            if name in self._evaluation:
+                self._evaluation[name].restore(saved)
+
     def begin_epoch(self, start: Stored | None) -> None:
         self.epoch_has_ended, self.is_empty, self.epoch_start = False, True, start
         self.batches = self._resumed["batches"] if self._resumed else 0
@@ -97,6 +108,17 @@ class Place:
         with self._loop.guard():
             return self._watched(self._loader)
         return self._loader
+
+    def _follow_evaluation(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loader, dataset = original(*args, **kwargs), next(iter((*args, *kwargs.values())), None)
+        base = getattr(loader, "base_dataloader", None)
+        if getattr(base, "persistent_workers", False) and "__iter__" not in vars(base):
+            with self._loop.guard():
+                reader = self._evaluation[dataset if isinstance(dataset, str) else None] = Reader(
+                    base, 0, self._loop.client.say
+                )
+                vars(base)["__iter__"] = reader.__iter__
+        return loader
 
     def _watched(self, loader: Any) -> Any:
         if getattr(self.trainer, "get_sp_size", lambda: 1)() > 1:

@@ -1,6 +1,6 @@
 """Resumes the Trainer. It loads its checkpoint as it always does, and we then add what that lacks.
 
-We add it once the script's hooks for the start have run: those of training, and of a resumed epoch if need be.
+That follows the script's hooks for the start of training, and those of a resumed epoch if they are needed.
 """
 
 import contextlib
@@ -62,6 +62,7 @@ class Resumption:
         """Resumed after its last step, the Trainer would run one more."""
         trainer, hooks = self._trainer, self._hooks
         trainer.control.should_training_stop = True
+        trainer._total_loss_scalar, self.loss = trainer._total_loss_scalar + self.loss, 0.0
         hooks.replace(trainer, "get_batch_samples", lambda *_, **__: ([], None))
         hooks.replace(trainer, STEP_END, nothing)
         for name in ("on_epoch_begin", "on_epoch_end"):
@@ -188,8 +189,10 @@ class ExactResumption(Resumption):
         if start is not None:
             # The Trainer's own resume runs the hooks again in mid-epoch, so its script may count on that.
             as_stock = resume.choice.scripts == "this" and not self._saved["place"]["is_read"]
-            is_needed = as_stock or epoch_start.is_needed(self.state, start)
-            resume.consider_epoch_start(is_needed, start.get("writes", False) and not as_stock)
+            writes = start.get("writes", False)
+            resume.consider_epoch_start(
+                epoch_start.is_needed(self.state, start) or (as_stock and not writes), writes
+            )
         if resume.approach.reruns_epoch_start:
             if start:
                 resume.restore_moment(self.state, start["moment"])
@@ -201,7 +204,8 @@ class ExactResumption(Resumption):
     def _restore(self) -> None:
         trainer, resume, saved = self._trainer, self._resume, self._saved
         with resume.adding():
-            if saved["evaluates_with_live_workers"]:
+            self._place.restore_evaluation(saved["place"])
+            if saved.get("evaluates_with_live_workers"):  # from release 0.3.0
                 workers.start(getattr(trainer.get_eval_dataloader(), "base_dataloader", None))
             resume.restore(self.state, trainer.state.global_step, self._load_again)
         if (

@@ -20,7 +20,7 @@ from ...checkpoints.fingerprint import Fingerprint
 from ...checkpoints.markers import Marker
 from ...checkpoints.next_step import NextStep
 from ...checkpoints.saving import NotSaved
-from ...checkpoints.state import epoch_start, generators, workers
+from ...checkpoints.state import epoch_start, generators
 from ...checkpoints.state.training import Stored, TrainingState
 from ...checkpoints.store import Save
 from ...errors import Unsupported
@@ -108,11 +108,10 @@ class TransformersLoop(TrainingLoop):
         """Gives the value for `resume_from_checkpoint`."""
         with self.guard():  # before rank 0 deletes what is half-written
             scripts_choice = folders.usable(scripts_choice, self.output, self.client.say)
-        parts = settings.parts(self.trainer)
-        choice = self.start(scripts_choice, parts, lambda: settings.of_recipe(self._module, self.trainer))
-        if choice.is_other_training:
-            scripts_choice = folders.without_ours(scripts_choice, self.output)
-        checkpoint = choice.path or scripts_choice
+        own = scripts_choice and folders.without_ours(scripts_choice)
+        of_recipe = functools.partial(settings.of_recipe, self._module, self.trainer)
+        choice = self.start(own, settings.parts(self.trainer), of_recipe, scripts_choice)
+        checkpoint = choice.path or (own if choice.skips_all else scripts_choice)
         with self._hooks:
             try:
                 with self.guard():
@@ -195,7 +194,7 @@ class TransformersLoop(TrainingLoop):
             save.step, now, state.glance() if self._evaluation else now.glance, lacking, self.client.rank
         )
         stored["trainer"] = {
-            "place": self.place.capture(),
+            "place": self._evaluation.place if self._evaluation else self.place.capture(),
             "epoch_start": self.place.epoch_start,
             "has_all_weights": any(has_all_weights),
             "loss": float(self._loss or 0.0) + (self._resumption.loss if self._resumption else 0.0),
@@ -203,9 +202,6 @@ class TransformersLoop(TrainingLoop):
             "last_logged": trainer._globalstep_last_logged,
             "stops": control.should_training_stop and save.step < trainer.state.max_steps,
             "stops_epoch": control.should_epoch_stop,
-            "evaluates_with_live_workers": self._evaluation.live_workers
-            if self._evaluation
-            else _has_live_workers(trainer),
             "tensorboard": tensorboard.folder(trainer),
         }
         return stored
@@ -320,7 +316,7 @@ class TransformersLoop(TrainingLoop):
         self._doubt_own_loop()
 
     def _doubt_own_loop(self) -> None:
-        """A subclass's own loop may or may not end its steps as the Trainer does. Its first updates show it."""
+        """A subclass's own loop may not end its steps as the Trainer does. Its first updates show that."""
         trainer, updates = self.trainer, itertools.count(1)
 
         def on_update(*_: Any) -> None:
@@ -387,7 +383,7 @@ class TransformersLoop(TrainingLoop):
     def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self.guard():
             self.before_evaluation()
-            self._evaluation = _Evaluation(self.trainer, self.state)
+            self._evaluation = _Evaluation(self.trainer, self.state, self.place)
         try:
             return original(*args, **kwargs)
         finally:
@@ -426,13 +422,9 @@ class TransformersLoop(TrainingLoop):
 class _Evaluation:
     """How things stood when an evaluation began. A save during it is of that moment."""
 
-    def __init__(self, trainer: Any, state: TrainingState | None) -> None:
+    def __init__(self, trainer: Any, state: TrainingState | None, place: Place) -> None:
         self.batches = 0
         self.pending = ("evaluate", "save") if trainer.control.should_save else ("evaluate",)
         self.generators = generators.of_process()
-        self.live_workers = _has_live_workers(trainer)
+        self.place = place.capture() if state else {}  # The two loaders may share a seeded collator.
         self.snapshot = state and state.snapshot()
-
-
-def _has_live_workers(trainer: Any) -> bool:
-    return any(map(workers.has_live_workers, getattr(trainer, "_eval_dataloaders", {}).values()))

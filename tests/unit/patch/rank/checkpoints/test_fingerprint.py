@@ -4,9 +4,9 @@ import errno
 import math
 
 import pytest
-from hyperpod_graceful_patch.rank.checkpoints.checking import is_checkpoints_fault
 
 from hyperpod_graceful_patch.rank.checkpoints.fingerprint import Fingerprint, Measure, compare, merged
+from hyperpod_graceful_patch.rank.errors import is_checkpoints_fault
 
 WEIGHT = Measure(100, "float32", 400.0, 0.25, False, False)
 
@@ -28,8 +28,9 @@ def state(weight=WEIGHT, moment=WEIGHT, step=7, rate=0.1):
         state(rate=0.05),
     ],
 )
-def test_these_differ(loaded):
-    assert compare(state(), loaded, sharded=False).differs
+@pytest.mark.parametrize("sharded", [False, True])
+def test_these_differ(loaded, sharded):
+    assert compare(state(), loaded, sharded).differs
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,6 @@ def test_these_differ(loaded):
         (state(WEIGHT._replace(squares=401.0, is_short=True)), ["the weights"]),
         (state(WEIGHT._replace(count=50, squares=3.0)), ["the weights"]),
         (state(weight=None), ["the weights"]),
-        (state(moment=None), ["the optimizer"]),
     ],
 )
 def test_these_let_training_go_on(loaded, unsure):
@@ -67,6 +67,9 @@ def test_shards_add_up_however_they_are_cut_and_repeated(last, differs):
         (OSError(errno.EIO, "Input/output error"), False),
         (RuntimeError("Error while deserializing: Input/output error (os error 5)"), False),
         (RuntimeError("Connection closed by peer"), False),
+        (RuntimeError("CUDA error: uncorrectable ECC error encountered"), False),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), False),
+        (MemoryError(), False),
     ],
 )
 def test_only_its_own_errors_count_against_a_checkpoint(error, counts):

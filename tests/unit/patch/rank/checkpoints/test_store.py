@@ -1,5 +1,6 @@
 """Which checkpoint a loop resumes from, and what is deleted on the way."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -229,12 +230,45 @@ def test_only_the_named_reasons_are_pruned_and_only_for_finite_weights(start):
     assert start().step == 4
 
 
-def test_our_own_checkpoint_makes_room_for_the_scripts_but_never_the_last_one(start, monkeypatch):
+def test_our_own_checkpoint_makes_room_for_the_scripts_even_if_it_is_the_only_one(start, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2))
     loop = start().save(1, reason="drain").save(2)
-    assert sorted(os.listdir("out")) == ["checkpoint-1", "checkpoint-2"]
+    assert os.listdir("out") == ["checkpoint-2"]
     loop.save(4)
     assert sorted(os.listdir("out")) == ["checkpoint-2", "checkpoint-4"]
+
+
+def test_our_own_checkpoint_does_not_make_room_for_another_of_ours_if_it_is_the_only_one(start, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2))
+    start().save(1, reason="drain").write(2, "drain")
+    assert sorted(os.listdir("out"))[-2:] == ["checkpoint-1", "checkpoint-2"]
+
+
+@pytest.mark.parametrize(("output", "is_listed"), [("out", False), ("run-20260102-120000", True)])
+def test_a_crowded_parent_is_read_to_its_end_only_for_a_name_that_was_made_up(
+    start, tmp_path, monkeypatch, output, is_listed
+):
+    start(output=output.replace("0102", "0101")).save(7)
+    for number in range(3000):
+        (tmp_path / f"someone-elses-{number}").touch()
+    seen, scan = set(), os.scandir
+
+    @contextlib.contextmanager
+    def counting(path):
+        with scan(path) as entries:
+            yield (seen.add(each.name) or each for each in entries)
+
+    monkeypatch.setattr(os, "scandir", counting)
+    assert start(output=output).step == 7
+    assert (sum(name.startswith("someone") for name in seen) > 1000) == is_listed
+
+
+def test_each_index_of_a_job_whose_pods_train_alone_resumes_its_own(start, monkeypatch):
+    for index, step in (("0", 10), ("1", 20)):
+        monkeypatch.setenv("JOB_COMPLETION_INDEX", index)
+        assert start(job="sweep").save(step).step is None
+    monkeypatch.setenv("JOB_COMPLETION_INDEX", "0")
+    assert start(job="sweep").step == 10
 
 
 def test_a_checkpoint_is_on_the_disk_before_an_older_one_goes(start, monkeypatch):
@@ -275,7 +309,7 @@ def test_three_failures_in_a_row_end_the_restarts(start, tmp_path, bad, step):
 def test_a_start_is_fresh_only_if_the_run_has_no_checkpoint_at_all(start, wire, tmp_path):
     start().save(2)
     markers.write_note(tmp_path / "out/checkpoint-2", markers.BAD, "")
-    assert start(chose="out/checkpoint-2").choice.refuses_scripts
+    assert start().choice.skips_all
     assert len(wire.sent(protocol.Fresh)) == 1
 
 

@@ -1,0 +1,94 @@
+"""Wherever the framework's own resume gives the undisturbed run, so does ours. Each script runs all three ways."""
+
+import contextlib
+
+import pytest
+
+from tests.support.random_scripts import Case, Runner
+
+CAREFUL = {"careful": True, "save": "epoch", "epochs": 3}
+# The script's own checkpoint is that of the second epoch's end, and ours is from the middle of the third.
+MOMENTS = {"transformers": "step 14", "lightning": "batch 2.2"}
+
+
+@pytest.fixture(scope="module")
+def runners(server):
+    with (
+        contextlib.closing(Runner("transformers", server)) as first,
+        contextlib.closing(Runner("lightning", server)) as second,
+    ):
+        yield {"transformers": first, "lightning": second}
+
+
+def case(framework, moment=None, long=False, **options):
+    label = "-".join(
+        [framework, *(name if value is True else f"{name}={value}" for name, value in options.items())]
+    )
+    found = Case(framework, {**CAREFUL, **options}, [("drain", moment or MOMENTS[framework])])
+    return pytest.param(found, id=label, marks=[pytest.mark.long] * long)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        case("transformers", late="hook"),
+        case("transformers", late="after_update"),
+        case("transformers", late="helper", long=True),
+        case("lightning", late="layer"),
+        case("lightning", late="hook", ranks=2, moment="batch 2.1", long=True),
+        case("lightning", ema="shared"),
+        case("lightning", ema="lazy", long=True),
+        case("transformers", ema="lazy"),
+        case("lightning", grow=True),
+        case("lightning", own_skip="stream", save=2, moment="batch 0.4"),
+        case("lightning", own_skip="sampler", save=2),
+        case("transformers", own_skip="stream", save=2, moment="step 5"),
+        case("lightning", hard_rows=True),
+        case("lightning", snapshots=True),
+        case("transformers", snapshots=True),
+        case("lightning", rebuild="each_epoch"),
+        case("lightning", rebuild="phase"),
+        case("transformers", rebuild="each_epoch", long=True),
+        case("lightning", prune=True, rebuild="each_epoch"),
+        case("lightning", clock=True, long=True),
+    ],
+)
+def test_a_script_that_looks_after_itself_resumes_as_well_as_under_stock(runners, script):
+    verdict = runners[script.framework].judge(script)
+    assert (verdict.stock, verdict.kind) == ("equal", "equal"), f"{verdict.why}\n{verdict.log[-1500:]}"
+    assert "resumed step" in verdict.log and "unchecked" not in verdict.log
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        case("lightning", workers=2, augment=True),
+        case("lightning", workers=2, persistent=True, collator=True, evaluate="epoch", long=True),
+        case("transformers", workers=2, collator=True, augment=True, moment="step 15"),
+        case("transformers", workers=2, persistent=True, collator=True, evaluate=2, long=True),
+        case("transformers", collator=True, evaluate=2, moment="evaluating 14"),
+        case("transformers", late="hook", count_steps=True),
+        case("lightning", prune=True),
+        case("lightning", rebuild="group", moment="batch 0.2"),
+        case("lightning", rebuild="flag", long=True),
+    ],
+)
+def test_what_stock_forgets_is_exact_too(runners, script):
+    verdict = runners[script.framework].judge(script)
+    assert verdict.stock != "equal"
+    assert verdict.kind == "equal", f"{verdict.why}\n{verdict.log[-1500:]}"
+
+
+@pytest.mark.parametrize("framework", MOMENTS)
+def test_state_in_a_closure_is_called_inexact(runners, framework):
+    verdict = runners[framework].judge(
+        Case(framework, {"closure": True, "epochs": 3}, [("drain", MOMENTS[framework])])
+    )
+    assert (verdict.kind, "inexact: the next step's loss is" in verdict.why) == ("told", True), verdict.why
+
+
+@pytest.mark.parametrize("framework", MOMENTS)
+def test_if_our_checkpoint_is_inexact_the_scripts_own_is_resumed(runners, framework):
+    options = {**CAREFUL, "closure": "each_epoch"}
+    verdict = runners[framework].judge(Case(framework, options, [("drain", MOMENTS[framework])]))
+    assert (verdict.stock, verdict.kind) == ("equal", "fell back"), f"{verdict.why}\n{verdict.log[-1500:]}"
