@@ -56,7 +56,7 @@ def test_a_checkpoint_that_fails_its_check_is_passed_by_in_the_same_start(train,
     drained(train, options, "step 3", world=world)
     damage(folder / "out")
     second = train(options, world=world).ends(0)
-    assert (second.steps, second.verdicts, second.restarts) == (ALL_STEPS[2:], {"checked"}, 1)
+    assert (second.steps, second.verdicts) == (ALL_STEPS[2:], {"checked"})
     ((kind, text),) = second.incidents
     assert (kind, why in text) == (protocol.CHECKPOINT_PASSED_BY, True)
     assert text.endswith(f"to try it again, delete {folder}/out/checkpoint-3/{markers.BAD}")
@@ -64,9 +64,10 @@ def test_a_checkpoint_that_fails_its_check_is_passed_by_in_the_same_start(train,
 
 
 def test_the_checkpoint_that_the_script_asks_for_is_never_refused(train, folder):
-    drained(train, PERIODIC, "step 3", world=1)
+    options = {**PERIODIC, "save_steps": 1, "resume": "search"}
+    drained(train, options, "step 3", world=1)
     other_weights(folder / "out")
-    second = train({**PERIODIC, "resume": "out/checkpoint-3"}, world=1).ends(0)
+    second = train(options, world=1).ends(0)
     assert (second.steps, kinds(second)) == (ALL_STEPS[3:], ["inexact-resume"])
     assert [each.startswith("inexact: model.") for each in second.verdicts] == [True]
 

@@ -25,6 +25,7 @@ for step in range(last + 1, int(os.environ.get("STEPS", 6)) + 1):
     stops = "ALSO_STOPS" in os.environ and should_stop()
     if should_save() or stops or step % int(os.environ.get("EVERY", 1000)) == 0:
         path = Path("out", os.environ.get("NAME", f"my\\u3000step {step}.pt"))
+        path.parent.mkdir(exist_ok=True)
         if rank == 0 and mistake != "nothing":
             path.write_text(f"weights of step {step}")
             event(f"writing {step}")

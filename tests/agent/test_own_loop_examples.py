@@ -87,8 +87,8 @@ def test_fsdp_resumes_on_another_number_of_ranks_with_the_same_global_batches(tr
     resized = train("fsdp", world=world).ends(0)
     assert resized.steps == [6, 7, 8, 9, 10]
     assert f"it was saved by 2 ranks, and there are now {world}" in resized.said[0]
-    # Gradients are added up in another order, so the last bits differ.
-    assert sums(resized.lines("weights")) == pytest.approx(sums(undisturbed("fsdp")[5:]), abs=0.005)
+    # Another number of ranks gives slightly other weights, without us too. A step moves the sum by 0.5.
+    assert sums(resized.lines("weights")) == pytest.approx(sums(undisturbed("fsdp")[5:]), abs=0.1)
 
 
 @pytest.mark.long

@@ -37,9 +37,9 @@ class Run:
     """What the ranks of one start have recorded so far."""
 
     steps: dict[int, list[Step]] = field(default_factory=dict)  # by rank
-    saved: dict[int, Saved] = field(default_factory=dict)
     starts_from: int | None = None  # the step that was saved or resumed; it is known at the end
     complete: bool = False  # every rank has recorded all that it will
+    saved: dict[int, Saved] = field(default_factory=dict)
 
     @property
     def first_step(self) -> int | None:

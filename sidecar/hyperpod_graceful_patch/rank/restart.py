@@ -58,11 +58,12 @@ def restart(plan: str, pythonpath: str) -> NoReturn:
 
 def keep_rendezvous_apart(c10d: Any) -> None:
     """The launcher's store still holds the addresses that the ranks had before the restart."""
+    if not Start.number:
+        return
     rendezvous = c10d.rendezvous
 
     def prefixed(*args: Any, **kwargs: Any) -> Any:
         for store, rank, world in rendezvous(*args, **kwargs):
             yield c10d.PrefixStore(f"hyperpod-graceful-{Start.number}", store), rank, world
 
-    if Start.number:
-        c10d.rendezvous = prefixed
+    c10d.rendezvous = prefixed

@@ -113,7 +113,7 @@ class Model(lightning.LightningModule):
         moment(f"end of epoch {self.current_epoch}")
 
     def configure_optimizers(self):
-        optimizer = torch.optim.Adam(self.parameters(), 0.05)
+        optimizer = torch.optim.Adam([each for each in self.parameters() if each.requires_grad], 0.05)
         if options.get("rebuild") == "phase" and self.phase:
             optimizer = torch.optim.SGD(self.parameters(), 0.01, momentum=0.5)
         elif options.get("rebuild") == "group":

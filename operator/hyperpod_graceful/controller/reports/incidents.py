@@ -39,7 +39,12 @@ def resumes(before: Report, after: Report) -> Iterator[str]:
     known = {attempt.began for attempt in before.attempts if attempt.resume_check}
     for attempt in after.attempts:
         check = attempt.resume_check
-        if check and attempt.began not in known and not check.startswith(INEXACT):
+        if (
+            check
+            and attempt.resumed_step is not None
+            and attempt.began not in known
+            and not check.startswith(INEXACT)
+        ):
             yield f"attempt {attempt.number} resumed step {attempt.resumed_step}, {check}"
 
 

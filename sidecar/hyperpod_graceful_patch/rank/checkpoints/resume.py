@@ -236,6 +236,8 @@ class Resume:
     def _judge(self, stage: str, finding: Finding) -> None:
         """Rank 0 decides. The others are restarted while they wait, or hear that training goes on."""
         is_final = self._plan is not None and self._plan.mode == "final"
+        if stage == "ready" and not finding.about_data:  # No code has used the script's attributes yet.
+            self._ways = [self.approach.restored]
         if self._client.rank == 0 and not is_final:
             self._restart(self._next_plan(finding))
         if finding.severity == Severity.BAD and self.choice.scripts != "this":

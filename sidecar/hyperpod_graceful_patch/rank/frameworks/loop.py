@@ -287,7 +287,7 @@ class TrainingLoop(abc.ABC):
         if self.active:
             with self.guard():
                 if self._marking:
-                    self._marking.join(collective_timeout())
+                    self._marking.join(self.client.patience() if self.client.link_is_slow else collective_timeout())
                 self.client.finish(self.store.finish() if self.store else ())
                 trackers.finished()
         self._end()

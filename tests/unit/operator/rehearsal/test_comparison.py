@@ -4,14 +4,16 @@ from dataclasses import replace
 import pytest
 
 from hyperpod_graceful.rehearsal.comparison import compare
-from hyperpod_graceful.rehearsal.trace import Run, Step
+from hyperpod_graceful.rehearsal.trace import Run, Saved, Step
 
 WEIGHTS = {"attention.weight": 4.0, "key.bias": 1e-9, "head.weight": 2.0}
 OPTIMIZER = {"head.weight.exp_avg": 0.01, "head.weight.exp_avg_sq": 1e-6, "head.weight.step": 1000.0}
 
 
 def run(numbers=range(6, 11), starts_from=5, ranks=2):
-    steps = [Step(number, f"rows of {number}", [0.1, 0.01], WEIGHTS, OPTIMIZER) for number in numbers]
+    steps = [
+        Step(number, f"rows of {number}", [0.1, 0.01], WEIGHTS, OPTIMIZER, "bytes") for number in numbers
+    ]
     return Run({rank: list(steps) for rank in range(ranks)}, starts_from, True)
 
 
@@ -38,6 +40,29 @@ def found(comparison):
 def test_equal_runs_are_bit_identical():
     comparison = compare(run(), run())
     assert (comparison.steps, comparison.ranks, comparison.bit_identical) == (5, 2, True)
+
+
+def test_equal_norms_of_other_bytes_are_not_called_identical():
+    comparison = compare(run(), changed(8, checksum="other bytes"))
+    assert (found(comparison), comparison.bit_identical) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("saved", "checksum", "text"),
+    [
+        (Saved({"average.weight": 2.0, "count": 3}, "same"), "bytes", None),
+        (Saved({"average.weight": 2.0001, "count": 3}, "other"), "bytes", "average.weight is 2.0001, not 2"),
+        (Saved({"average.weight": 2.0, "count": 3}, "other"), "bytes", "a tensor of the state differs"),
+        (Saved({"average.weight": 2.0}, "same"), "bytes", "only the undisturbed run has count"),
+        (Saved({"average.weight": 2.0001, "count": 3}, "other"), "rounded otherwise", None),
+        (Saved({"average.weight": 2.1, "count": 3}, "other"), "rounded otherwise", "average.weight is 2.1"),
+    ],
+)
+def test_what_the_runs_would_save_may_differ_only_as_far_as_their_steps_do(saved, checksum, text):
+    undisturbed = replace(run(), saved={1: Saved({"average.weight": 2.0, "count": 3}, "same")})
+    comparison = compare(undisturbed, replace(changed(8, checksum=checksum), saved={1: saved}))
+    assert found(comparison) == [(10, 1, "state")] * bool(text)
+    assert all(text in each.text for each in comparison.differences)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,10 @@ REPORT = AttemptReport("key", 1, 1, 0, 0.0)
 
 def run(starts_from=5, count=3, **weights):
     first = (starts_from or 0) + 1
-    steps = [Step(number, "rows", [0.1], weights or {"w": 1.0}, {}) for number in range(first, first + count)]
+    steps = [
+        Step(number, "rows", [0.1], weights or {"w": 1.0}, {}, "bytes")
+        for number in range(first, first + count)
+    ]
     return Run({0: steps}, starts_from, True)
 
 

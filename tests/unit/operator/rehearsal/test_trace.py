@@ -3,7 +3,14 @@ import json
 from hyperpod_graceful.rehearsal.trace import RESUMED, UNDISTURBED, Trace
 
 STEP = json.dumps(
-    {"step": 6, "samples": None, "learningRates": [0.1], "weights": {"w": 1.0}, "optimizer": {}}
+    {
+        "step": 6,
+        "samples": None,
+        "learningRates": [0.1],
+        "weights": {"w": 1.0},
+        "optimizer": {},
+        "checksum": None,
+    }
 )
 END = json.dumps({"end": True, "from": 5, "world": 2})
 

@@ -134,11 +134,11 @@ class Resumption:
                     config.scheduler.load_state_dict(plain.decode(stored))
             metrics.restore(trainer, saved["metrics"])
             loggers.restore(trainer, saved["loggers"])
+            place.epoch_start, place.reloaded = saved["epoch_start"], saved["reloaded"]
+            self._go_to_place(place.readers())
         # ModelCheckpoint never deletes the file that `ckpt_path` names, which an undisturbed run would.
         if resume.choice.scripts != "this":
             trainer._checkpoint_connector._ckpt_path = None
-        place.epoch_start, place.reloaded = saved["epoch_start"], saved["reloaded"]
-        self._go_to_place(place.readers())
         resume.confirm()
 
     def _restore_validation(self) -> None:

@@ -208,12 +208,9 @@ class ExactResumption(Resumption):
             if saved.get("evaluates_with_live_workers"):  # from release 0.3.0
                 workers.start(getattr(trainer.get_eval_dataloader(), "base_dataloader", None))
             resume.restore(self.state, trainer.state.global_step, self._load_again)
-        if (
-            self._is_steered
-            and not resume.resized
-            and (difference := self._place.go_to(saved["place"], self._skips))
-        ):
-            resume.note(Severity.INEXACT, difference, about_data=True)
+            seeks = self._is_steered and not resume.resized
+            if seeks and (difference := self._place.go_to(saved["place"], self._skips)):
+                resume.note(Severity.INEXACT, difference, about_data=True)
         resume.confirm()
 
         trainer._initial_global_step = saved["first_step"]

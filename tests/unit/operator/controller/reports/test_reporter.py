@@ -338,6 +338,25 @@ def test_a_job_is_left_alone(job, obstacle):
     play(scenario)
 
 
+@pytest.mark.parametrize("check", ["checked", "unchecked: no witness", "inexact: other data"])
+def test_a_resume_has_one_event_with_its_verdict(job, check):
+    async def scenario(start, sidecars):
+        is_inexact = check.startswith("inexact")
+        incidents = (Incident("inexact-resume", check),) * is_inexact
+        attempt = replace(ATTEMPT, resumed_step=7, resume_check=check, incidents=incidents)
+        sidecars.reports = {"a": PodReport("running", (attempt,))}
+        harness = start("a", job=job)
+        await harness.report_when(lambda report: report.attempts)
+        await background.settle(60)
+        ((kind, reason, message),) = [
+            (e["type"], e["reason"], e["message"]) for e in harness.kube.of_kind("events")
+        ]
+        assert (kind, reason) == (("Warning", "InexactResume") if is_inexact else ("Normal", "Resumed"))
+        assert message.endswith(check)
+
+    play(scenario)
+
+
 def test_each_incident_gets_one_warning_named_after_its_kind(job):
     async def scenario(start, sidecars):
         incidents = (Incident("checkpoint-passed-by", "it differs"), Incident("save-failed", "disk full"))
