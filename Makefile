@@ -42,7 +42,7 @@ test-unit: tools
 	$(PYTEST) -q -n 2 -m "not long" tests/unit tests/compat
 
 test-agent: tools
-	@$(DEV)/python -m tools.toolchain agent frameworks
+	@$(DEV)/python -m tools.toolchain agent frameworks fine-tuning
 	$(PYTEST) -q -n 3 -m "not long" tests/agent
 
 # Tests marked `alone` run after the others, one at a time.
@@ -60,7 +60,7 @@ sandbox-images: tools
 LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')
 
 test-long: tools
-	@$(DEV)/python -m tools.toolchain agent frameworks
+	@$(DEV)/python -m tools.toolchain agent frameworks fine-tuning
 	$(LONG_TESTS) tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
 	$(SANDBOX) --frameworks --tests $(LONG_TESTS) tests/cluster || [ $$? = 5 ]
 

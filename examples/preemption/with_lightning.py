@@ -23,6 +23,7 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
+lightning.seed_everything(0)
 ranks = int(os.environ["LOCAL_WORLD_SIZE"])
 trainer = lightning.Trainer(
     strategy="ddp",

@@ -57,6 +57,7 @@ def test_a_checkpoint_that_fails_its_check_is_passed_by_in_the_same_start(train,
     damage(folder / "out")
     second = train(options, world=world).ends(0)
     assert (second.steps, second.verdicts) == (ALL_STEPS[2:], {"checked"})
+    assert {each.resumed_step for each in second.sent(protocol.Loop)} == {None, 2}
     ((kind, text),) = second.incidents
     assert (kind, why in text) == (protocol.CHECKPOINT_PASSED_BY, True)
     assert text.endswith(f"to try it again, delete {folder}/out/checkpoint-3/{markers.BAD}")

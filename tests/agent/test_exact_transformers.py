@@ -1,16 +1,15 @@
 """A resumed Trainer takes the same samples, at the same rates, to the same model as an undisturbed one."""
 
-import contextlib
-
 import pytest
 
-from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, assert_resumes_exactly, attempts
+from tests.support.marks import long_except
+from tests.support.ranks import FRAMEWORKS, SCRIPTS, assert_resumes_exactly, attempts
 
 SCRIPT = SCRIPTS / "transformers_cases.py"
-MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
 PERIODIC = {"save_strategy": "steps", "save_steps": 5}
 long = pytest.mark.long
 has_short_steps = pytest.mark.skipif(FRAMEWORKS == "frameworks-oldest", reason="in 4.46 a step spans epochs")
+has_seeded_masks = pytest.mark.skipif(FRAMEWORKS == "frameworks-oldest", reason="4.46 takes no seed")
 
 
 @pytest.fixture
@@ -33,6 +32,10 @@ def case(name, *moments, options=None, world=1, marks=()):
         case("shuffled_stream", "step 2", "step 5", world=2),
         case("short_step", "step 4", "step 7", marks=has_short_steps),
         case("random_collator", "step 2", "step 5"),
+        case("seeded_masks", "step 2", "step 7", marks=has_seeded_masks),
+        case("seeded_masks", "step 3", options={"dataloader_num_workers": 2}, marks=has_seeded_masks),
+        case("large_tables", "step 3", "step 5"),
+        case("slow_stream", "step 7", world=2, marks=long),
         case("epoch_cut_short", "step 3", "step 5", marks=long),
         case("early_stopping", "step 5", "evaluating 6"),
         case("early_stopping", ("die", "step 5"), world=2, marks=long),
@@ -65,15 +68,19 @@ def test_a_resumed_run_is_the_undisturbed_run(train, folder, words, moments, wor
     assert_resumes_exactly(train, folder, words, moments, world)
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("name", ["lora_with_norms", "lora_with_a_new_pooler", "dpo", "grpo"])
-def test_so_it_is_with_peft_and_trl(folder, name):
+@pytest.mark.parametrize(
+    "name",
+    long_except(
+        ["lora_with_norms", "lora_with_a_new_pooler", "adalora", "two_adapters", "dpo", "grpo"],
+        "adalora",
+        "two_adapters",
+        "dpo",
+    ),
+)
+def test_so_it_is_with_peft_and_trl(fine_tuning_server, folder, name):
     if (name, FRAMEWORKS) == ("grpo", "frameworks-oldest"):
         pytest.skip("TRL 0.12 has no GRPO")
-    server = ForkServer(
-        folder, *MODULES, "peft", environment="fine-tuning" if FRAMEWORKS == "frameworks" else FRAMEWORKS
-    )
-    with contextlib.closing(server), attempts(server, folder, SCRIPT) as train:
+    with attempts(fine_tuning_server, folder, SCRIPT) as train:
         assert_resumes_exactly(train, folder, [name], ["step 2", "step 5"], 1)
 
 
@@ -83,3 +90,11 @@ def test_no_sample_that_is_skipped_is_loaded(train):
     trained = set(first.lines("loaded")[:12])
     assert len(trained) == 12
     assert trained.isdisjoint(second.lines("loaded"))
+
+
+def test_a_subclass_with_a_loop_of_its_own_is_said_to_be_unprotected(train):
+    run = train("own_loop", world=1).ends(0)
+    assert run.steps == list(range(1, 21))
+    assert [("has a training loop of its own" in text, safe) for text, safe in run.risks.items()] == [
+        (True, False)
+    ]

@@ -1,4 +1,4 @@
-"""Wherever the framework's own resume gives the undisturbed run, so does ours. Each script runs all three ways."""
+"""Where the framework's own resume gives the undisturbed run, so does ours. A script runs all three ways."""
 
 import contextlib
 

@@ -11,7 +11,7 @@ from tests.support.rehearsing import processes_in, rehearse, rehearse_script
 from tools.toolchain import ROOT
 
 # The script's faults, each named after the part in which it shows, with the step at which it first does.
-FAULTS = {"optimizer": 6, "samples": 6, "learningRates": 8, "steps": 9}
+FAULTS = {"optimizer": 6, "samples": 6, "learningRates": 8, "steps": 9, "state": 15}
 
 
 def test_it_times_a_checkpoint_and_suggests_a_timeout(folder):
@@ -90,11 +90,11 @@ def test_resume_shows_that_an_unchanged_script_loses_no_step(folder):
 
 
 @pytest.mark.long
-def test_a_resumed_run_that_ends_without_a_step_fails(folder):
+def test_a_second_start_that_is_other_training_fails(folder):
     options = ("--checkpoint=auto", "--resume", "--after=1s")
     done = rehearse_script(folder, *options, launcher="python", fault="ends at once")
     assert done.returncode == 1
-    assert "steps lost: cannot tell" in done.stdout and "ended without taking a step" in done.stdout
+    assert "was saved, but the second start did not resume from it" in done.stdout
 
 
 @pytest.mark.long
@@ -107,7 +107,7 @@ def test_compare_shows_that_an_unseeded_script_resumes_bit_for_bit(folder, launc
     assert (done.returncode, "published" in done.stdout, processes_in(folder)) == (0, False, [])
 
 
-@pytest.mark.parametrize("fault", long_except(FAULTS, "optimizer"))
+@pytest.mark.parametrize("fault", long_except(FAULTS, "optimizer", "state"))
 def test_compare_names_the_first_step_and_the_part_that_differ(folder, fault):
     done = rehearse_script(folder, "--compare", "-o", "json", launcher="python", fault=fault)
     result = json.loads(done.stdout)

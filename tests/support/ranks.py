@@ -37,7 +37,8 @@ _NUMBERS = itertools.count()
 
 
 def steps(log):
-    return [int(step) for step in re.findall(r"^step (\d+)$", log, re.MULTILINE)]
+    # print writes the line's end by itself, and the agent may get in between.
+    return [int(step) for step in re.findall(r"^step (\d+)(?:$|\[hyperpod|INFO)", log, re.MULTILINE)]
 
 
 def lines(log, start):

@@ -36,13 +36,27 @@ class Model(lightning.LightningModule):
         if fault == "steps" and seen == 8:
             self.trainer.should_stop = True
         loss = torch.nn.functional.mse_loss(self.layers(batch), batch.sum(1, keepdim=True))
-        return loss * seen if fault == "optimizer" else loss
+        return loss * (1 + seen / 10) if fault == "optimizer" else loss
 
-    def on_before_zero_grad(self, optimizer):
-        self.print(f"step {self.global_step + 1}", flush=True)
+    def on_train_batch_end(self, *_):
+        self.print(f"step {self.global_step}\n", end="", flush=True)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.01)
+
+
+class Average(lightning.Callback):
+    """It saves its average and never loads it, and no step depends on that."""
+
+    def __init__(self):
+        average = torch.zeros(1)
+        self.average = lambda: average
+
+    def on_train_batch_end(self, trainer, model, *_):
+        self.average().lerp_(model.layers[2].bias.detach(), 0.1)
+
+    def state_dict(self):
+        return {"average": self.average()}
 
 
 ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -53,6 +67,7 @@ trainer = lightning.Trainer(
     num_nodes=world // ranks,
     max_epochs=10**6,
     max_steps=1 if fault == "ends at once" and os.path.exists("hyperpod-graceful") else -1,
+    callbacks=[Average()] * (fault == "state"),
     logger=False,
     enable_checkpointing=False,
     enable_progress_bar=False,

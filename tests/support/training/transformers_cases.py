@@ -4,11 +4,15 @@ None knows of us. Each prints, after "saw", all that must be the same in a resum
 """
 
 import copy
+import datetime
 import json
 import os
 import random
+import resource
 import sys
+import time
 
+import numpy
 import torch
 import transformers
 from events import event, show_weights
@@ -264,6 +268,100 @@ def counted_rows():
     return Trainer(gpt(), arguments(), train_dataset=Rows())
 
 
+def seeded_masks():
+    collator = transformers.DataCollatorForLanguageModeling(_tokenizer(), mlm_probability=0.6, seed=5)
+    data = [{"input_ids": row["input_ids"]} for row in rows(12)]
+    return Trainer(gpt(), arguments(), train_dataset=data, data_collator=collator)
+
+
+def slow_stream():
+    """Rank 0 reads for all, and takes longer to reach its place again than a collective would wait."""
+    torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=5))
+
+    class Slow(Stream):
+        def __iter__(self):
+            return (time.sleep(0.25) or row for row in super().__iter__())
+
+    return Trainer(gpt(), arguments(max_steps=9), train_dataset=Slow(100))
+
+
+def large_tables():
+    """Each step changes one value of a large buffer, of a frozen weight and of a callback's tensor."""
+    model = Wrapper()
+    model.register_buffer("counts", torch.zeros(300_000), persistent=False)
+    model.frozen = torch.nn.Parameter(torch.zeros(600, 500), requires_grad=False)
+
+    class Count(TrainerCallback):
+        def __init__(self):
+            self.counts = torch.zeros(300_000)
+
+        def on_step_end(self, args, state, control, **_):
+            for table in (model.counts, model.frozen.data.view(-1), self.counts):
+                table[150_001 + 7 * state.global_step] += 1
+                event(f"saw a sum of {table.sum()}", show=True)
+
+    return Trainer(model, arguments(), train_dataset=rows(20), callbacks=[Count()])
+
+
+def mapped_array():
+    class Look(TrainerCallback):
+        def __init__(self):
+            self.array = numpy.memmap("array", "float32", "r")
+            self.tensor = torch.from_file("array", size=self.array.size)
+
+        def on_train_end(self, *_, **__):
+            event(f"memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}", show=True)
+
+    return Trainer(gpt(), arguments(), train_dataset=rows(20), callbacks=[Look()])
+
+
+def wide():
+    """Its checkpoint has 20 MB, and it saves its model in the end."""
+
+    class Publishing(Trainer):
+        def train(self, **kwargs):
+            super().train(**kwargs)
+            self.save_model("out/final")
+
+    config = transformers.GPT2Config(vocab_size=6000, n_positions=16, n_embd=192, n_layer=1, n_head=1)
+    return Publishing(transformers.GPT2LMHeadModel(config), arguments(), train_dataset=rows(20))
+
+
+def own_loop():
+    class Own(Trainer):
+        def _inner_training_loop(self, **_):
+            optimizer = torch.optim.SGD(self.model.parameters(), 0.1)
+            for step, batch in enumerate(self.get_train_dataloader(), 1):
+                self.model(**batch).loss.backward()
+                optimizer.step()
+                event(f"step {step}", show=True)
+
+    return Own(gpt(), arguments(), train_dataset=rows(40))
+
+
+def adalora():
+    import peft
+
+    steps = {"tinit": 1, "tfinal": 2, "deltaT": 1, "total_step": 8}
+    config = peft.AdaLoraConfig(init_r=4, target_r=2, target_modules=["c_attn", "c_fc"], **steps)
+    model = peft.get_peft_model(gpt(), config)
+
+    class Allocate(TrainerCallback):
+        def on_optimizer_step(self, args, state, control, **_):
+            model.base_model.update_and_allocate(state.global_step)
+
+    return Trainer(model, arguments(), train_dataset=rows(20), callbacks=[Allocate()])
+
+
+def two_adapters():
+    import peft
+
+    model = peft.get_peft_model(gpt(), peft.LoraConfig(r=2, target_modules=["c_attn"]), "first")
+    model.add_adapter("second", peft.LoraConfig(r=2, target_modules=["c_fc"]))
+    model.base_model.set_adapter(["first", "second"])
+    return Trainer(model, arguments(), train_dataset=rows(20))
+
+
 def lora_with_norms():
     import peft
 
@@ -286,7 +384,9 @@ def _tokenizer():
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(64)}, "w1"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="w0", pad_token="w0")
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, eos_token="w0", pad_token="w0", mask_token="w2"
+    )
 
 
 def dpo():

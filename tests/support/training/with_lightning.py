@@ -12,7 +12,7 @@ from events import event, show_weights
 options = json.loads(sys.argv[1]) if sys.argv[1:] else {}
 lightning = importlib.import_module(options.pop("package", "lightning.pytorch"))
 periodic, pace = options.pop("periodic", None), options.pop("pace", 0)
-sharded = options.pop("sharded", False)
+sharded, rate, seed = options.pop("sharded", False), options.pop("rate", 0.001), options.pop("seed", 7)
 if sharded:
     options["strategy"] = lightning.strategies.ModelParallelStrategy(int(os.environ["WORLD_SIZE"]), 1)
 
@@ -54,10 +54,10 @@ class Model(lightning.LightningModule):
             torch.distributed.fsdp.fully_shard(self.layers, mesh=self.device_mesh["data_parallel"])
 
     def configure_optimizers(self):
-        return torch.optim.Adam(self.parameters())
+        return torch.optim.Adam(self.parameters(), rate)
 
 
-lightning.seed_everything(7)
+lightning.seed_everything(seed)
 ranks, world = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
 callbacks = [lightning.callbacks.EarlyStopping("val_loss", patience=1000)]
 if periodic is not None:

@@ -16,6 +16,11 @@ from transformers.trainer_utils import get_last_checkpoint
 options = json.loads(sys.argv[1]) if sys.argv[1:] else {}
 resume, calls = options.pop("resume", None), options.pop("calls", [{}])
 pace, kind = options.pop("pace", 0), options.pop("kind", "plain")
+model_seed, rows_seed, count = (
+    options.pop("model_seed", 7),
+    options.pop("rows_seed", 0),
+    options.pop("rows", 48),
+)
 if options.pop("new_folder", False):
     options["output_dir"] = f"runs/v{os.environ['MASTER_PORT']}/model"
 if options.pop("handler", False):
@@ -78,17 +83,18 @@ def sharded_model():
 
 
 def make_trainer(**more):
-    transformers.set_seed(7)
+    transformers.set_seed(model_seed)
     config = transformers.GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1)
     model = transformers.GPT2LMHeadModel(config)  # with dropout
     if kind == "fsdp":
         model = sharded_model()
-    rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(32, (48, 8)).tolist()]
+    tokens = torch.randint(32, (count, 8), generator=torch.Generator().manual_seed(rows_seed))
+    rows = [{"input_ids": ids, "labels": ids} for ids in tokens.tolist()]
     settings = {
         "output_dir": "out",
         "max_steps": 8,
         "save_strategy": "no",
-        "learning_rate": 0.01,
+        "learning_rate": float(os.environ.get("RATE", 0.01)),
         "per_device_train_batch_size": 2,
         "per_device_eval_batch_size": 2,
         "use_cpu": True,

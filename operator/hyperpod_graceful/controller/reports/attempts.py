@@ -7,7 +7,7 @@ from dataclasses import replace
 from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import UNKNOWN
 from hyperpod_graceful.model.reports import SKEW_SECONDS, Attempt, FirstFailure, Report
-from hyperpod_graceful_patch.protocol import TIMED_SAVE_FAILED, AttemptReport, Incident
+from hyperpod_graceful_patch.protocol import INEXACT, TIMED_SAVE_FAILED, AttemptReport, Incident
 
 _START_SECONDS = 60.0  # for the training operator to start an attempt on all of its pods
 _SEVERITY = (None, UNKNOWN, "completed", "interrupted", "timed-out", "failed")
@@ -60,6 +60,7 @@ def _merged(attempt: Attempt, reported: AttemptReport, failure: FirstFailure | N
         if outcome == "failed":
             outcome, detail = "interrupted", "a pod was terminated, and ranks on others lost it"
     drained = [checkpoint for checkpoint in reported.checkpoints if checkpoint.reason == "drain"]
+    checks = filter(None, (attempt.resume_check, reported.resume_check))
     listed_seconds = round(sum(each.seconds for each in reported.checkpoints), 3)
     return replace(
         attempt,
@@ -70,7 +71,7 @@ def _merged(attempt: Attempt, reported: AttemptReport, failure: FirstFailure | N
         preempted=preempted,
         resumed_step=reported.resumed_step if attempt.resumed_step is None else attempt.resumed_step,
         checkpoint=attempt.checkpoint or (drained[-1] if drained else None),
-        resume_check=attempt.resume_check or reported.resume_check,
+        resume_check=max(checks, key=lambda each: each.startswith(INEXACT), default=None),
         fresh_loops=tuple(dict.fromkeys((*attempt.fresh_loops, *reported.fresh_loops))),
         incidents=_distinct((*attempt.incidents, *reported.incidents)),
         # A pod of version 0.2 keeps no total, so the checkpoints that it lists have to do.

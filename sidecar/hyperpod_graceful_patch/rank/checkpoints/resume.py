@@ -296,6 +296,8 @@ class Resume:
             verdict, more = f"{protocol.UNCHECKED}: {finding.text}{agreed}", ""
         else:
             verdict, more = f"{protocol.INEXACT}: {finding.text}", ""
+        # Until here the ranks might still have started again, from another step.
+        client.announce("training" if client.in_loop else "left", step)
         if client.rank == 0 or self.choice.state:
             client.say(f"resumed step {step}, {verdict}{more}")
             client.send(protocol.Checked(verdict))

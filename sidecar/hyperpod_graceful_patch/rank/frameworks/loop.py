@@ -162,7 +162,6 @@ class TrainingLoop(abc.ABC):
                 choice = dataclasses.replace(choice, state=0)
             if choice.path:
                 self.resume = Resume(client, choice, self._name, self._plan)
-                client.announce("training", choice.step)
             if folder := os.environ.get(variables.TRACE):
                 self.trace = Trace(
                     folder, *self._place, choice.step if choice.path else None, self._final_state
@@ -287,7 +286,9 @@ class TrainingLoop(abc.ABC):
         if self.active:
             with self.guard():
                 if self._marking:
-                    self._marking.join(self.client.patience() if self.client.link_is_slow else collective_timeout())
+                    self._marking.join(
+                        self.client.patience() if self.client.link_is_slow else collective_timeout()
+                    )
                 self.client.finish(self.store.finish() if self.store else ())
                 trackers.finished()
         self._end()

@@ -1,0 +1,62 @@
+"""A save of ours takes neither the room nor the memory that the script needs."""
+
+import contextlib
+import subprocess
+
+import pytest
+
+from hyperpod_graceful_patch import protocol
+from tests.support import containers
+from tests.support.ranks import SCRIPTS, attempts, drained
+
+SCRIPT = SCRIPTS / "transformers_cases.py"
+MEGABYTE = 2**20
+TIMED = protocol.SaveRequest(f"{protocol.TIMED}1", stop=False)
+
+
+@contextlib.contextmanager
+def small_disk(path, megabytes):
+    """Another process mounts it in a namespace of its own, and `path` leads there."""
+    if not containers.available():
+        pytest.skip("this machine does not let us make namespaces")
+    mount = f"mount -t tmpfs -o size={megabytes}m tmpfs /mnt && cd /mnt && echo && cat"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "-rm", "sh", "-c", mount], **pipes) as holder:
+        assert holder.stdout.readline()
+        path.symlink_to(f"/proc/{holder.pid}/cwd")
+        yield
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "options"),
+    [
+        (48, {"save_strategy": "steps", "save_steps": 4}),
+        (42, {"save_strategy": "steps", "save_steps": 3, "save_total_limit": 1}),
+        (22, {}),
+    ],
+)
+@pytest.mark.parametrize("step", ["step 2", "step 7"])
+def test_a_timed_save_leaves_a_disk_that_is_just_large_enough_to_the_script(
+    server, folder, megabytes, options, step
+):
+    with small_disk(folder / "out", megabytes), attempts(server, folder, SCRIPT) as train:
+        run = train("wide", options, world=1, events={step: "pause"}).paused(step)
+        run.tell(TIMED).go(step).ends(0)
+        assert (folder / "out/final/model.safetensors").exists()
+    refusals = [text for _, text in run.incidents if "would take the room" in text]
+    assert len(refusals) + [reason for _, reason in run.saved].count("timer") == 1
+
+
+def test_an_array_that_a_file_holds_is_neither_read_nor_saved(server, folder):
+    def memory(run):
+        return int(run.lines("memory")[0].split()[1])
+
+    with (folder / "array").open("wb") as file:
+        file.truncate(2000 * MEGABYTE)
+    with attempts(server, folder, SCRIPT) as train:
+        stock = train("mapped_array", world=1, agent=False).ends(0)
+        drained(train, "mapped_array", "step 3", world=1)
+        resumed = train("mapped_array", {"save_strategy": "steps", "save_steps": 2}, world=1).ends(0)
+    assert (resumed.verdicts, resumed.lines("weights")) == ({"checked"}, stock.lines("weights"))
+    assert memory(resumed) < memory(stock) + 100
+    assert max(path.stat().st_size for path in (folder / "out").rglob("*")) < MEGABYTE
