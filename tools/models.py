@@ -6,6 +6,7 @@ from pathlib import Path
 from tools import toolchain
 
 DISTILGPT2 = "distilbert/distilgpt2"
+DISTILBERT = "distilbert/distilbert-base-uncased"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _FILES = ["config.json", "generation_config.json", "model.safetensors", "*token*.json", "vocab.json", "*.txt"]

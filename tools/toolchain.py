@@ -77,7 +77,7 @@ ENVIRONMENTS = {
     "frameworks-4": training(
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("lightning==2.5.6", "pytorch-lightning==2.5.6", "transformers==4.57.6", "accelerate==1.12.0"),
-        *("trl==0.25.1", "peft==0.18.1", "datasets==4.4.2", "torchdata==0.11.0"),
+        *("trl==0.25.1", "peft==0.18.1", "datasets==4.4.2", "torchdata==0.11.0", "evaluate==0.4.6"),
     ),
     # Accelerate 1.16 would take each CPU rank of DeepSpeed for rank 0.
     "deepspeed": training(

@@ -34,6 +34,7 @@ def case(name, *moments, options=None, world=1, marks=()):
         case("random_collator", "step 2", "step 5"),
         case("seeded_masks", "step 2", "step 7", marks=has_seeded_masks),
         case("seeded_masks", "step 3", options={"dataloader_num_workers": 2}, marks=has_seeded_masks),
+        case("other_device", "step 3"),
         case("large_tables", "step 3", "step 5"),
         case("slow_stream", "step 7", world=2, marks=long),
         case("epoch_cut_short", "step 3", "step 5", marks=long),
@@ -98,3 +99,24 @@ def test_a_subclass_with_a_loop_of_its_own_is_said_to_be_unprotected(train):
     assert [("has a training loop of its own" in text, safe) for text, safe in run.risks.items()] == [
         (True, False)
     ]
+
+
+CHECKSUMS = """
+import torch
+from hyperpod_graceful_patch.rank.checkpoints.state import tensors
+
+tensors._PIECE = 1000
+for dtype in (torch.float32, torch.bfloat16, torch.int8):
+    values = torch.arange(2500).remainder(100).to(dtype)
+    one, swapped, shifted = values.clone(), values.clone(), values.roll(1001)
+    one[2499] += 1
+    swapped[[3, 4]] = values[[4, 3]]
+    found = [tensors.checksum_on_device(each) for each in (values, values.clone(), one, swapped, shifted)]
+    print("distinct", len(set(found)), found[0] == found[1], flush=True)
+"""
+
+
+def test_the_checksum_that_a_gpu_would_work_out_shows_any_change(server, folder):
+    (folder / "script.py").write_text(CHECKSUMS)
+    with attempts(server, folder, folder / "script.py") as start:
+        assert start(world=1).ends(0).lines("distinct") == ["distinct 4 True"] * 3

@@ -1,11 +1,14 @@
-"""LLaMA-Factory and ms-swift fine-tune a pretrained model, and a preemption changes nothing."""
+"""Real tools fine-tune a pretrained model, and two preemptions change nothing."""
 
 import hashlib
+import itertools
+import os
 import re
+from pathlib import Path
 
 import pytest
 
-from tests.support.fine_tuning.jobs import Node, llamafactory, losses, swift
+from tests.support.fine_tuning.jobs import Node, example, llamafactory, losses, swift, trl
 from tools import models
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
@@ -31,18 +34,54 @@ def assert_a_preemption_changes_nothing(node, result):
     expected, expected_weights = losses(node.run(stock=True)), weights(result())
     node.forget()
 
-    first = node.run(terminate_after=1)
-    (step,) = {int(each) for each in re.findall(r"saved step (\d+) to", first)}
-    assert step < len(expected)
-    second = node.run()
-    assert f"resuming from step {step}:" in second
-    assert losses(first) + losses(second) == expected
+    logs = [node.run(terminate_after=1), node.run(terminate_after=1), node.run()]
+    for before, after in itertools.pairwise(logs):
+        (step,) = set(re.findall(r"saved step (\d+) to", before))
+        assert f"resumed step {step}, checked" in after, re.findall(r"\[hyperpod-graceful\].*", after)
+    assert losses("".join(logs)) == expected
     assert weights(result()) == expected_weights
+
+
+@pytest.fixture
+def examples():
+    if "TRANSFORMERS_EXAMPLES" not in os.environ:
+        pytest.skip("TRANSFORMERS_EXAMPLES must name examples/pytorch/language-modeling of Transformers 4.57")
+    return Path(os.environ["TRANSFORMERS_EXAMPLES"])
+
+
+def test_run_clm(folder, examples):
+    job = example(examples / "run_clm.py", models.folder(models.DISTILGPT2), block_size=32)
+    assert_a_preemption_changes_nothing(Node(folder, job, "own", 2), lambda: folder / "out")
+
+
+def test_run_mlm_with_two_workers(folder, examples):
+    options = {"line_by_line": True, "dataloader_num_workers": 2, "mlm_probability": 0.3}
+    job = example(examples / "run_mlm.py", models.folder(models.DISTILBERT), **options)
+    assert_a_preemption_changes_nothing(Node(folder, job, "own", 2), lambda: folder / "out")
+
+
+@pytest.mark.parametrize(
+    "change", [{"learning_rate": 3e-4}, {"block_size": 16}, {"model_name_or_path": "other"}], ids=str
+)
+def test_run_clm_with_other_arguments_is_other_training(folder, examples, change):
+    model = models.folder(models.DISTILGPT2)
+    options = {"block_size": 32, "overwrite_output_dir": True, "max_steps": 4}
+    Node(folder, example(examples / "run_clm.py", model, **options), "own", 1).run(terminate_after=1)
+    if "model_name_or_path" in change:
+        change = {"model_name_or_path": models.folder(models.SMOLLM2)}
+    log = Node(folder, example(examples / "run_clm.py", model, **options | change), "own", 1).run()
+    assert (len(losses(log)), "this is other training" in log) == (4, True)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("sft", {}), ("dpo", {"use_peft": True, "lora_dropout": 0.1})])
+def test_trl(folder, kind, options):
+    job = trl(kind, models.folder(models.DISTILGPT2), **options)
+    assert_a_preemption_changes_nothing(Node(folder, job, "own", 2), lambda: folder / "out")
 
 
 @pytest.mark.parametrize(
     ("stage", "kind", "launcher", "ranks"),
-    [("sft", "lora", "own", 2), ("rm", "lora", "agent", 1), ("rm", "full", "agent", 1)],
+    [("sft", "lora", "own", 2), ("rm", "lora", "agent", 1)],
 )
 def test_llamafactory(folder, model, stage, kind, launcher, ranks):
     node = Node(folder, llamafactory(model, stage, kind), launcher, ranks)

@@ -1,5 +1,6 @@
 """A pretrained language model is fine-tuned on two pods, and preempted twice, under each framework."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -42,4 +43,4 @@ def test_distilgpt2_ends_with_the_weights_of_its_undisturbed_run(folder, framewo
     log += agents[0].log
     assert steps(log) == steps(expected)
     assert lines(log, RESULTS) == lines(expected, RESULTS)
-    assert log.count("resuming from step") == 2
+    assert re.findall(r"resumed step \d+, (\w+)", log) == ["checked"] * 2

@@ -85,6 +85,12 @@ def test_so_it_is_under_lightning(server, folder, change, first_step):
     assert len(left_alone(second)) == (first_step == 1)
 
 
+def test_a_seed_that_the_script_draws_at_each_start_is_the_same_training(server, folder):
+    with attempts(server, folder, SCRIPTS / "with_lightning.py") as train:
+        drained(train, {"seed": "drawn"}, "step 3", world=1)
+        assert train({"seed": "drawn"}, world=1).ends(0).steps[0] == 4
+
+
 def test_a_run_that_has_completed_trains_again_at_the_next_start(network):
     def start():
         options = json.dumps({"save_strategy": "steps", "save_steps": 4})

@@ -12,6 +12,7 @@ from .. import variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any, NoReturn
 
 # Lightning's first process starts the other ranks unless it finds these, and they are still there.
@@ -34,6 +35,11 @@ def note_start() -> None:
         Start.folder = os.getcwd()
     except OSError:
         Start.environ = None
+
+
+def given_variables() -> Mapping[str, str]:
+    """As the user gave them. A script also keeps in its variables what it has made up, such as a seed."""
+    return Start.environ or os.environ
 
 
 def is_possible() -> bool:

@@ -25,7 +25,7 @@ _QUIET = {**OFFLINE, "USE_HF": "1", "WANDB_MODE": "disabled", "GRADIO_ANALYTICS_
 @dataclass(frozen=True)
 class Job:
     environment: str
-    command: tuple  # the tool's own
+    command: tuple  # the tool's own; {NAME} stands for a variable's value
     module: str  # the file that this command hands to torchrun, and that users hand to `hyperpodrun`
     words: tuple
     files: dict  # its settings and data by file name; they are written as JSON, which is YAML too
@@ -72,8 +72,9 @@ class Node:
             agent.start()
             if steps:
                 agent.wait(lambda: len(losses(agent.log)) >= steps, f"{steps} steps", PATIENCE)
-                agent.terminate().exit_code(PATIENCE)
-                agent.ends("interrupted", 143)
+                assert agent.terminate().exit_code(PATIENCE) == 143, agent.tail
+                if "on the way out" not in agent.log:  # The traceback is then the script's own.
+                    agent.ends("interrupted", 143)
             else:
                 agent.wait(lambda: agent.api.state() in ("completed", "faulted"), "the end", PATIENCE)
                 assert agent.api.state() == "completed", agent.log[-8000:]
@@ -83,7 +84,8 @@ class Node:
         job, path = self._job, self.folder / "log"
         environ = {**training_environ(self.folder, job.environment), **self._env}
         environ |= {"NPROC_PER_NODE": str(self._ranks), "MASTER_PORT": str(free_port())}
-        command = [*(() if stock else (CLI, "run", *SAVING, "--")), *job.command, *job.words]
+        own = [word.format(**environ) for word in job.command]
+        command = [*(() if stock else (CLI, "run", *SAVING, "--")), *own, *job.words]
         with path.open("w") as log:
             process = subprocess.Popen(
                 command, env=environ, cwd=self.folder, stdout=log, stderr=log, start_new_session=True
@@ -111,7 +113,7 @@ class Node:
 # An epoch of 12 rows is three steps on two ranks, and six on one.
 _TRAINING = {
     "output_dir": "out",
-    "max_steps": 5,
+    "max_steps": 8,
     "per_device_train_batch_size": 1,
     "gradient_accumulation_steps": 2,
     "learning_rate": 1e-4,
@@ -124,6 +126,33 @@ _TRAINING = {
     "report_to": "none",
 }
 _ROWS = list(questions(12))
+
+
+def _words(settings):
+    return tuple(word for name, value in settings.items() for word in (f"--{name}", str(value)))
+
+
+def example(script, model, **more):
+    """One of Transformers' own scripts for language models."""
+    settings = {"model_name_or_path": model, "train_file": "texts.json", "validation_file": "texts.json"}
+    command = ("torchrun", "--nproc_per_node={NPROC_PER_NODE}", "--master_port={MASTER_PORT}", str(script))
+    words = _words({**settings, "do_train": True, "save_steps": 500, **_TRAINING, **more})
+    files = {"texts.json": [{"text": " ".join(row)} for row in _ROWS]}
+    return Job("frameworks-4", command, "", words, files)
+
+
+def trl(kind, model, **more):
+    names = ("prompt", "chosen", "rejected") if kind == "dpo" else ("prompt", "completion")
+    rows = [
+        dict(zip(names, (question, f" {right}", f" {wrong}"), strict=False))
+        for question, right, wrong in _ROWS
+    ]
+    settings = {"model_name_or_path": model, "dataset_name": "data", "gradient_checkpointing": False}
+    command = ("trl", kind, "--nproc_per_node={NPROC_PER_NODE}", "--master_port={MASTER_PORT}")
+    settings |= {**_TRAINING, **more}
+    del settings["ddp_backend"]  # The command itself would look for a process group.
+    words = _words(settings)
+    return Job("fine-tuning", command, f"trl/scripts/{kind}.py", words, {"data/train.json": rows})
 
 
 def llamafactory(model, stage, kind):
@@ -147,9 +176,8 @@ def swift(model, **more):
     settings = {"model": model, "model_type": "llama", "template": "chatml", "dataset": "sums.json"}
     settings |= {"tuner_type": "lora", "torch_dtype": "float32", "gradient_checkpointing": False}
     settings |= {"dataloader_num_workers": 0, **_TRAINING, **more}
-    words = tuple(word for name, value in settings.items() for word in (f"--{name}", str(value)))
     rows = [
         {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
         for question, answer, _ in _ROWS
     ]
-    return Job("ms-swift", ("swift", "sft"), "swift/cli/sft.py", words, {"sums.json": rows})
+    return Job("ms-swift", ("swift", "sft"), "swift/cli/sft.py", _words(settings), {"sums.json": rows})

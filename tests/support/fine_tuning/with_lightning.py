@@ -34,6 +34,13 @@ class Model(lightning.LightningModule):
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
+class Ema(lightning.pytorch.callbacks.WeightAveraging):
+    """It swaps the average in for each validation, and in the end."""
+
+    def __init__(self):
+        super().__init__(avg_fn=torch.optim.swa_utils.get_ema_avg_fn(0.8))
+
+
 def loader(rows, shuffle):
     return torch.utils.data.DataLoader(rows, 2, shuffle=shuffle, collate_fn=corpus.collate)
 
@@ -48,6 +55,7 @@ trainer = lightning.Trainer(
     default_root_dir="out",
     max_epochs=2,
     accumulate_grad_batches=2,
+    callbacks=[Ema()],
     enable_checkpointing=False,
     enable_progress_bar=False,
 )

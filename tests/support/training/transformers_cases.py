@@ -268,6 +268,15 @@ def counted_rows():
     return Trainer(gpt(), arguments(), train_dataset=Rows())
 
 
+def other_device():
+    """A generator on the CPU stands in for that of Intel's GPUs."""
+    generator, model = torch.Generator().manual_seed(1), gpt()
+    torch.xpu.is_initialized = lambda: True
+    torch.xpu.get_rng_state, torch.xpu.set_rng_state = generator.get_state, generator.set_state
+    model.transformer.ln_f.register_forward_hook(lambda _, __, x: x * torch.rand(8, generator=generator))
+    return Trainer(model, arguments(), train_dataset=rows(20))
+
+
 def seeded_masks():
     collator = transformers.DataCollatorForLanguageModeling(_tokenizer(), mlm_probability=0.6, seed=5)
     data = [{"input_ids": row["input_ids"]} for row in rows(12)]

@@ -57,7 +57,7 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), rate)
 
 
-lightning.seed_everything(seed)
+lightning.seed_everything(os.getpid() if seed == "drawn" else seed)
 ranks, world = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
 callbacks = [lightning.callbacks.EarlyStopping("val_loss", patience=1000)]
 if periodic is not None:

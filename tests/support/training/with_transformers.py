@@ -23,6 +23,7 @@ model_seed, rows_seed, count = (
 )
 if options.pop("new_folder", False):
     options["output_dir"] = f"runs/v{os.environ['MASTER_PORT']}/model"
+    os.environ["TENSORBOARD_LOGGING_DIR"] = options["output_dir"]  # as ms-swift does
 if options.pop("handler", False):
     signal.signal(signal.SIGTERM, lambda *_: event("own handler", show=True))
 if timeout := options.pop("timeout", None):

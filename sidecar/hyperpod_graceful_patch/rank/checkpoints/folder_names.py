@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..restart import given_variables
+
 # Seconds since 1970, or a time of day with the date before it. A date alone is as likely to be typed.
 _TIME_STAMP = re.compile(r"(?:[A-Z][a-z]{2}|(?<![a-z\d]))\d+(?:[-_.:T /]\d+)*")
 _STAMP_DIGITS = 8
@@ -27,7 +29,9 @@ class Typed:
     def by_user(cls) -> "Typed":
         files = (word.rpartition("=")[2] for word in sys.argv)
         source = "\n".join([*map(_text_of, files), *_shell_scripts()])
-        return cls(source, "\n".join([*sys.argv, *(each for each in os.environ.values() if " " not in each)]))
+        return cls(
+            source, "\n".join([*sys.argv, *(each for each in given_variables().values() if " " not in each)])
+        )
 
 
 def is_made_up(now: Path, earlier: Path, typed: Typed) -> bool:

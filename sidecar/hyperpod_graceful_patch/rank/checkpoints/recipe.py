@@ -3,13 +3,13 @@
 import contextlib
 import enum
 import json
-import os
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..restart import given_variables
 from . import markers
 from .identity import digest
 from .state import objects, tensors
@@ -74,7 +74,9 @@ class Recipe:
             text = str(getattr(value, "value", value))
             self.kinds[name] = kind
             self.values[name] = text if len(text) <= 60 or kind is Kind.FIRST_WEIGHTS else digest(text)
-            if sources := [digest(key)[:4] for key, given in os.environ.items() if _is_same(given, text)]:
+            if sources := [
+                digest(key)[:4] for key, given in given_variables().items() if _is_same(given, text)
+            ]:
                 self.sources[name] = sources[:4]
 
     def difference(self, saved: "Recipe", change: Change) -> str | None:
