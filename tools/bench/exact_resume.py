@@ -31,9 +31,13 @@ def _run(
     ):
         agent.wait(lambda: '"held"' in agent.log or agent.api.state() == "faulted", f"step {hold}", 1800)
         assert '"held"' in agent.log, agent.tail
-    notes = {each["name"]: each for each in map(json.loads, re.findall(r"^measured (.*)", agent.log, re.M))}
+    notes = _notes(agent.log)
     assert not (resumes and "begin 1" in notes), f"it did not resume:\n{agent.tail}"
     return notes
+
+
+def _notes(log: str) -> Notes:
+    return {each["name"]: each for each in map(json.loads, re.findall(r"^measured (.*)", log, re.M))}
 
 
 def _between(notes: Notes, first: str, last: str, clock: str = "wall") -> float:
@@ -77,6 +81,31 @@ def save_and_resume(layers: int = 25) -> None:
         }
 
     _compare(measure, 3)
+
+
+def witness_of_a_drain(layers: int = 25) -> None:
+    """From a drain's marker to its witness, with 105M parameters. Target: at most one step"""
+
+    def measure(folder: str, framework: str) -> tuple[float, float]:
+        script = (SCRIPTS / "measured.py", framework, {"width": 2048, "layers": layers})
+        with gang(folder, "--server-log-level=warning", *script, pods=1, env={"HOLD": "0"}) as (agent,):
+            agent.wait(lambda: '"begin 6"' in agent.log, "five steps", 600)
+            agent.terminate().ends("interrupted", 143)
+        (marker,), (witness,) = (
+            Path(folder).rglob(f"hyperpod-graceful.{each}") for each in ("json", "*.witness")
+        )
+        step = median(
+            _between(_notes(agent.log), f"begin {each}", f"begin {each + 1}") for each in range(2, 6)
+        )
+        return witness.stat().st_mtime - marker.stat().st_mtime, step
+
+    for framework in _FRAMEWORKS:
+        samples = []
+        for _ in range(rounds_or(3)):
+            with tempfile.TemporaryDirectory() as folder:
+                samples.append(measure(folder, framework))
+        witness, step = (median(each) for each in zip(*samples, strict=True))
+        print(f"  {framework:<13}the witness {witness:.3f} s, a step {step:.3f} s", flush=True)
 
 
 def added_to_a_step(steps: int = 2000) -> None:
@@ -128,4 +157,4 @@ def many_saves(saves: int = 500) -> None:
     _compare(measure, 3)
 
 
-ALL = [save_and_resume, added_to_a_step, deep_in_the_data, many_saves]
+ALL = [save_and_resume, witness_of_a_drain, added_to_a_step, deep_in_the_data, many_saves]
