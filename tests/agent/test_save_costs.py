@@ -60,3 +60,23 @@ def test_an_array_that_a_file_holds_is_neither_read_nor_saved(server, folder):
     assert (resumed.verdicts, resumed.lines("weights")) == ({"checked"}, stock.lines("weights"))
     assert memory(resumed) < memory(stock) + 100
     assert max(path.stat().st_size for path in (folder / "out").rglob("*")) < MEGABYTE
+
+
+MEASURES = """
+import os, threading, torch
+from hyperpod_graceful_patch.rank.checkpoints.state import norms
+
+torch.set_num_threads(1)
+os.cpu_count, numbers, threads = lambda: 4, norms._numbers, set()
+norms._numbers = lambda values: threads.add(threading.current_thread()) or numbers(values)
+found = {str(size): torch.randn(size) for size in range(0, 50_000, 1_111)}
+alone = norms.measure(found)
+norms._VALUES_FOR_A_THREAD = 1_000
+print("measured", norms.measure(found) == alone, len(threads) > 1, flush=True)
+"""
+
+
+def test_a_large_model_is_measured_by_several_threads_to_the_same_bits(server, folder):
+    (folder / "script.py").write_text(MEASURES)
+    with attempts(server, folder, folder / "script.py") as start:
+        assert start(world=1).ends(0).lines("measured") == ["measured True True"]

@@ -167,7 +167,9 @@ def test_the_event_reasons_are_those_in_the_source():
     arguments = [
         node for words in arguments_of(r"(?i)warn|post|event") for word in words for node in ast.walk(word)
     ]
-    reasons = texts([*arguments, *assigned_to(r"(?i)\b_?(\w+_)?reasons?\b")], r"([A-Z]+[a-z]+){2,}|[A-Z][a-z]+ed")
+    reasons = texts(
+        [*arguments, *assigned_to(r"(?i)\b_?(\w+_)?reasons?\b")], r"([A-Z]+[a-z]+){2,}|[A-Z][a-z]+ed"
+    )
     # The other reasons are made from the name of an outcome, or from the kind of an incident.
     outcomes = {row[1].strip("`") for row in rows("outcomes.md", "Its latest attempt")} | {"unknown"}
     assert outcomes <= texts(operator_nodes(), r"[a-z-]+")

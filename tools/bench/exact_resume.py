@@ -1,6 +1,7 @@
 """What an exact, checked resume costs. The same script runs under the stock agent and under ours."""
 
 import json
+import os
 import re
 import tempfile
 from collections.abc import Callable
@@ -24,6 +25,7 @@ def _run(
 ) -> Notes:
     """Runs until step `hold` begins, and is killed there. A second start in the folder resumes."""
     resumes = Path(folder, "out").exists()
+    os.sync()  # or this run would pay for writing out what the last one saved
     env = {"HOLD": str(hold), **({"RESUME": "1"} if stock and resumes else {})}
     script = (SCRIPTS / "measured.py", framework, options)
     with gang(folder, "--server-log-level=warning", *script, pods=1, ranks=ranks, stock=stock, env=env) as (

@@ -86,7 +86,9 @@ def read_if_valid(folder: Path) -> Marker | None:
 
 
 def write(folder: Path, marker: Marker) -> None:
-    create(folder / (NAME if marker.whole else SAVING), json.dumps(codec.to_json(marker), indent=1))
+    """An fsync can wait for all of the checkpoint's data, which is worth it only if the node is to go."""
+    text = json.dumps(codec.to_json(marker), indent=1)
+    create(folder / (NAME if marker.whole else SAVING), text, sync=marker.whole and marker.reason == "drain")
 
 
 def read_note(folder: Path, name: str) -> str | None:
@@ -188,15 +190,16 @@ def open_without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
-def create(path: Path, text: str) -> None:
+def create(path: Path, text: str, sync: bool = False) -> None:
     """Leaves a whole file or none."""
     with contextlib.suppress(FileNotFoundError):
         path.unlink()
     try:
         with open(path, "x") as file:
             file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
     except OSError:
         with contextlib.suppress(OSError):
             path.unlink()
