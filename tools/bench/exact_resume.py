@@ -16,7 +16,8 @@ from tools.bench.figures import rounds_or
 _FRAMEWORKS = ("transformers", "lightning")
 _AGENTS = {"stock": True, "ours": False}
 
-# By the name of a moment: its `wall` and `cpu` seconds, `peak` MiB and samples `loaded` so far.
+# By the name of a moment: its `wall`, `cpu` and `steady` seconds, `peak` MiB and samples `loaded` so far.
+# `steady` leaves out the kernel's time, since the cost of fresh memory varies more than all that we add.
 Notes = dict[str, dict[str, float]]
 
 
@@ -61,9 +62,9 @@ def _compare(measure: Callable[[str, str, bool], dict[str, float]], rounds: int)
         for figure in samples["stock"][0]:
             theirs, ours = (median(each[figure] for each in samples[name]) for name in _AGENTS)
             change = f"{ours - theirs:+.3f}, {ours / theirs - 1:+.1%}" if theirs else f"{ours:+.3f}"
-            print(
-                f"  {framework:<13}{figure:<30}stock {theirs:9.3f}  ours {ours:9.3f}  ({change})", flush=True
-            )
+            spread = [each[figure] for each in samples["stock"]]
+            both = f"stock {theirs:9.3f} ({min(spread):.3f} to {max(spread):.3f})  ours {ours:9.3f}"
+            print(f"  {framework:<13}{figure:<31}{both}  ({change})", flush=True)
 
 
 def save_and_resume(layers: int = 25) -> None:
@@ -74,32 +75,32 @@ def save_and_resume(layers: int = 25) -> None:
         first = _run(folder, framework, options, stock, hold=7)
         second = _run(folder, framework, options, stock, hold=8)
         # The check may come as late as the first update, so that step is counted, less an ordinary one.
-        step = median(_between(first, f"begin {each}", f"end {each}") for each in range(2, 7))
+        times = {}
+        for clock, unit in (("wall", "s"), ("steady", "s less the kernel's")):
+            step = median(_between(first, f"begin {each}", f"end {each}", clock) for each in range(2, 7))
+            times[f"a save, {unit}"] = median(_save(first, each, clock) for each in (2, 4, 6))
+            times[f"a resume, {unit}"] = _between(second, "call", "end 7", clock) - step
         return {
-            "a save, s": median(_save(first, each) for each in (2, 4, 6)),
-            "a resume, s": _between(second, "call", "end 7") - step,
+            **times,
             "peak while saving, MiB": first["begin 7"]["peak"],
             "peak while resuming, MiB": second["end 7"]["peak"],
         }
 
-    _compare(measure, 3)
+    _compare(measure, 5)
 
 
 def witness_of_a_drain(layers: int = 25) -> None:
-    """From a drain's marker to its witness, with 105M parameters. Target: at most one step"""
+    """The step after a drain's save, up to its witness, with 105M parameters. Target: at most one step"""
 
     def measure(folder: str, framework: str) -> tuple[float, float]:
         script = (SCRIPTS / "measured.py", framework, {"width": 2048, "layers": layers})
         with gang(folder, "--server-log-level=warning", *script, pods=1, env={"HOLD": "0"}) as (agent,):
             agent.wait(lambda: '"begin 6"' in agent.log, "five steps", 600)
             agent.terminate().ends("interrupted", 143)
-        (marker,), (witness,) = (
-            Path(folder).rglob(f"hyperpod-graceful.{each}") for each in ("json", "*.witness")
-        )
-        step = median(
-            _between(_notes(agent.log), f"begin {each}", f"begin {each + 1}") for each in range(2, 6)
-        )
-        return witness.stat().st_mtime - marker.stat().st_mtime, step
+        notes, (witness,) = _notes(agent.log), Path(folder).rglob("hyperpod-graceful.*.witness")
+        *_, began = (each["wall"] for name, each in notes.items() if name.startswith("begin"))
+        step = median(_between(notes, f"begin {each}", f"begin {each + 1}") for each in range(2, 6))
+        return witness.stat().st_mtime - began, step
 
     for framework in _FRAMEWORKS:
         samples = []

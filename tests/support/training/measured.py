@@ -29,8 +29,9 @@ def show(name, **values):
 
 
 def note(name):
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    show(name, wall=time.perf_counter(), cpu=time.process_time(), peak=peak, loaded=Rows.loaded)
+    usage, wall = resource.getrusage(resource.RUSAGE_SELF), time.time()
+    clocks = {"wall": wall, "cpu": time.process_time(), "steady": wall - usage.ru_stime}
+    show(name, **clocks, peak=usage.ru_maxrss / 1024, loaded=Rows.loaded)
 
 
 def begin(step):
