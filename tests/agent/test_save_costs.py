@@ -63,20 +63,19 @@ def test_an_array_that_a_file_holds_is_neither_read_nor_saved(server, folder):
 
 
 MEASURES = """
-import os, threading, torch
+import torch
 from hyperpod_graceful_patch.rank.checkpoints.state import norms
 
-torch.set_num_threads(1)
-os.cpu_count, numbers, threads = lambda: 4, norms._numbers, set()
-norms._numbers = lambda values: threads.add(threading.current_thread()) or numbers(values)
-found = {str(size): torch.randn(size) for size in range(0, 50_000, 1_111)}
-alone = norms.measure(found)
-norms._VALUES_FOR_A_THREAD = 1_000
-print("measured", norms.measure(found) == alone, len(threads) > 1, flush=True)
+found = {name: torch.randn(5000) for name in ("kept", "changed", "replaced", "removed")}
+measuring = norms.InBackground(found)
+measuring.result(found)
+found["changed"].mul_(2)
+found["replaced"], found["added"] = torch.randn(5000), found.pop("removed")
+print("measured", measuring.result(found) == norms.measure(found), flush=True)
 """
 
 
-def test_a_large_model_is_measured_by_several_threads_to_the_same_bits(server, folder):
+def test_what_changes_while_it_is_measured_in_the_background_is_measured_again(server, folder):
     (folder / "script.py").write_text(MEASURES)
     with attempts(server, folder, folder / "script.py") as start:
-        assert start(world=1).ends(0).lines("measured") == ["measured True True"]
+        assert start(world=1).ends(0).lines("measured") == ["measured True"]

@@ -26,7 +26,7 @@ def _run(
 ) -> Notes:
     """Runs until step `hold` begins, and is killed there. A second start in the folder resumes."""
     resumes = Path(folder, "out").exists()
-    os.sync()  # or this run would pay for writing out what the last one saved
+    _drop_from_cache(folder)
     env = {"HOLD": str(hold), **({"RESUME": "1"} if stock and resumes else {})}
     script = (SCRIPTS / "measured.py", framework, options)
     with gang(folder, "--server-log-level=warning", *script, pods=1, ranks=ranks, stock=stock, env=env) as (
@@ -37,6 +37,14 @@ def _run(
     notes = _notes(agent.log)
     assert not (resumes and "begin 1" in notes), f"it did not resume:\n{agent.tail}"
     return notes
+
+
+def _drop_from_cache(folder: str) -> None:
+    """A new node has to read its checkpoint, and does not pay for writing out what the last one saved."""
+    os.sync()
+    for path in filter(Path.is_file, Path(folder, "out").rglob("*")):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _notes(log: str) -> Notes:

@@ -5,6 +5,7 @@ With $RESUME it resumes by itself, as a script without us has to. It stops for g
 
 import collections
 import cProfile
+import gc
 import glob
 import json
 import os
@@ -29,6 +30,8 @@ def show(name, **values):
 
 
 def note(name):
+    if name == "call":
+        gc.collect()  # or one that the imports have made due would fall on either contender
     usage, wall = resource.getrusage(resource.RUSAGE_SELF), time.time()
     clocks = {"wall": wall, "cpu": time.process_time(), "steady": wall - usage.ru_stime}
     show(name, **clocks, peak=usage.ru_maxrss / 1024, loaded=Rows.loaded)

@@ -242,6 +242,8 @@ class TrainingLoop(abc.ABC):
         began, called, problems = time.monotonic() - seconds, [], []
 
         def write_all(save: Save) -> None:
+            if self.state and not save.is_pointer:
+                self.state.begin_measuring(save.step)
             called.append(True)
             self.call_framework(write)
             self._write_state(save)
@@ -378,6 +380,8 @@ class TrainingLoop(abc.ABC):
         return dataclasses.replace(save, state=files.VERSION) if self.state else save
 
     def _write_all(self, save: Save) -> None:
+        if self.state:
+            self.state.begin_measuring(save.step)
         self.call_framework(self.write, save)
         self._write_state(save)
 

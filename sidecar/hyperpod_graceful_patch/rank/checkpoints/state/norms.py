@@ -1,7 +1,6 @@
 """Measures tensors for a fingerprint. Every value is read, once."""
 
 import contextlib
-import os
 import threading
 from typing import Any
 
@@ -12,38 +11,42 @@ from .tensors import torch
 _ROW = 4096  # Sums in 32 bits stay accurate over a row, and the rows are added in 64.
 _ROWS_AT_ONCE = 4096  # A cast of 16-bit values copies them, so it is done in pieces.
 _HEAD = 1024
-_MOST_THREADS, _VALUES_FOR_A_THREAD = 4, 2**24
 
 
 def measure(found: dict[str, Any]) -> dict[str, Measure]:
     parts = {name: tensors.local(each) for name, each in found.items() if tensors.is_readable(each)}
     parts = {name: part.reshape(-1) for name, part in parts.items() if part.is_floating_point()}
-    done = _in_threads({name: part for name, part in parts.items() if part.is_cpu})
-    numbers = iter(tensors.numbers(x for name in parts for x in done.get(name) or _numbers(parts[name])))
+    numbers = iter(tensors.numbers(each for part in parts.values() for each in _numbers(part)))
     return {
         name: Measure(part.numel(), str(part.dtype), next(numbers), next(numbers), next(numbers) == 1)
         for name, part in parts.items()
     }
 
 
-def _in_threads(parts: dict[str, Any]) -> dict[str, tuple[Any, Any, Any]]:
-    """Launchers hold torch to one thread, which reads memory slowly. The caller does what is left out."""
-    done, waiting = {}, list(parts)
+class InBackground:
+    """Measures those tensors that are in a CPU's memory, which is slow to read, beside the caller's work."""
 
-    def work() -> None:
-        with contextlib.suppress(Exception):
-            while waiting:
-                name = waiting.pop()
-                done[name] = _numbers(parts[name])
+    def __init__(self, found: dict[str, Any]) -> None:
+        self._tensors = {name: each for name, each in found.items() if each.is_cpu}
+        self._versions: dict[str, int] = {}
+        self._measures: dict[str, Measure] = {}
+        self._thread = threading.Thread(target=self._run)
+        self._thread.start()
 
-    worthwhile = sum(each.numel() for each in parts.values()) // _VALUES_FOR_A_THREAD
-    count = min(_MOST_THREADS, worthwhile, (os.cpu_count() or 1) // torch().get_num_threads())
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(count if count > 1 else 0)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    return done
+    def result(self, found: dict[str, Any]) -> dict[str, Measure]:
+        """As `measure(found)`. A tensor that has been changed or replaced meanwhile is measured again."""
+        self._thread.join()
+        done = {
+            name: each
+            for name, each in self._measures.items()
+            if found.get(name) is self._tensors[name] and found[name]._version == self._versions[name]
+        }
+        return done | measure({name: each for name, each in found.items() if name not in done})
+
+    def _run(self) -> None:
+        with contextlib.suppress(Exception):  # `result` then raises it in the caller's thread.
+            self._versions = {name: each._version for name, each in self._tensors.items()}
+            self._measures = measure(self._tensors)
 
 
 def _numbers(values: Any) -> tuple[Any, Any, Any]:

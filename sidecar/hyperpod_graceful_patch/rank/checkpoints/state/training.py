@@ -44,6 +44,7 @@ class TrainingState:
         self._script, self._frozen = ScriptState(), frozen.Frozen()
         self._copies: dict[str, Any] = {}
         self._before_start_up: set[str] = set()
+        self._measuring: dict[int, norms.InBackground] = {}  # the optimizers' state, by the step
 
     # The stages of a start, in their order.
 
@@ -76,6 +77,10 @@ class TrainingState:
         self._frozen.forget(stored["changed"] if stored else ())
 
     # Saving.
+
+    def begin_measuring(self, step: int) -> None:
+        """Comes before the framework writes. Shards are left alone, since a save may move their memory."""
+        self._measuring = {} if self.sharded else {step: norms.InBackground(self.optimizer_state())}
 
     def snapshot(self) -> Snapshot:
         found = self.find()
@@ -175,13 +180,15 @@ class TrainingState:
     def fingerprint(self, step: int, changed: Collection[str] | None = None) -> Fingerprint:
         named, found = self.weights(), self.optimizers()
         changed = self._trained(named) if changed is None else changed
+        state = optimizers.state(found, _names(named))
+        measuring = self._measuring.pop(step, None) or norms.InBackground(state)
         return Fingerprint(
             step,
             optimizers.rates(found),
             norms.measure(
                 {n: each.values for n, each in named.items() if each.is_parameter and n in changed}
             ),
-            norms.measure(optimizers.state(found, _names(named))),
+            measuring.result(state),
             self._frozen.measures(named),
             self._optimizer_classes(),
         )

@@ -407,6 +407,8 @@ class LightningLoop(TrainingLoop):
                         self.state.glance(),
                         norms.measure(self.state.trained()) if is_marked_later else None,
                     )
+                if self.state and is_marked_later:
+                    self.state.begin_measuring(self.step())
             return original(checkpoint, *args, **kwargs)
 
         with Hooks() as hooks:
