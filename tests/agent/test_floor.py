@@ -9,6 +9,7 @@ from tests.support.random_scripts import Case, Runner
 CAREFUL = {"careful": True, "save": "epoch", "epochs": 3}
 # The script's own checkpoint is that of the second epoch's end, and ours is from the middle of the third.
 MOMENTS = {"transformers": "step 14", "lightning": "batch 2.2"}
+STOPS_EARLY = {"rows": 16, "evaluate": 2, "patience": 6, "moment": "batch 1.4"}
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +72,9 @@ def test_a_script_that_looks_after_itself_resumes_as_well_as_under_stock(runners
         case("transformers", rebuild="each_epoch", long=True),
         case("lightning", rebuild="group", moment="batch 0.2"),
         case("lightning", rebuild="flag", long=True),
+        # Early stopping loads its own count, which going back to the epoch's start overwrites.
+        case("lightning", reload=1, **STOPS_EARLY),
+        case("lightning", rebuild="each_epoch", **STOPS_EARLY, long=True),
     ],
 )
 def test_what_stock_forgets_is_exact_too(runners, script):

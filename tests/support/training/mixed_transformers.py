@@ -186,7 +186,7 @@ last = (
 )
 if last:
     os.write(1, b"the script resumes\n")
-    if "own_skip" in options:
+    if "own_skip" in options and "careful" in options:
         data.start = (
             int(last.rpartition("-")[2]) * args.train_batch_size * args.gradient_accumulation_steps * WORLD
         )

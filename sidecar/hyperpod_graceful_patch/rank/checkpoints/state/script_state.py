@@ -18,6 +18,7 @@ Holders = dict[str, Any]
 class ScriptState:
     def __init__(self) -> None:
         self.loaded: set[Key] = set()  # set while the framework loaded its checkpoint
+        self.overwritten: set[Key] = set()  # by us, as in going back to the start of an epoch
         self._first = self._undoing = Attributes({}, BUDGET)
         self._started: Glance = {}
 
@@ -48,12 +49,13 @@ class ScriptState:
     def choices(self, moment: dict[str, Any], holders: Holders, lacks_hooks: bool) -> dict[Restored, Changes]:
         """What each way of restoring would put back."""
         late = {tuple(key) for key in moment.get("late", self.loaded)}
+        left_alone = self.loaded - late - self.overwritten
         undone = self._undoing.with_undoing(moment["attributes"], holders)
         lacking = {path for path, name in moment.get("made", ()) if _value(holders, path, name) is None}
         found: dict[Restored, Changes] = {each: {} for each in Restored}
         for path, changed in undone.items():
             for name, stored in changed.items():
-                if (path, name) in self.loaded - late and not plain.has_tensors(stored):
+                if (path, name) in left_alone and not plain.has_tensors(stored):
                     continue
                 ways = set(Restored)
                 if path in holders and _is_scripts(path, holders[path], name):

@@ -165,7 +165,9 @@ class TrainingState:
         if same_rank:  # A rank that the run did not have must not draw the same numbers as another.
             generators.restore(plain.decode(moment["generators"]))
         shared, rebound = plain.Shared(weights.named(found.modules)), set(moment.get("rebound", ()))
-        return attributes.apply(self.choices(moment)[way], found.holders, shared, rebound)
+        changes = self.choices(moment)[way]
+        self._script.overwritten |= {(path, name) for path, names in changes.items() for name in names}
+        return attributes.apply(changes, found.holders, shared, rebound)
 
     def choices(self, moment: Stored) -> dict[Restored, Changes]:
         lacks_hooks = not set(moment.get("structure", ())) <= set(self.structure())
