@@ -96,3 +96,10 @@ def test_if_our_checkpoint_is_inexact_the_scripts_own_is_resumed(runners, framew
     options = {**CAREFUL, "closure": "each_epoch"}
     verdict = runners[framework].judge(Case(framework, options, [("drain", MOMENTS[framework])]))
     assert (verdict.stock, verdict.kind) == ("equal", "fell back"), f"{verdict.why}\n{verdict.log[-1500:]}"
+
+
+def test_an_evaluation_that_a_drain_left_out_raises_no_alarm_though_it_draws_from_the_collator(runners):
+    options = {"accumulate": 2, "batch": 3, "collator": True, "evaluate": "epoch"}
+    verdict = runners["transformers"].judge(Case("transformers", options, [("drain", "substep 2.1")]))
+    assert verdict.kind == "equal", f"{verdict.why}\n{verdict.log[-1500:]}"
+    assert "resumed step 2, unchecked" in verdict.log

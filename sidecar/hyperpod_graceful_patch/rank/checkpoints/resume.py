@@ -151,6 +151,8 @@ class Resume:
         finding = self._worst_of_all("step", self._findings) if is_together else _worst(self._findings)
         if is_together and finding.severity > Severity.UNCHECKED:
             self._judge("step", finding)
+        if finding.text == witness.IN_DOUBT:
+            finding = Finding(Severity.UNCHECKED, finding.text)
         self.is_open = False
         if self._client.rank == 0:
             markers.remove(self._folder, f"{markers.LOAD_ERROR}*")
