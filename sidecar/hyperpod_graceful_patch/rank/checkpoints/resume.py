@@ -151,8 +151,6 @@ class Resume:
         finding = self._worst_of_all("step", self._findings) if is_together else _worst(self._findings)
         if is_together and finding.severity > Severity.UNCHECKED:
             self._judge("step", finding)
-        if finding.text == witness.IN_DOUBT:
-            finding = Finding(Severity.UNCHECKED, finding.text)
         self.is_open = False
         if self._client.rank == 0:
             markers.remove(self._folder, f"{markers.LOAD_ERROR}*")
@@ -293,7 +291,7 @@ class Resume:
                 protocol.CHECKED,
                 f": {_listed(['the next step', *self._agreed], 9)} are as they were",
             )
-        elif finding.severity == Severity.UNCHECKED:
+        elif finding.severity < Severity.INEXACT:
             agreed = f"; {_listed(self._agreed, 9)} agree" if self._agreed else ""
             verdict, more = f"{protocol.UNCHECKED}: {finding.text}{agreed}", ""
         else:
@@ -303,7 +301,7 @@ class Resume:
         if client.rank == 0 or self.choice.state:
             client.say(f"resumed step {step}, {verdict}{more}")
             client.send(protocol.Checked(verdict))
-        if finding.severity > Severity.UNCHECKED:
+        if finding.severity >= Severity.INEXACT:
             client.send(
                 protocol.Incident(protocol.INEXACT_RESUME, f"the resume from step {step} is {verdict}")
             )

@@ -17,9 +17,10 @@ MOST_RESTARTS = 20
 class Severity(enum.IntEnum):
     AGREES = 0
     UNCHECKED = 1
-    INEXACT = 2
-    BAD = 3
-    RAISED = 4
+    IN_DOUBT = 2  # Another approach is worth a try. If none agrees, the verdict is still `unchecked`.
+    INEXACT = 3
+    BAD = 4
+    RAISED = 5
 
 
 @dataclass(frozen=True)

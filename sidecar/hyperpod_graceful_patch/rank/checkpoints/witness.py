@@ -15,8 +15,6 @@ _LARGEST = 64 * 2**20
 # Relative differences. A CPU repeats itself but for the order in which ranks add up; a GPU adds in any order.
 _STRICT, _LOOSE_LOSS, _LOOSE_GRADIENT = 2e-6, 2e-3, 3e-2
 _NEXT_TO_NOTHING = 1e-3
-# An evaluation may draw from the same generator as the data. Another approach is worth a try, but no alarm.
-IN_DOUBT = "the next step has other data, but the drain had no time for what comes before it"
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,9 @@ def read(folder: Path, rank: int) -> Witness | None:
 
 def compare(saved: Witness, now: Witness) -> Finding:
     finding = _compare(saved, now)
-    if saved.provisional and finding.about_data:
-        return Finding(Severity.INEXACT, IN_DOUBT, about_data=True)
+    if saved.provisional and finding.about_data:  # An evaluation may draw from the data's generator.
+        text = f"{finding.text}, but the drain had no time for what comes before it"
+        return Finding(Severity.IN_DOUBT, text, about_data=True)
     if saved.provisional and finding.severity > Severity.UNCHECKED:
         return Finding(Severity.UNCHECKED, "the drain had no time for what comes before the next step")
     return finding

@@ -4,6 +4,7 @@ import abc
 import collections
 import contextlib
 import dataclasses
+import functools
 import os
 import threading
 import time
@@ -241,12 +242,9 @@ class TrainingLoop(abc.ABC):
         """Runs a save of the script's own, and marks it. `seconds` is what it has taken already."""
         began, called, problems = time.monotonic() - seconds, [], []
 
-        def write_all(save: Save) -> None:
-            if self.state and not save.is_pointer:
-                self.state.begin_measuring(save.step)
+        def write_once(save: Save) -> None:
             called.append(True)
-            self.call_framework(write)
-            self._write_state(save)
+            write()
 
         def report(save: Save, problem: str | None) -> None:
             problems.append((save, problem))
@@ -265,6 +263,7 @@ class TrainingLoop(abc.ABC):
                 pass  # so that the other ranks do not wait for this one
         else:
             with self.guard(), self._timer.held():
+                write_all = functools.partial(self._write_all, write_once)
                 self._marking = self._saver.mark(name, self._with_state(save), write_all, report)
                 save, problem = problems[0] if problems else (save, NO_LINK)
                 if self.resume and self.resume.is_open:  # Another start may need the checkpoint.
@@ -371,7 +370,8 @@ class TrainingLoop(abc.ABC):
             return
         client.ending = False
         with generators.preserved():
-            save = self._saver.save(name, self._with_state(save), self._write_all)
+            write_all = functools.partial(self._write_all, self.write)
+            save = self._saver.save(name, self._with_state(save), write_all)
             self._report(self._checkpoint(save, began), due)
             with self.guard():
                 self.prune(save, whole=True)
@@ -379,13 +379,11 @@ class TrainingLoop(abc.ABC):
     def _with_state(self, save: Save) -> Save:
         return dataclasses.replace(save, state=files.VERSION) if self.state else save
 
-    def _write_all(self, save: Save) -> None:
-        if self.state:
+    def _write_all(self, write: Callable[[Save], object], save: Save) -> None:
+        """The framework's files, and then this rank's state file."""
+        if self.state and not save.is_pointer:
             self.state.begin_measuring(save.step)
-        self.call_framework(self.write, save)
-        self._write_state(save)
-
-    def _write_state(self, save: Save) -> None:
+        self.call_framework(write, save)
         try:
             if self.state:
                 stored = {**self.capture(self.state, save), "trackers": trackers.current()}

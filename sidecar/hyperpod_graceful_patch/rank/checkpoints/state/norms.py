@@ -1,5 +1,6 @@
 """Measures tensors for a fingerprint. Every value is read, once."""
 
+import collections
 import contextlib
 import threading
 from typing import Any
@@ -27,26 +28,30 @@ class InBackground:
     """Measures those tensors that are in a CPU's memory, which is slow to read, beside the caller's work."""
 
     def __init__(self, found: dict[str, Any]) -> None:
-        self._tensors = {name: each for name, each in found.items() if each.is_cpu}
-        self._versions: dict[str, int] = {}
-        self._measures: dict[str, Measure] = {}
-        self._thread = threading.Thread(target=self._run)
-        self._thread.start()
+        self._waiting = collections.deque(each for each in found.items() if each[1].is_cpu)
+        self._done: dict[str, tuple[Any, int, dict[str, Measure]]] = {}  # with the tensor and its version
+        self._thread = threading.Thread(target=self._work)
+        if self._waiting:
+            self._thread.start()
 
     def result(self, found: dict[str, Any]) -> dict[str, Measure]:
         """As `measure(found)`. A tensor that has been changed or replaced meanwhile is measured again."""
-        self._thread.join()
-        done = {
-            name: each
-            for name, each in self._measures.items()
-            if found.get(name) is self._tensors[name] and found[name]._version == self._versions[name]
-        }
-        return done | measure({name: each for name, each in found.items() if name not in done})
+        self._work()
+        if self._thread.is_alive():
+            self._thread.join()
+        measures: dict[str, Measure] = {}
+        for name, (tensor, version, measured) in self._done.items():
+            if tensor is found.get(name) and tensor._version == version:
+                measures |= measured
+        measures |= measure({name: each for name, each in found.items() if name not in measures})
+        return {name: measures[name] for name in found if name in measures}
 
-    def _run(self) -> None:
-        with contextlib.suppress(Exception):  # `result` then raises it in the caller's thread.
-            self._versions = {name: each._version for name, each in self._tensors.items()}
-            self._measures = measure(self._tensors)
+    def _work(self) -> None:
+        # It ends when the queue is empty. After any other error, `result` meets that again and raises it.
+        with contextlib.suppress(Exception):
+            while True:
+                name, tensor = self._waiting.popleft()
+                self._done[name] = (tensor, tensor._version, measure({name: tensor}))
 
 
 def _numbers(values: Any) -> tuple[Any, Any, Any]:

@@ -59,3 +59,8 @@ def test_it_is_stored_beside_the_state_and_a_damaged_one_is_none(tmp_path):
     assert witness.read(tmp_path, 1) == SAVED
     (tmp_path / "hyperpod-graceful.rank-1.witness").write_text('{"version": 1, "batches"')
     assert witness.read(tmp_path, 1) is None
+
+
+def test_other_data_after_a_hurried_drain_is_worth_a_try_but_hides_no_other_ranks_difference():
+    doubt = witness.compare(replace(SAVED, provisional=True), replace(SAVED, batches=["other"]))
+    assert doubt.about_data and Severity.UNCHECKED < doubt.severity < Severity.INEXACT
