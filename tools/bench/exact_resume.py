@@ -15,9 +15,12 @@ from tools.bench.figures import rounds_or
 
 _FRAMEWORKS = ("transformers", "lightning")
 _AGENTS = {"stock": True, "ours": False}
+# Left to itself, glibc keeps a freed tensor or gives it back by chance, which moves the peak by 200 MiB.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20)}
 
-# By the name of a moment: its `wall`, `cpu` and `steady` seconds, `peak` MiB and samples `loaded` so far.
-# `steady` leaves out the kernel's time, since the cost of fresh memory varies more than all that we add.
+# By the name of a moment: its `wall`, `cpu` and `steady` seconds, `peak` MiB, page `faults` and samples
+# `loaded` so far. `steady` leaves out the kernel's time: on a virtual machine, the same page faults can take
+# four times as long from one run to the next.
 Notes = dict[str, dict[str, float]]
 
 
@@ -27,7 +30,7 @@ def _run(
     """Runs until step `hold` begins, and is killed there. A second start in the folder resumes."""
     resumes = Path(folder, "out").exists()
     _drop_from_cache(folder)
-    env = {"HOLD": str(hold), **({"RESUME": "1"} if stock and resumes else {})}
+    env = {**_ALLOCATOR, "HOLD": str(hold), **({"RESUME": "1"} if stock and resumes else {})}
     script = (SCRIPTS / "measured.py", framework, options)
     with gang(folder, "--server-log-level=warning", *script, pods=1, ranks=ranks, stock=stock, env=env) as (
         agent,
@@ -80,21 +83,19 @@ def save_and_resume(layers: int = 25) -> None:
     options = {"width": 2048, "layers": layers, "save": 2}
 
     def measure(folder: str, framework: str, stock: bool) -> dict[str, float]:
-        first = _run(folder, framework, options, stock, hold=7)
-        second = _run(folder, framework, options, stock, hold=8)
-        # The check may come as late as the first update, so that step is counted, less an ordinary one.
-        times = {}
-        for clock, unit in (("wall", "s"), ("steady", "s less the kernel's")):
-            step = median(_between(first, f"begin {each}", f"end {each}", clock) for each in range(2, 7))
-            times[f"a save, {unit}"] = median(_save(first, each, clock) for each in (2, 4, 6))
-            times[f"a resume, {unit}"] = _between(second, "call", "end 7", clock) - step
+        first, second = (_run(folder, framework, options, stock, hold=8) for _ in range(2))
+        figures = {}
+        for clock, unit in (("wall", "s"), ("steady", "s less the kernel's"), ("faults", "page faults")):
+            figures[f"a save, {unit}"] = median(_save(first, each, clock) for each in (2, 4, 6))
+            figures[f"a resume, {unit}"] = _between(second, "call", "begin 7", clock)
         return {
-            **times,
+            **figures,
+            "witness step, s less kernel's": _between(second, "begin 7", "end 7", "steady"),
             "peak while saving, MiB": first["begin 7"]["peak"],
             "peak while resuming, MiB": second["end 7"]["peak"],
         }
 
-    _compare(measure, 5)
+    _compare(measure, 7)
 
 
 def witness_of_a_drain(layers: int = 25) -> None:

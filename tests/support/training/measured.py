@@ -34,7 +34,7 @@ def note(name):
         gc.collect()  # or one that the imports have made due would fall on either contender
     usage, wall = resource.getrusage(resource.RUSAGE_SELF), time.time()
     clocks = {"wall": wall, "cpu": time.process_time(), "steady": wall - usage.ru_stime}
-    show(name, **clocks, peak=usage.ru_maxrss / 1024, loaded=Rows.loaded)
+    show(name, **clocks, peak=usage.ru_maxrss / 1024, faults=usage.ru_minflt, loaded=Rows.loaded)
 
 
 def begin(step):

@@ -41,7 +41,7 @@ class InBackground:
             self._thread.join()
         measures: dict[str, Measure] = {}
         for name, (tensor, version, measured) in self._done.items():
-            if tensor is found.get(name) and tensor._version == version:
+            if name in found and found[name] is tensor and tensor._version == version:
                 measures |= measured
         measures |= measure({name: each for name, each in found.items() if name not in measures})
         return {name: measures[name] for name in found if name in measures}
