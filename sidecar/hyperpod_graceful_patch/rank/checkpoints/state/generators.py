@@ -64,8 +64,9 @@ def _accessors() -> dict[str, tuple[Callable[[], Any], Callable[[Any], None]]]:
         found["numpy"] = numpy.random.get_state, numpy.random.set_state
     for name in (*_DEVICES, torch()._C._get_privateuse1_backend_name()):
         device: Any = getattr(torch(), name, None)
-        # Reading a generator would start a device that the script does not use.
-        if hasattr(device, "get_rng_state") and getattr(device, "is_initialized", device.is_available)():
+        # Reading a generator would start a device that the script does not use. Not every module can tell.
+        is_in_use = getattr(device, "is_initialized", None) or getattr(device, "is_available", None)
+        if hasattr(device, "get_rng_state") and is_in_use and is_in_use():
             found[name] = device.get_rng_state, device.set_rng_state
     return found
 
