@@ -118,3 +118,10 @@ def test_the_check_stays_quiet_after_a_resize(train, sharded):
     second = train({"sharded": sharded}, world=3).ends(0)
     verdict = f"unchecked: another number of ranks takes another next step; {ALL_AGREE}"
     assert (second.steps, second.verdicts, second.incidents) == (ALL_STEPS[4:], {verdict}, [])
+
+
+@pytest.mark.parametrize(("world", "rows", "batches"), [(3, 6, 2), (1, 6, 6), (2, 10, 5)])
+def test_a_validation_covers_its_data_when_the_ranks_or_the_rows_are_others(train, world, rows, batches):
+    drained(train, {"validation_rows": 6}, "step 4")
+    second = train({"validation_rows": rows}, world=world).ends(0)
+    assert second.lines("evaluated") == [f"evaluated {step} on {batches} batches" for step in (6, 9)]

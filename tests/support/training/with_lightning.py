@@ -13,6 +13,7 @@ options = json.loads(sys.argv[1]) if sys.argv[1:] else {}
 lightning = importlib.import_module(options.pop("package", "lightning.pytorch"))
 periodic, pace = options.pop("periodic", None), options.pop("pace", 0)
 sharded, rate, seed = options.pop("sharded", False), options.pop("rate", 0.001), options.pop("seed", 7)
+validation_rows = options.pop("validation_rows", None)
 if sharded:
     options["strategy"] = lightning.strategies.ModelParallelStrategy(int(os.environ["WORLD_SIZE"]), 1)
 
@@ -79,7 +80,7 @@ settings = {
 }
 model, loader = Model(), torch.utils.data.DataLoader
 try:
-    data = loader(torch.randn(6 * world, 8)), loader(torch.randn(3 * world, 8))
+    data = loader(torch.randn(6 * world, 8)), loader(torch.randn(validation_rows or 3 * world, 8))
     lightning.Trainer(**settings).fit(model, *data)
     event("after train", show=True)
     show_weights(model)

@@ -323,6 +323,8 @@ class TrainingLoop(abc.ABC):
             self.client.warn(
                 f"saving on preemption is off after an error in hyperpod-graceful: {describe(error)}"
             )
+            if self.is_leaving:  # The checkpoint is whole, and lacks only a witness.
+                self.stop()
             self.leave("an error in hyperpod-graceful")
 
     def call_framework(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

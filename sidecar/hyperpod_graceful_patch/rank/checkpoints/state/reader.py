@@ -26,15 +26,23 @@ Stored = dict[str, Any]
 class Reader:
     """Stands in for the loader. One that `is_remade` was made in mid-training, perhaps with the model."""
 
-    def __init__(self, loader: Any, ahead: int, say: Callable[[str], None], is_remade: bool = False) -> None:
-        self.loader, self._say = loader, say
+    def __init__(
+        self,
+        loader: Any,
+        ahead: int,
+        say: Callable[[str], None],
+        guard: workers.Guard,
+        is_remade: bool = False,
+    ) -> None:
+        self.loader, self._say, self._guard = loader, say, guard
         self.count = 0  # the batches of this pass that the framework has fetched
         self._recent: collections.deque[Any] = collections.deque(maxlen=ahead)
         self._beginnings: list[Stored] = []  # at iter(), and at the first next()
         self._first: str | None = None  # the digest of this pass's first batch
         self._sought: Iterator[Any] | None = None
         self._difference: str | None = None
-        self._workers = workers.Workers(loader, ahead)
+        self._rows = loaders.length(getattr(loader, "dataset", None))
+        self._workers = workers.Workers(loader, ahead, guard)
         self._attributes = self._since = self._follow_attributes()
         # A sampler may have drawn its seed when it was made.
         self._attributes.count_as_changed(
@@ -61,7 +69,9 @@ class Reader:
         self._recent.clear()
         if sought:
             return sought
-        self.count, self._beginnings, self._first = 0, [self._moment(self._workers.states())], None
+        self.count, self._beginnings, self._first = 0, [], None
+        with self._guard():
+            self._beginnings.append(self._moment(self._workers.states()))
         with self._workers.followed():
             return self._fresh(iter(self.loader))
 
@@ -84,7 +94,11 @@ class Reader:
 
     def between_passes(self) -> Stored:
         """For a loader that is always read from its start."""
-        return {"now": self._moment(self._workers.states())}
+        return {"now": self._moment(self._workers.states()), "rows": self._rows}
+
+    def has_same_rows(self, stored: Stored) -> bool:
+        """A sampler's state holds its share of the rows, so it fits only as many rows, on as many ranks."""
+        return bool(stored.get("rows", self._rows) == self._rows)
 
     def restore(self, stored: Stored, ends_pass: bool = False) -> None:
         """For a place between two passes. With `ends_pass`, the framework has yet to see the first end."""
@@ -189,10 +203,12 @@ class Reader:
         plain.decode(now.get("held"), loaders.held_generators(parts))
 
     def _fresh(self, batches: Iterator[Any]) -> Iterator[Any]:
-        self._beginnings.append(self._moment({}))
+        with self._guard():
+            self._beginnings.append(self._moment({}))
         with self._workers.followed(self._workers.states()):  # A subclass's __iter__ may be a generator.
             first = list(itertools.islice(_iterate(batches), 1))
-        self._first = tensors.digest(first[0]) if first and not self._skips_by_index() else None
+        with self._guard():
+            self._first = tensors.digest(first[0]) if first and not self._skips_by_index() else None
         yield from self._counted(itertools.chain(first, _iterate(batches) if first else ()))
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:

@@ -7,25 +7,28 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from ...errors import describe
 from ...wrapping import replaced
 from . import attributes, generators, loaders, objects, plain
 from .libraries import by_class
 from .tensors import torch
 
 States = dict[int, Any]  # by worker
+Guard = Callable[[], contextlib.AbstractContextManager[None]]  # keeps our errors from ending the training
 
 
 class _Carried(NamedTuple):
     batch: Any
     worker: int
     state: bytes  # Tensors would each go through shared memory.
+    error: str = ""  # why there is no state
 
 
 class Workers:
     """Follows the workers of one loader. They take its batches in turn, from the first worker on."""
 
-    def __init__(self, loader: Any, ahead: int) -> None:
-        self._loader = loader
+    def __init__(self, loader: Any, ahead: int, guard: Guard) -> None:
+        self._loader, self._guard = loader, guard
         self.count: int = getattr(loader, "num_workers", 0) if _is_torchs(loader) else 0
         self._latest: States = {}
         self._recent: collections.deque[States] = collections.deque(maxlen=self.count + ahead)
@@ -68,6 +71,10 @@ class Workers:
         return iterator
 
     def _note(self, carried: _Carried) -> None:
+        if carried.error:
+            with self._guard():
+                raise RuntimeError(f"in a worker of the data loader, {carried.error}")
+            return
         self._recent.append(self._latest)
         self._latest = {**self._latest, carried.worker: carried.state}
 
@@ -115,6 +122,12 @@ class _Collate:
 
     def __call__(self, samples: Any) -> _Carried:
         batch, info = self._collate(samples), torch().utils.data.get_worker_info()
+        try:
+            return _Carried(batch, info.id, self._state(info.seed))
+        except Exception as error:
+            return _Carried(batch, info.id, b"", describe(error))
+
+    def _state(self, seed: int) -> bytes:
         parts, held = self.parts
         own = {
             path: {name: each for name, each in objects.attributes(part).items() if generators.kind_of(each)}
@@ -126,9 +139,9 @@ class _Collate:
                 path: {n: plain.encode(each) for n, each in found.items()} for path, found in own.items()
             },
             "held": plain.encode(held),
-            "seed": plain.encode(info.seed),
+            "seed": plain.encode(seed),
         }
-        return _Carried(batch, info.id, pickle.dumps(state))
+        return pickle.dumps(state)
 
     @functools.cached_property
     def parts(self) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -55,7 +55,7 @@ class Place:
         found = getattr(loop._combined_loader, "flattened", ())
         if [id(each) for each in found] == [id(each.loader) for each in readers]:
             return readers
-        return [Reader(each, 1, self._loop.client.say, is_remade) for each in found]
+        return [Reader(each, 1, self._loop.client.say, self._loop.guard, is_remade) for each in found]
 
     def begin_epoch(self, state: TrainingState, begin: Callable[[], None]) -> None:
         fit_loop, has_hooks = self.trainer.fit_loop, setup.epoch_hooks(self.trainer)

@@ -144,7 +144,8 @@ class Resumption:
     def _restore_validation(self) -> None:
         readers, saved = self._place.validation_readers(), self._saved
         for reader, stored in zip(readers, saved.get("validation", ()), strict=False):
-            reader.restore(stored)
+            if reader.has_same_rows(stored) and not self._resume.resized:
+                reader.restore(stored)
         for reader in readers if saved.get("validates_with_live_workers") else ():  # from release 0.3.0
             workers.start(reader.loader)
 

@@ -86,7 +86,7 @@ class Place:
     def restore_evaluation(self, stored: Stored) -> None:
         for name, saved in stored.get("evaluation", {}).items():
             self.trainer.get_eval_dataloader(name)
-            if name in self._evaluation:
+            if name in self._evaluation and self._evaluation[name].has_same_rows(saved):
                 self._evaluation[name].restore(saved)
 
     def begin_epoch(self, start: Stored | None) -> None:
@@ -114,9 +114,7 @@ class Place:
         base = getattr(loader, "base_dataloader", None)
         if getattr(base, "persistent_workers", False) and "__iter__" not in vars(base):
             with self._loop.guard():
-                reader = self._evaluation[dataset if isinstance(dataset, str) else None] = Reader(
-                    base, 0, self._loop.client.say
-                )
+                reader = self._evaluation[dataset if isinstance(dataset, str) else None] = self._read(base, 0)
                 vars(base)["__iter__"] = reader.__iter__
         return loader
 
@@ -126,14 +124,17 @@ class Place:
             return loader
         base = vars(loader).get("base_dataloader") if hasattr(loader, "__dict__") else None
         if base is None or not type(loader).__module__.startswith("accelerate"):
-            self.reader = Reader(loader, 0, self._loop.client.say)
+            self.reader = self._read(loader, 0)
             return self.reader
         # Accelerate reads one batch ahead. Its dispatcher reads on rank 0 alone, a batch for each rank.
         if self._is_dispatched() and not (loader.split_batches or getattr(loader, "submesh_tp", None)):
             self._per_batch = loader.state.num_processes
-        self.reader = Reader(base, self._per_batch, self._loop.client.say)
+        self.reader = self._read(base, self._per_batch)
         base.__iter__ = self.reader.__iter__  # Accelerate calls it by name, and iter() does not.
         return loader
+
+    def _read(self, loader: Any, ahead: int) -> Reader:
+        return Reader(loader, ahead, self._loop.client.say, self._loop.guard)
 
     def _is_dispatched(self) -> bool:
         return type(self._loader).__name__ == "DataLoaderDispatcher"

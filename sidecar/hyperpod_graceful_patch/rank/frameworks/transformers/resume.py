@@ -13,6 +13,7 @@ from typing import Any
 from ...checkpoints.resume import Resume
 from ...checkpoints.state import epoch_start, weights, workers
 from ...checkpoints.state.reader import OTHER_DATA
+from ...checkpoints.state.tensors import torch
 from ...checkpoints.state.training import TrainingState
 from ...checkpoints.trial import Severity
 from ...wrapping import Hooks, nothing
@@ -204,7 +205,8 @@ class ExactResumption(Resumption):
     def _restore(self) -> None:
         trainer, resume, saved = self._trainer, self._resume, self._saved
         with resume.adding():
-            self._place.restore_evaluation(saved["place"])
+            if not resume.resized:
+                self._place.restore_evaluation(saved["place"])
             if saved.get("evaluates_with_live_workers"):  # from release 0.3.0
                 workers.start(getattr(trainer.get_eval_dataloader(), "base_dataloader", None))
             resume.restore(self.state, trainer.state.global_step, self._load_again)
@@ -226,7 +228,8 @@ class ExactResumption(Resumption):
     def _with_running_loss(self, train: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Before version 5 the running loss is a local variable, which only a batch's loss can reach."""
         saved, self.loss = self.loss, 0.0
-        return train(*args, **kwargs) + saved if saved else train(*args, **kwargs)
+        loss = train(*args, **kwargs)
+        return loss + torch().tensor(saved) if saved else loss  # A plain number would be rounded to 16 bits.
 
     def _end_epoch(self) -> None:
         trainer, is_resumed_epoch, self._is_in_resumed_epoch = self._trainer, self._is_in_resumed_epoch, False
