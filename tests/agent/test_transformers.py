@@ -51,8 +51,7 @@ def test_a_drain_inside_an_accumulation_finishes_the_step_and_the_resumed_run_is
     assert checkpoints(folder) == ["checkpoint-3", "checkpoint-6"]
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("chooser", ["we", pytest.param("the script", marks=pytest.mark.long)])
+@pytest.mark.parametrize("chooser", [pytest.param("we", marks=pytest.mark.long), "the script"])
 def test_a_run_that_resumes_inside_a_later_epoch_keeps_that_epochs_order(train, folder, chooser):
     options = {"max_steps": 10}
     expected = undisturbed(train, folder, options)

@@ -40,6 +40,7 @@ class Reader:
         self._beginnings: list[Stored] = []  # at iter(), and at the first next()
         self._first: str | None = None  # the digest of this pass's first batch
         self._sought: Iterator[Any] | None = None
+        self._to_skip = 0
         self._difference: str | None = None
         self._rows = loaders.length(getattr(loader, "dataset", None))
         self._workers = workers.Workers(loader, ahead, guard)
@@ -65,6 +66,9 @@ class Reader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
+        if count := self._to_skip:
+            self._to_skip = 0
+            self.seek({"now": self._moment({}), "beginnings": [], "trained": count, "ahead": [], "own": None})
         sought, self._sought = self._sought, None
         self._recent.clear()
         if sought:
@@ -133,8 +137,11 @@ class Reader:
         return self._difference
 
     def skip(self, count: int) -> None:
-        """For a place that was not stored with this loader, as after a change of the number of ranks."""
-        self.seek({"now": self._moment({}), "beginnings": [], "trained": count, "ahead": [], "own": None})
+        """For a place that was not stored with this loader, as after a change of the number of ranks.
+
+        It waits for the pass to begin, since the framework may yet tell the sampler the epoch.
+        """
+        self.count = self._to_skip = count
 
     def trust(self, place: Stored) -> None:
         """The script goes to its place by itself, so the next pass is only counted on from there."""
@@ -144,7 +151,7 @@ class Reader:
 
     def end_pass(self) -> None:
         """A resumed pass may end before anything is fetched, and the next one must start afresh."""
-        self._sought = None
+        self._sought, self._to_skip = None, 0
 
     def _parts(self) -> dict[str, Any]:
         return loaders.parts(self.loader)

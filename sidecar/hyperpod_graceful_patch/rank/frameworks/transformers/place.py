@@ -147,10 +147,7 @@ class Place:
             self.batches = num_batches
             if loaders.length(loader) is None and stored is None:
                 return self._skip_in_stream(original, reader, loader, num_batches)
-            with self._loop.guard():
-                reader.skip(num_batches * self._per_batch)
-                return loader
-            return original(loader, num_batches)
+            reader.skip(num_batches * self._per_batch)
         return loader
 
     def _skip_in_stream(self, original: Callable[..., Any], reader: Reader, loader: Any, count: int) -> Any:
