@@ -285,7 +285,8 @@ def seeded_masks():
 
 def slow_stream():
     """Rank 0 reads for all, and takes longer to reach its place again than a collective would wait."""
-    torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=5))
+    store, rank, world = next(torch.distributed.rendezvous("env://"))  # which may take longer than that
+    torch.distributed.init_process_group("gloo", None, datetime.timedelta(seconds=5), world, rank, store)
 
     class Slow(Stream):
         def __iter__(self):
