@@ -68,7 +68,11 @@ class Reader:
     def __iter__(self) -> Iterator[Any]:
         if count := self._to_skip:
             self._to_skip = 0
-            self.seek({"now": self._moment({}), "beginnings": [], "trained": count, "ahead": [], "own": None})
+            with self._guard():
+                now = self._moment({})
+                self.seek({"now": now, "beginnings": [], "trained": count, "ahead": [], "own": None})
+            # After an error of ours the batches must be skipped all the same.
+            self._sought = self._sought or itertools.islice(_iterate(iter(self.loader)), count, None)
         sought, self._sought = self._sought, None
         self._recent.clear()
         if sought:
