@@ -8,6 +8,7 @@ import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank.checkpoints import markers
+from tests.support.breaking import with_broken
 from tests.support.ranks import ALL_AGREE, SCRIPTS, attempts, drained
 
 PERIODIC = {"save_strategy": "steps", "save_steps": 2}
@@ -98,19 +99,14 @@ def test_trouble_that_is_not_the_checkpoints_does_not_count_against_it(train, fo
     assert train({}, world=1).ends(0).verdicts == {"checked"}
 
 
-def test_an_error_of_our_own_leaves_the_resume_to_the_framework(server, train, folder):
-    script = folder / "with_transformers.py"
-    script.write_text(
-        "import runpy\nfrom hyperpod_graceful_patch.rank.checkpoints.state import attributes\n"
-        f"attributes.apply = None\nrunpy.run_path({str(SCRIPTS / script.name)!r})\n"
-    )
+def test_an_error_of_our_own_leaves_the_resume_to_the_framework(server, folder):
+    script = with_broken("state.attributes.apply", "with_transformers.py", folder)
     with attempts(server, folder, script) as sabotaged:
         drained(sabotaged, {}, "step 2")
         second = sabotaged({}).ends(0)
     assert (second.steps, second.incidents) == (ALL_STEPS[2:], [])
-    assert [each.startswith("unchecked: hyperpod-graceful raised TypeError") for each in second.verdicts] == [
-        True
-    ]
+    (verdict,) = second.verdicts
+    assert verdict.startswith("unchecked: hyperpod-graceful raised RuntimeError")
 
 
 def test_weights_that_were_not_finite_are_passed_by_with_no_restart(case):

@@ -47,6 +47,7 @@ def case(framework, moment=None, long=False, **options):
         case("lightning", hard_rows=True),
         case("lightning", snapshots=True),
         case("transformers", snapshots=True),
+        case("transformers", save=2, moment="step 15"),  # The script's own is from within an epoch.
         case("lightning", rebuild="each_epoch"),
         case("lightning", rebuild="phase"),
         case("lightning", prune=True, rebuild="each_epoch"),

@@ -3,49 +3,35 @@
 import pytest
 
 from hyperpod_graceful_patch.rank.checkpoints import markers
+from tests.support.breaking import ERROR, with_broken
 from tests.support.random_scripts import results
 from tests.support.ranks import SCRIPTS, attempts, undisturbed
 
 OPTIONS = {"workers": 1, "stream": "plain", "max_steps": 6, "evaluate": 2, "save": 2}
-BREAKING = """
-import glob, runpy, torch
-from hyperpod_graceful_patch.rank.checkpoints.state import {module} as module
-
-working = module.{name}
-
-def broken(*args, **kwargs):
-    if {when}:
-        raise OSError("broken on purpose")
-    return working(*args, **kwargs)
-
-module.{name} = broken
-runpy.run_path({script!r}, run_name="__main__")
-"""
 
 
 @pytest.mark.parametrize("framework", ["transformers", "lightning"])
 @pytest.mark.parametrize(
-    ("module", "name", "in_worker"),
-    [("generators", "of_process", False), ("generators", "of_process", True), ("tensors", "digest", False)],
+    ("function", "in_worker"),
+    [("generators.of_process", False), ("generators.of_process", True), ("tensors.digest", False)],
 )
-def test_training_outlives_an_error_in_following_the_data(server, folder, framework, module, name, in_worker):
-    script, broken = SCRIPTS / f"mixed_{framework}.py", folder / "broken.py"
+def test_training_outlives_an_error_in_following_the_data(server, folder, framework, function, in_worker):
+    script = SCRIPTS / f"mixed_{framework}.py"
     when = f"bool(torch.utils.data.get_worker_info()) == {in_worker}"
-    broken.write_text(BREAKING.format(module=module, name=name, when=when, script=str(script)))
+    broken = with_broken(f"state.{function}", script, folder, when)
     with attempts(server, folder, script) as train:
         expected = results(undisturbed(train, folder, OPTIONS, world=1).log)
     with attempts(server, folder, broken) as train:
         run = train(OPTIONS, world=1).ends(0)
     assert expected and results(run.log) == expected
-    assert any("broken on purpose" in text for text in run.risks)
+    assert any(ERROR in text for text in run.risks)
 
 
 def test_a_drain_ends_the_rank_though_its_witness_meets_an_error(server, folder):
-    broken, script = folder / "broken.py", str(SCRIPTS / "with_transformers.py")
     when = f"glob.glob('out/*/{markers.NAME}')"
-    broken.write_text(BREAKING.format(module="generators", name="of_process", when=when, script=script))
+    broken = with_broken("state.generators.of_process", "with_transformers.py", folder, when)
     with attempts(server, folder, broken) as train:
         # The witness step begins an epoch, and no step may follow it.
         run = train({}, events={"step 6": "pause", "witness begin 8": "out of memory"}).drain_at("step 6")
     assert (run.saved, run.lines("witness")) == ([(6, "drain")], [])
-    assert any("broken on purpose" in text for text in run.risks)
+    assert any(ERROR in text for text in run.risks)

@@ -9,6 +9,7 @@ import pytest
 
 from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.rank.checkpoints import markers
+from tests.support.breaking import ERROR, with_broken
 from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
 
 SCRIPT = SCRIPTS / "with_transformers.py"
@@ -243,6 +244,17 @@ def test_save_only_model_is_a_warning_and_a_drain_still_saves_everything(train, 
     assert train(options).ends(0).lines("weights") == expected.lines("weights")
 
 
+@pytest.mark.parametrize(("world", "rows"), [(3, 24), (2, 8)])
+def test_an_evaluation_covers_its_data_when_the_ranks_or_the_rows_are_others(train, world, rows):
+    # The state of an evaluation's samplers is stored only if its workers live on.
+    options = {**EVALUATING, "dataloader_num_workers": 1, "dataloader_persistent_workers": True}
+    options |= {"kind": "own sampler", "eval_rows": 24}
+    drained(train, options, "step 3")
+    second = train({**options, "eval_rows": rows}, world=world).ends(0)
+    assert second.steps[0] == 4
+    assert len(second.lines("evaluating 4 ")) == rows / (2 * world)
+
+
 def test_ranks_that_do_not_share_the_folder_are_warned(train, folder):
     (folder / "elsewhere").mkdir()
     run = train({"max_steps": 1}, env={"CWD_1": "elsewhere"}).ends(0)
@@ -259,16 +271,10 @@ def test_a_folder_that_cannot_be_written_is_a_warning_and_then_a_true_outcome(tr
 
 @pytest.mark.parametrize("broken", ["choosing.choose", "markers.sealed", "markers.write"])
 def test_an_error_in_our_code_never_stops_training(server, folder, broken):
-    module, name = broken.split(".")
-    script = folder / "sabotaged.py"
-    script.write_text(
-        f"import runpy\nfrom hyperpod_graceful_patch.rank.checkpoints import {module}\n"
-        f"{module}.{name} = None\nrunpy.run_path({str(SCRIPT)!r})\n"
-    )
-    with attempts(server, folder, script) as train:
+    with attempts(server, folder, with_broken(broken, SCRIPT, folder)) as train:
         run = train({**PERIODIC, "save_total_limit": 1}).ends(0)
     assert run.steps == ALL_STEPS
-    assert any("TypeError" in text for text in [*run.risks, *run.said])
+    assert any(ERROR in text for text in [*run.risks, *run.said])
     assert checkpoints(folder) == ["checkpoint-8"]
     assert not (folder / "out/checkpoint-8" / markers.NAME).exists()
 

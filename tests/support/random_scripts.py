@@ -181,6 +181,8 @@ class Runner:
         if not expected or not {moment for _, moment in case.disturbances} <= {*moments(expected)}:
             return Verdict("invalid", "the undisturbed run fails, or lacks such a moment")
         stock = self._stock(case, expected)
+        if stock == "equal" and (fault := self._adopted(case, expected)):
+            return fault
         runs, why = self._disturbed(case.options, case.disturbances)
         logs = [run.text.rpartition(RESTARTED)[2] for run in runs]
         log = "".join(f"--- start\n{run.text}{run.said}\n{run.risks}\n" for run in runs)
@@ -213,20 +215,30 @@ class Runner:
         )
 
     def _stock(self, case, expected):
-        """Without us every disturbance kills the job, and the script asks for its last checkpoint."""
         if "save" not in case.options:
             return ""
-        kills = [("kill", moment) for _, moment in case.disturbances]
-        runs, why = self._disturbed(case.options, kills, agent=False, env={"RESUME": "1"})
+        runs, why = self._killed_under_stock(case, ends_with_us=False)
         if "the script resumes" not in runs[-1].text:
             return ""
         return "equal" if not why and results(runs[-1].text) == results(expected) else "differs"
 
-    def _disturbed(self, options, disturbances, **more):
+    def _adopted(self, case, expected):
+        """A job that gets us only for its last start must resume stock's checkpoint as well as stock does."""
+        runs, why = self._killed_under_stock(case, ends_with_us=True)
+        if not why and results(runs[-1].text) == results(expected):
+            return None
+        return Verdict("WORSE THAN STOCK", f"from stock's checkpoint {why or ''}", runs[-1].text, "equal")
+
+    def _killed_under_stock(self, case, ends_with_us):
+        """Without us every disturbance kills the job, and the script asks for its last checkpoint."""
+        kills = [("kill", moment) for _, moment in case.disturbances]
+        return self._disturbed(case.options, kills, ends_with_us, agent=False, env={"RESUME": "1"})
+
+    def _disturbed(self, options, disturbances, ends_with_us=True, **more):
         runs, why = [], None
         with self._job(options) as start:
             try:
-                self._disturb(start, disturbances, runs, **more)
+                self._disturb(start, disturbances, runs, ends_with_us, **more)
             except AssertionError as error:
                 why = f"start {len(runs)} did not end as it should: {str(error).strip()[-300:]}"
             for run in runs:
@@ -247,7 +259,7 @@ class Runner:
         return case if case.disturbances and self.judge(case).kind in FAULTS else None
 
     @staticmethod
-    def _disturb(start, disturbances, runs, **more):
+    def _disturb(start, disturbances, runs, ends_with_us, **more):
         for way, moment in disturbances:
             runs.append(run := start(events={moment: "pause"}, **more))
             # The drain before may have gone past this moment, and then the run ends by itself.
@@ -262,7 +274,7 @@ class Runner:
                 return
             else:
                 run.ends(143)
-        runs.append(start(**more))
+        runs.append(start(**{**more, "agent": ends_with_us}))
         runs[-1].ends(0)
 
     def _undisturbed(self, options):

@@ -21,6 +21,7 @@ model_seed, rows_seed, count = (
     options.pop("rows_seed", 0),
     options.pop("rows", 48),
 )
+eval_rows = options.pop("eval_rows", 16)
 if options.pop("new_folder", False):
     options["output_dir"] = f"runs/v{os.environ['MASTER_PORT']}/model"
     os.environ["TENSORBOARD_LOGGING_DIR"] = options["output_dir"]  # as ms-swift does
@@ -68,6 +69,11 @@ class Observed:
         time.sleep(pace)
         super()._save_rng_state(output_dir)
 
+    def _get_eval_sampler(self, dataset):
+        if kind == "own sampler":
+            return torch.utils.data.RandomSampler(dataset, num_samples=len(dataset))
+        return super()._get_eval_sampler(dataset)
+
     def init_hf_repo(self, *_, **__):
         self.push_in_progress = None
 
@@ -110,7 +116,7 @@ def make_trainer(**more):
     if kind != "trl":
         trainer = type("Trainer", (Observed, transformers.Trainer), {})
         args = transformers.TrainingArguments(**settings)
-        return trainer(model, args, train_dataset=rows, eval_dataset=rows[:16], callbacks=[Progress()])
+        return trainer(model, args, train_dataset=rows, eval_dataset=rows[:eval_rows], callbacks=[Progress()])
 
     import datasets
     import peft
