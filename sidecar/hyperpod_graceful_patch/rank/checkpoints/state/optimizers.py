@@ -1,7 +1,8 @@
 """An optimizer's state and its groups of parameters, which a script may change while it trains."""
 
 import contextlib
-from collections.abc import Iterable
+import copy
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from . import plain
@@ -64,6 +65,19 @@ def restore_settings(optimizers: Iterable[Any], saved: list[list[dict[str, Any]]
             group.update(
                 {key: plain.decode(value, group.get(key)) for key, value in stored["settings"].items()}
             )
+
+
+def idle_schedulers(schedulers: Iterable[Any], optimizers: list[Any]) -> list[int]:
+    """Those that steer none of the optimizers, as when the script has replaced theirs."""
+    return [at for at, each in enumerate(schedulers) if innermost(each) not in optimizers]
+
+
+def make_idle(schedulers: list[Any], saved: Collection[int], optimizers: list[Any]) -> None:
+    """A new start has only the one optimizer, which such a scheduler would begin to steer."""
+    for at, each in enumerate(schedulers):
+        if at in saved and innermost(each) in optimizers:
+            each.optimizer = copy.copy(innermost(each))
+            each.optimizer.param_groups = [dict(group) for group in each.optimizer.param_groups]
 
 
 def _settings(group: dict[str, Any]) -> dict[str, Any]:

@@ -124,6 +124,7 @@ class TrainingState:
             "gradients": {name: each for name, each in gradients.items() if each is not None},
             "requires_grad": {name: each.requires_grad for name, each in parameters.items()},
             "groups": optimizers.groups(self.optimizers(), _names(named)),
+            "idle_schedulers": optimizers.idle_schedulers(self.parts.schedulers(), self.optimizers()),
             "stateful": _state_dicts(found.stateful),
             "fingerprint": fingerprint.stored(),
             "sharded": self.sharded,
@@ -149,6 +150,9 @@ class TrainingState:
                 each.owner.grad = stored["gradients"][name].to(each.values.device, copy=True)
         if stored["fingerprint"].get("optimizers") in (None, self._optimizer_classes()):
             optimizers.restore_settings(self.optimizers(), stored["groups"])
+        if not (self.sharded or stored["sharded"]):  # Sharding wraps or replaces optimizers by itself.
+            idle = stored.get("idle_schedulers", ())
+            optimizers.make_idle(self.parts.schedulers(), idle, self.optimizers())
         for path, state in stored["stateful"].items():
             try:
                 found.stateful[path].load_state_dict(plain.decode(state))
