@@ -61,7 +61,9 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
     serial, is_fresh = max((each.marker.serial for each in here + found), default=0), not (found or scripts)
     of_run, found = found, _same_training(client, store, found, wishes)
     if plan:  # What a start saved before its verdict is as doubtful as that start.
+        doubtful = {each.path for each in found if age(each)[:2] > (plan.serial, plan.step)}
         found = [each for each in found if age(each)[:2] <= (plan.serial, plan.step)]
+        scripts = _scripts_newest(found) if scripts in doubtful else scripts
     if plan and plan.mode == "bad" and found:
         markers.write_note(found[0].folder, markers.BAD, f"it failed its check: {plan.why}")
     store.passed_by = {each.folder for each in found if _why_bad(each) or wishes.obstacle(each.marker)}
@@ -72,7 +74,7 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
     store.adopt(found, client.world, str(scripts) if scripts else None, serial)
     if wishes.only_requested:
         found, scripts = [each for each in found if each.marker.reason == "request"], None
-    elif plan and plan.mode == "scripts":
+    elif plan and plan.mode == "scripts" and scripts:
         text = f"step {plan.step} does not resume exactly ({plan.why}), so the script's {scripts} is resumed"
         client.send(protocol.Incident(protocol.CHECKPOINT_PASSED_BY, codec.printable(text)))
         found = [each for each in found if each.path == scripts]
@@ -208,6 +210,11 @@ def _has_state_files(found: Found) -> bool:
 
 def _is_written_again(old: Found, found: list[Found]) -> bool:
     return any(each.path == old.path and each.marker.serial > old.marker.serial for each in found)
+
+
+def _scripts_newest(found: list[Found]) -> Path | None:
+    own = (each for each in found if each.marker.reason == "periodic")
+    return next((each.path for each in own if markers.is_intact(each.folder, each.marker)), None)
 
 
 def _scripts_is_later(scripts: Path, ours: Found, store: Store, found: list[Found]) -> bool:
