@@ -9,6 +9,8 @@ from tests.support.random_scripts import Case, Runner
 CAREFUL = {"careful": True, "save": "epoch", "epochs": 3}
 # The script's own checkpoint is that of the second epoch's end, and ours is from the middle of the third.
 MOMENTS = {"transformers": "step 14", "lightning": "batch 2.2"}
+IN_EVALUATION = {"transformers": "evaluating 14", "lightning": "evaluating 14.0"}
+PLATEAU = {"schedule": "plateau", "ranks": 2, "rows": 21, "dropout": True, "moment": "batch 1.4"}
 STOPS_EARLY = {"rows": 16, "evaluate": 2, "patience": 6, "moment": "batch 1.4"}
 
 
@@ -73,6 +75,8 @@ def test_a_script_that_looks_after_itself_resumes_as_well_as_under_stock(runners
         case("transformers", rebuild="each_epoch", long=True),
         case("lightning", rebuild="group", moment="batch 0.2"),
         case("lightning", rebuild="flag", long=True),
+        # The scheduler stays with the optimizer that was replaced, and must not steer the new one.
+        case("lightning", rebuild="at_end", **PLATEAU),
         # Early stopping loads its own count, which going back to the epoch's start overwrites.
         case("lightning", reload=1, **STOPS_EARLY),
         case("lightning", rebuild="each_epoch", **STOPS_EARLY, long=True),
@@ -97,6 +101,38 @@ def test_if_our_checkpoint_is_inexact_the_scripts_own_is_resumed(runners, framew
     options = {**CAREFUL, "closure": "each_epoch"}
     verdict = runners[framework].judge(Case(framework, options, [("drain", MOMENTS[framework])]))
     assert (verdict.stock, verdict.kind) == ("equal", "fell back"), f"{verdict.why}\n{verdict.log[-1500:]}"
+
+
+@pytest.mark.parametrize(("framework", "moment"), IN_EVALUATION.items())
+@pytest.mark.parametrize(("more", "kind"), [({}, "equal"), ({"closure": "each_epoch"}, "fell back")])
+def test_a_drain_in_an_evaluation_leaves_a_witness_that_counts(runners, framework, moment, more, kind):
+    options = {**CAREFUL, "evaluate": 2, "save": 6, "dropout": True, **more}
+    verdict = runners[framework].judge(Case(framework, options, [("drain", moment)]))
+    assert verdict.kind == kind, f"{verdict.why}\n{verdict.log[-1500:]}"
+    assert "unchecked" not in verdict.log
+
+
+@pytest.mark.parametrize(("framework", "moment"), IN_EVALUATION.items())
+def test_a_checkpoint_that_a_start_saves_before_its_verdict_does_not_hide_that_verdict(
+    runners, framework, moment
+):
+    # Either saves when the evaluation that the drain cut has been done again.
+    options = {
+        **CAREFUL,
+        "evaluate": 2,
+        "save": 2 if framework == "transformers" else "epoch",
+        "closure": True,
+    }
+    verdict = runners[framework].judge(Case(framework, options, [("drain", moment)]))
+    assert verdict.kind == "told" and "checked:" not in verdict.log.replace("unchecked:", ""), verdict.why
+
+
+def test_with_no_checkpoint_of_the_scripts_an_inexact_run_goes_on_and_says_so(runners):
+    disturbances = [("drain", "batch 0.1"), ("kill", "batch 1.2")]
+    verdict = runners["lightning"].judge(
+        Case("lightning", {**CAREFUL, "closure": "each_epoch"}, disturbances)
+    )
+    assert (verdict.kind, "inexact: the next step's loss" in verdict.why) == ("told", True), verdict.why
 
 
 def test_an_evaluation_that_a_drain_left_out_raises_no_alarm_though_it_draws_from_the_collator(runners):

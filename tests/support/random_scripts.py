@@ -208,7 +208,12 @@ class Runner:
                 log,
                 stock,
             )
-        if stock == "equal" and results(expected) != results(logs[-1]):
+        # With nothing to resume, stock begins again, which is always exact. We go on, and say `inexact`.
+        went_on = any(
+            "the script resumes" not in run.text and any(each.startswith("inexact") for each in run.verdicts)
+            for run in runs
+        )
+        if stock == "equal" and not went_on and results(expected) != results(logs[-1]):
             return Verdict("WORSE THAN STOCK", why, log, stock)
         return Verdict(
             "DIFFERS UNTOLD" if verdicts <= {"checked"} else "told", f"{why} {verdicts}", log, stock

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..wrapping import Hooks
-from .state import optimizers, tensors
+from .state import generators, optimizers, tensors
 from .state.tensors import torch
 from .state.training import TrainingState
 from .state.weights import MODEL
@@ -17,7 +17,7 @@ class NextStep:
     def __init__(
         self, state: TrainingState, then: Callable[[Witness], None], guard: Callable[[], Any]
     ) -> None:
-        self.provisional = False
+        self.lacks_evaluation = self.lacks_epoch_end = False  # A drain has left these out.
         self._state, self._then, self._guard = state, then, guard
         self._batches: list[str] = []
         self._losses: list[Any] = []
@@ -76,7 +76,8 @@ class NextStep:
             f"{torch().backends.cpu.get_cpu_capability()} {torch().get_num_threads()} {torch().__version__}"
             if is_on_cpu
             else None,
-            self.provisional,
+            self.lacks_evaluation or self.lacks_epoch_end,
+            None if self.lacks_epoch_end else generators.digest(),
         )
 
 

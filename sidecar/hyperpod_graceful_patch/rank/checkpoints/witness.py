@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from . import markers
@@ -28,6 +28,7 @@ class Witness:
     optimizers: list[str]
     hardware: str | None  # of a CPU; on the same kind, a step gives the same numbers
     provisional: bool = False  # A drain left out an evaluation or an epoch's end on its way to the step.
+    generators: str | None = None  # a digest of the process's, unless an epoch's end was left out
 
 
 def write(folder: Path, rank: int, witness: Witness) -> None:
@@ -41,18 +42,19 @@ def read(folder: Path, rank: int) -> Witness | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(markers.read_file(_path(folder, rank), _LARGEST))
         if stored["version"] == VERSION:
-            return Witness(**{each.name: stored[each.name] for each in fields(Witness)})
+            return Witness(**{name: value for name, value in stored.items() if name != "version"})
     return None
 
 
 def compare(saved: Witness, now: Witness) -> Finding:
     finding = _compare(saved, now)
-    if saved.provisional and finding.about_data:  # An evaluation may draw from the data's generator.
+    if not saved.provisional or finding.severity <= Severity.UNCHECKED:
+        return finding
+    # An evaluation that draws no random number seldom changes the next step, so the checkpoint is suspect.
+    if finding.about_data or (saved.generators and saved.generators == now.generators):
         text = f"{finding.text}, but the drain had no time for what comes before it"
-        return Finding(Severity.IN_DOUBT, text, about_data=True)
-    if saved.provisional and finding.severity > Severity.UNCHECKED:
-        return Finding(Severity.UNCHECKED, "the drain had no time for what comes before the next step")
-    return finding
+        return Finding(Severity.IN_DOUBT, text, finding.about_data)
+    return Finding(Severity.UNCHECKED, "the drain had no time for what comes before the next step")
 
 
 def _compare(saved: Witness, now: Witness) -> Finding:

@@ -1,12 +1,13 @@
 """Random generators: the process's own, and those that objects hold."""
 
 import contextlib
+import hashlib
 import random
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .tensors import torch
+from .tensors import leaves, torch
 
 _DEVICES = ("cuda", "xpu", "mps", "mtia", "hpu")  # A vendor's own backend is asked for by name, too.
 
@@ -40,6 +41,11 @@ def put(generator: Any, kind: str, state: Any, device: str = "cpu") -> Any:
 
 def of_process() -> dict[str, Any]:
     return {name: read() for name, (read, _) in _accessors().items()}
+
+
+def digest() -> str:
+    values = [each.tolist() if hasattr(each, "tolist") else each for _, each in leaves(of_process())]
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 def restore(states: dict[str, Any]) -> None:

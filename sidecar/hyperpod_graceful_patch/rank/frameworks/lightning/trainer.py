@@ -208,11 +208,11 @@ class LightningLoop(TrainingLoop):
         fit_loop = self.trainer.fit_loop
 
         def end_epoch() -> None:
-            step.provisional = True
+            step.lacks_epoch_end = True
             fit_loop.epoch_progress.increment_processed()
             fit_loop.epoch_progress.increment_completed()
 
-        step.provisional = self._before_validation is not None
+        step.lacks_evaluation = self._before_validation is not None
         self._hooks.replace(fit_loop, "on_advance_end", end_epoch)
         self._hooks.before(fit_loop, "on_run_end", self.stop)
         for callback in self.trainer.checkpoint_callbacks:

@@ -231,11 +231,11 @@ class TransformersLoop(TrainingLoop):
         trainer = self.trainer
 
         def end_epoch(*_: Any) -> Any:
-            step.provisional = True
+            step.lacks_epoch_end = True
             self.place.end_epoch()
             return trainer.control
 
-        step.provisional = self._evaluation is not None
+        step.lacks_evaluation = self._evaluation is not None
         self._hooks.replace(trainer, STEP_END, nothing)
         self._hooks.replace(trainer.callback_handler, "on_epoch_end", end_epoch)
         self._hooks.before(trainer, "store_flos", self.stop)  # The end of training begins with this.

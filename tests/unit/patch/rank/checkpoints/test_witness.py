@@ -53,6 +53,12 @@ def test_a_witness_that_left_an_evaluation_out_cannot_condemn_a_checkpoint():
     )
 
 
+@pytest.mark.parametrize(("generators", "severity"), [("a", Severity.IN_DOUBT), ("b", Severity.UNCHECKED)])
+def test_such_a_witness_casts_doubt_unless_the_evaluation_drew_random_numbers(generators, severity):
+    saved = replace(SAVED, provisional=True, generators="a")
+    assert witness.compare(saved, replace(SAVED, losses=[9.0], generators=generators)).severity == severity
+
+
 def test_it_is_stored_beside_the_state_and_a_damaged_one_is_none(tmp_path):
     markers.state_file(tmp_path, 1).touch()
     witness.write(tmp_path, 1, SAVED)
