@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from . import protocol
+from . import variables
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,18 @@ class PatchConfig:
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> "PatchConfig":
-        checkpoint = environ.get(protocol.CHECKPOINT) == "auto"
-        timeout = protocol.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if checkpoint else protocol.DEFAULT_DRAIN_TIMEOUT
+        checkpoint = environ.get(variables.CHECKPOINT) == "auto"
+        timeout = (
+            variables.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if checkpoint else variables.DEFAULT_DRAIN_TIMEOUT
+        )
         return cls(
-            drain_timeout=float(environ.get(protocol.DRAIN_TIMEOUT, timeout)),
-            drain_signal=signal.Signals[environ.get(protocol.DRAIN_SIGNAL, "SIGTERM")],
-            gang=checkpoint or environ.get(protocol.GANG) == "true",
+            drain_timeout=float(environ.get(variables.DRAIN_TIMEOUT, timeout)),
+            drain_signal=signal.Signals[environ.get(variables.DRAIN_SIGNAL, "SIGTERM")],
+            gang=checkpoint or environ.get(variables.GANG) == "true",
             checkpoint=checkpoint,
-            run_id=environ.get(protocol.RUN_ID) or None,
-            pod=environ.get(protocol.POD_NAME) or os.uname().nodename,
-            state=environ.get(protocol.STATE),
-            record=environ.get(protocol.RECORD),
-            entrypoint=environ.get(protocol.LAUNCHER),
+            run_id=environ.get(variables.RUN_ID) or None,
+            pod=environ.get(variables.POD_NAME) or os.uname().nodename,
+            state=environ.get(variables.STATE),
+            record=environ.get(variables.RECORD),
+            entrypoint=environ.get(variables.LAUNCHER),
         )

@@ -8,7 +8,8 @@ import sys
 import termios
 import time
 
-from . import codec, protocol, waiting
+from . import waiting
+from .protocol import codec, records
 
 _PATIENCE = 0.2  # A full pipe must not hold up the drain.
 
@@ -44,7 +45,7 @@ def _write(text: str, descriptors: list[int]) -> None:
     """To standard output, which is what `| tee` reads, or else to standard error."""
     for descriptor in descriptors:
         with contextlib.suppress(OSError):
-            os.write(descriptor, f"{protocol.TAG} {text}\n".encode(errors="replace"))
+            os.write(descriptor, f"{records.TAG} {text}\n".encode(errors="replace"))
             return
 
 

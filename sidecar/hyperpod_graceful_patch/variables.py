@@ -1,4 +1,4 @@
-"""The variables of the training container. Every rank imports this, so it imports nothing itself."""
+"""Our environment variables and their defaults. Every rank imports this, so it imports nothing itself."""
 
 # Set by the injection, or by `run`.
 STATE = "HYPERPOD_GRACEFUL_STATE"
@@ -17,6 +17,10 @@ LAUNCHER = "HYPERPOD_GRACEFUL_LAUNCHER"  # The "PID START" of an entrypoint scri
 PARENT = "HYPERPOD_GRACEFUL_PARENT"  # ALWAYS or AUTO gives the command our parent. An agent needs none.
 ALWAYS, AUTO = "always", "auto"  # With AUTO the command may still start an agent, which then takes charge.
 LINK_PORT = "HYPERPOD_GRACEFUL_LINK_PORT"  # The port of the parent's job link. Without it, we choose one.
+LINK_SECRET = "HYPERPOD_GRACEFUL_LINK_SECRET"  # What a peer must prove. Without it, the run id is used.
+STAY_TIMEOUT = "HYPERPOD_GRACEFUL_STAY_TIMEOUT"  # The seconds for which a pod waits for a replacement.
+TIMED_OUT_EXIT = "HYPERPOD_GRACEFUL_TIMED_OUT_EXIT"  # In place of 124, where that would not be retried.
+LOG = "HYPERPOD_GRACEFUL_LOG"  # "debug" shows each decision and each error that we go on after.
 PYTHON = "HYPERPOD_GRACEFUL_PYTHON"  # `run` names the interpreter for the parent.
 TEMPORARY = "HYPERPOD_GRACEFUL_TEMPORARY"  # The entrypoint names a state folder that the parent must remove.
 
@@ -29,6 +33,21 @@ STACKS = "HYPERPOD_GRACEFUL_STACKS"  # The file to which a rank writes its stack
 
 # Set by a rank that starts its script again: how often it has, and what for.
 RESTART = "HYPERPOD_GRACEFUL_RESTART"
+
+# The sidecar's environment.
+HOST = "HYPERPOD_GRACEFUL_HOST"
+PORT = "HYPERPOD_GRACEFUL_PORT"
+TOKEN = "HYPERPOD_GRACEFUL_TOKEN"
+TRAINER = "HYPERPOD_GRACEFUL_TRAINER"
+AGENT_PORT = "HYPERPOD_GRACEFUL_AGENT_PORT"
+DRAIN_AFTER = "HYPERPOD_GRACEFUL_DRAIN_AFTER"  # seconds after the pod starts terminating, or NEVER
+NEVER = "never"
+
+DEFAULT_AGENT_PORT = 8080
+DEFAULT_LINK_PORT = 17071  # What the injection gives a pod with no agent as LINK_PORT.
+DEFAULT_DRAIN_TIMEOUT = 25.0
+DEFAULT_CHECKPOINT_DRAIN_TIMEOUT = 300.0
+DEFAULT_STAY_TIMEOUT = 1800.0
 
 # Signals that nothing else uses, by number because the C libraries disagree on SIGRTMIN.
 STACK_SIGNAL = 57  # A Python below a worker writes its stack. A helper, such as a pool's worker, ignores it.

@@ -3,12 +3,12 @@
 import asyncio
 from typing import Literal
 
-from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import (
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import PodReport
+from hyperpod_graceful_patch.protocol.sidecar_link import (
     AgentState,
     HookExpected,
     Notice,
-    PodReport,
     SaveNow,
     SidecarState,
     Terminate,

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from hyperpod_graceful_patch import codec, protocol
+from hyperpod_graceful_patch.protocol import codec, records, sidecar_link
 from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 
 _MOST_BYTES = 4096
@@ -31,7 +31,7 @@ def build_app(agent: AgentConnection, token: str) -> Starlette:
     async def notice(request: Request) -> JSONResponse:
         authorize(request)
         delivered = agent.tell(read_notice(await _body(request)))
-        return JSONResponse(codec.to_json(protocol.Delivery(delivered)))
+        return JSONResponse(codec.to_json(sidecar_link.Delivery(delivered)))
 
     async def report(request: Request) -> Response:
         authorize(request)
@@ -40,31 +40,33 @@ def build_app(agent: AgentConnection, token: str) -> Starlette:
     async def save(request: Request) -> JSONResponse:
         authorize(request)
         try:
-            asked = codec.decode(protocol.SaveNow, await _body(request))
+            asked = codec.decode(sidecar_link.SaveNow, await _body(request))
         except ValueError:
             raise HTTPException(400, 'expected JSON with "id" and "why" as text') from None
-        return JSONResponse(codec.to_json(protocol.Delivery(agent.tell(replace(asked, id=asked.id[:300])))))
+        return JSONResponse(
+            codec.to_json(sidecar_link.Delivery(agent.tell(replace(asked, id=asked.id[:300]))))
+        )
 
     return Starlette(
         routes=[
-            Route(protocol.STATE_ROUTE, state),
-            Route(protocol.NOTICE_ROUTE, notice, methods=["POST"]),
-            Route(protocol.REPORT_ROUTE, report),
-            Route(protocol.SAVE_ROUTE, save, methods=["POST"]),
+            Route(sidecar_link.STATE_ROUTE, state),
+            Route(sidecar_link.NOTICE_ROUTE, notice, methods=["POST"]),
+            Route(sidecar_link.REPORT_ROUTE, report),
+            Route(sidecar_link.SAVE_ROUTE, save, methods=["POST"]),
         ]
     )
 
 
-def report_bytes(report: protocol.PodReport) -> bytes:
+def report_bytes(report: records.PodReport) -> bytes:
     """Leaves out the oldest attempts if the report is longer than the operator reads."""
-    while len(text := json.dumps(codec.to_json(report)).encode()) > protocol.MOST_REPORT_BYTES:
-        report = replace(report, attempts=report.attempts[1:]) if report.attempts else protocol.PodReport()
+    while len(text := json.dumps(codec.to_json(report)).encode()) > sidecar_link.MOST_REPORT_BYTES:
+        report = replace(report, attempts=report.attempts[1:]) if report.attempts else records.PodReport()
     return text
 
 
-def read_notice(body: bytes) -> protocol.Notice:
+def read_notice(body: bytes) -> sidecar_link.Notice:
     try:
-        notice = codec.decode(protocol.Notice, body)
+        notice = codec.decode(sidecar_link.Notice, body)
         if json.loads(body)["why"].isprintable():
             return replace(notice, why=notice.why[:300])
     except ValueError:

@@ -4,7 +4,8 @@ import os
 import signal
 import time
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import pod_files
 from hyperpod_graceful_sidecar.timeline import note
 
 
@@ -13,7 +14,7 @@ def main(_args: object = None) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, leave)
     started = time.monotonic()
-    folder = os.environ.get(protocol.STATE, protocol.POD_STATE)
+    folder = os.environ.get(variables.STATE, pod_files.POD_STATE)
     if os.path.isdir(os.path.join(os.path.dirname(folder), "patch")):
         note("started", "the patch is in place")
     else:

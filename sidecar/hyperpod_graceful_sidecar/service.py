@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 import uvicorn
 from starlette.applications import Starlette
 
-from hyperpod_graceful_patch import protocol, variables
+from hyperpod_graceful_patch import variables
 from hyperpod_graceful_patch.processes.state_folder import StateFolder
+from hyperpod_graceful_patch.protocol import pod_files, sidecar_link
 from hyperpod_graceful_sidecar import unpatched
 from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 from hyperpod_graceful_sidecar.api import build_app
@@ -22,10 +23,10 @@ _BIND_PERIOD = 2
 
 
 def run(folder: str, environ: Mapping[str, str], started: float) -> None:
-    agent = AgentConnection(hook_expected=protocol.DRAIN_AFTER in environ)
-    host = environ.get(protocol.HOST, "127.0.0.1")
-    port = int(environ.get(protocol.PORT, protocol.DEFAULT_PORT))
-    agent_port = int(environ.get(protocol.AGENT_PORT, protocol.DEFAULT_AGENT_PORT))
+    agent = AgentConnection(hook_expected=variables.DRAIN_AFTER in environ)
+    host = environ.get(variables.HOST, "127.0.0.1")
+    port = int(environ.get(variables.PORT, sidecar_link.DEFAULT_PORT))
+    agent_port = int(environ.get(variables.AGENT_PORT, variables.DEFAULT_AGENT_PORT))
 
     async def watch_for_stock_agent() -> None:
         # In a pod with no agent, whatever listens on the agent's port is the user's own.
@@ -37,8 +38,8 @@ def run(folder: str, environ: Mapping[str, str], started: float) -> None:
     async def tasks() -> None:
         await asyncio.gather(
             _listen(agent, folder),
-            _watch_pod(agent, folder, environ.get(protocol.DRAIN_AFTER, "0"), started),
-            _serve(build_app(agent, environ.get(protocol.TOKEN, "")), host, port),
+            _watch_pod(agent, folder, environ.get(variables.DRAIN_AFTER, "0"), started),
+            _serve(build_app(agent, environ.get(variables.TOKEN, "")), host, port),
             watch_for_stock_agent(),
         )
 
@@ -46,9 +47,9 @@ def run(folder: str, environ: Mapping[str, str], started: float) -> None:
 
 
 async def _listen(agent: AgentConnection, folder: str) -> None:
-    path = os.path.join(folder, protocol.SOCKET)
+    path = os.path.join(folder, pod_files.SOCKET)
     try:
-        server = await asyncio.start_unix_server(agent.follow, path, limit=4 * protocol.MOST_REPORT_BYTES)
+        server = await asyncio.start_unix_server(agent.follow, path, limit=4 * sidecar_link.MOST_REPORT_BYTES)
         os.chmod(path, 0o666)  # The trainer may run as anyone.
     except OSError as error:
         note("warning", f"cannot follow the agent ({error}); SIGTERM still drains it")
@@ -59,12 +60,12 @@ async def _listen(agent: AgentConnection, folder: str) -> None:
 async def _watch_pod(agent: AgentConnection, folder: str, drain_after: str, started: float) -> None:
     # A file from before our start was left by an earlier sidecar, and postStart is about to remove it.
     marks = StateFolder(folder)
-    while (age := marks.age(protocol.POD_GOING)) is None or age > time.monotonic() - started:
+    while (age := marks.age(pod_files.POD_GOING)) is None or age > time.monotonic() - started:
         await asyncio.sleep(_POD_PERIOD)
     note(
         "going", "the pod is being terminated" + ("" if drain_after == "0" else "; its preStop hook is first")
     )
-    if drain_after != protocol.NEVER:
+    if drain_after != variables.NEVER:
         await asyncio.sleep(float(drain_after))
         agent.terminate()
 

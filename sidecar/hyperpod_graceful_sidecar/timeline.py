@@ -5,7 +5,7 @@ import os
 import re
 import time
 
-from hyperpod_graceful_patch.codec import printable as printable
+from hyperpod_graceful_patch.protocol.codec import printable as printable
 
 STATES = ("loading", "init", "ready", "running", "completed", "faulted", "stopping", "draining", "unpatched")
 LINE = re.compile(r"^\d\d:\d\d:\d\d (?P<word>[a-z]+) +(?P<text>.*)$", re.MULTILINE)

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link, records
 from hyperpod_graceful_patch.rank.checkpoints import markers
 from tests.support.breaking import with_broken
 from tests.support.ranks import ALL_AGREE, SCRIPTS, attempts, drained
@@ -58,9 +58,9 @@ def test_a_checkpoint_that_fails_its_check_is_passed_by_in_the_same_start(train,
     damage(folder / "out")
     second = train(options, world=world).ends(0)
     assert (second.steps, second.verdicts) == (ALL_STEPS[2:], {"checked"})
-    assert {each.resumed_step for each in second.sent(protocol.Loop)} == {None, 2}
+    assert {each.resumed_step for each in second.sent(rank_link.Loop)} == {None, 2}
     ((kind, text),) = second.incidents
-    assert (kind, why in text) == (protocol.CHECKPOINT_PASSED_BY, True)
+    assert (kind, why in text) == (records.CHECKPOINT_PASSED_BY, True)
     assert text.endswith(f"to try it again, delete {folder}/out/checkpoint-3/{markers.BAD}")
     assert sorted(os.listdir(folder / "out")) == [f"checkpoint-{step}" for step in (3, 4, 6, 8)]
 
@@ -80,7 +80,7 @@ def test_a_checkpoint_that_does_not_load_twice_is_passed_by(train, folder):
     optimizer.write_bytes(bytes(optimizer.stat().st_size))
     last = train({}).ends(0)
     assert (last.steps, kinds(last), last.restarts) == (ALL_STEPS, ["checkpoint-passed-by"], 2)
-    assert last.sent(protocol.Fresh) == []
+    assert last.sent(rank_link.Fresh) == []
 
 
 def test_a_file_that_only_one_rank_cannot_load_restarts_them_all(train, folder):
@@ -125,7 +125,7 @@ def test_other_data_alone_is_a_warning(case, name, change):
 
 
 def test_a_drain_with_no_time_for_a_witness_leaves_at_once_and_the_resume_is_unchecked(train):
-    hurried = protocol.SaveRequest("drain", stop=True, seconds=3.0)
+    hurried = rank_link.SaveRequest("drain", stop=True, seconds=3.0)
     first = train({}, events={"step 3": "pause"}).paused("step 3").request(hurried).go("step 3").ends(143)
     assert first.lines("finally") == ["finally ran"]
     assert train({}).ends(0).verdicts == {
@@ -136,7 +136,7 @@ def test_a_drain_with_no_time_for_a_witness_leaves_at_once_and_the_resume_is_unc
 @pytest.mark.parametrize("mishap", ["hang", "full"])
 def test_a_witness_that_goes_wrong_costs_neither_the_checkpoint_nor_the_exit(train, mishap):
     first = train({}, events={"step 3": "pause", "1:witness begin 4": mishap}).paused("step 3")
-    first.request(protocol.SaveRequest("drain", stop=True, seconds=9.0)).go("step 3").ends(143)
+    first.request(rank_link.SaveRequest("drain", stop=True, seconds=9.0)).go("step 3").ends(143)
     assert (first.saved, "Traceback" in first.log, "witness begin 4" in first.log) == (
         [(3, "drain")],
         False,
@@ -167,8 +167,8 @@ def test_a_run_whose_folder_was_emptied_says_that_it_starts_afresh(train, folder
     first = drained(train, {}, "step 2", world=1)
     shutil.rmtree(folder / "out")
     second = train({}, world=1).ends(0)
-    assert [each.loop for each in second.sent(protocol.Fresh)] == [
-        first.sent(protocol.Saved)[0].checkpoint.loop
+    assert [each.loop for each in second.sent(rank_link.Fresh)] == [
+        first.sent(rank_link.Saved)[0].checkpoint.loop
     ]
 
 
@@ -200,7 +200,7 @@ def test_a_save_that_one_rank_finishes_late_is_still_marked(train, folder):
 @pytest.mark.long
 def test_a_rank_that_is_late_for_a_requested_save_is_waited_for(train):
     run = train({}, events={"step 3": "pause", "1:after step 3": "late"}).paused("step 3")
-    run.request(protocol.SaveRequest("now", stop=False)).go("step 3").ends(0)
+    run.request(rank_link.SaveRequest("now", stop=False)).go("step 3").ends(0)
     assert run.saved == [(3, "request")]
 
 

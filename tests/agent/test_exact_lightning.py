@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.object_store import object_store
 from tests.support.ranks import DRAIN, FRAMEWORKS, SCRIPTS, assert_resumes_exactly, attempts
 
@@ -89,7 +89,7 @@ def test_a_volume_with_no_rename_no_overwrite_and_no_delete_serves(train, folder
 def test_a_plugin_that_saves_in_its_own_way_is_left_alone(train):
     run = train("own_plugin", world=1).ends(0)
     assert [("Uploading saves in a way" in text, safe) for text, safe in run.risks.items()] == [(True, False)]
-    assert run.sent(protocol.Loop) == []
+    assert run.sent(rank_link.Loop) == []
 
 
 def test_the_scripts_own_later_checkpoint_wins_and_an_older_warm_start_does_not(train, folder):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.ranks import ALL_AGREE, FRAMEWORKS, SCRIPTS, attempts, drained, undisturbed
 
 ALL_STEPS = list(range(1, 10))  # an epoch has three, of two batches each
@@ -76,16 +76,16 @@ def test_save_on_exception_causes_no_second_save(train):
 
 def test_a_drain_before_the_first_update_ends_the_ranks_at_once(train):
     run = train({}, events={"batch 0.1": "pause"}).paused("batch 0.1").request().ends(143)
-    assert (run.saved, len(run.sent(protocol.Declined))) == ([], 2)
+    assert (run.saved, len(run.sent(rank_link.Declined))) == ([], 2)
 
 
 def test_requests_save_or_are_declined_and_a_drain_in_the_last_step_completes(train):
     events = {"step 2": "pause", "0:saving 2": "full", "step 4": "pause", "step 9": "pause"}
     run = train({}, events=events)
     for event in ("step 2", "step 4"):
-        run.paused(event).request(protocol.SaveRequest(event, stop=False)).go(event)
+        run.paused(event).request(rank_link.SaveRequest(event, stop=False)).go(event)
     run.paused("step 9").request().go("step 9").ends(0)
-    assert {each.id for each in run.sent(protocol.Declined)} == {"step 2"}
+    assert {each.id for each in run.sent(rank_link.Declined)} == {"step 2"}
     assert (run.steps, run.saved) == (ALL_STEPS, [(4, "request"), (9, "end")])
     assert train({}).ends(0).steps == []
 

@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from hyperpod_graceful_patch import protocol, variables
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.ranks import ForkServer, attempts, drained
 
 LOOP = """
@@ -54,7 +55,7 @@ for step in range((latest("out") or [0])[0] + 1, 7):
         saved(*pending)
         pending = None
 """
-NOW = protocol.SaveRequest("now", stop=False)
+NOW = rank_link.SaveRequest("now", stop=False)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def test_a_drain_saves_one_step_exits_143_and_the_next_start_finds_it(run):
     assert (first.steps, first.saved) == ([1, 2, 3], [(3, "drain")])
     second = run({}).ends(0)
     assert (second.lines("loaded"), second.steps) == (["loaded weights of step 3"], [4, 5, 6])
-    assert {each.resumed_step for each in second.sent(protocol.Loop)} == {None, 3}
+    assert {each.resumed_step for each in second.sent(rank_link.Loop)} == {None, 3}
     other = run({}, run="another").ends(0)
     assert other.steps == [1, 2, 3, 4, 5, 6]
     assert ["those there are another run's" in text for text in other.risks] == [True]
@@ -110,13 +111,13 @@ def test_the_timer_has_all_ranks_save_the_same_steps(run):
     ],
 )
 @pytest.mark.parametrize(
-    "request_", [NOW, protocol.SaveRequest("drain", stop=True)], ids=["request", "drain"]
+    "request_", [NOW, rank_link.SaveRequest("drain", stop=True)], ids=["request", "drain"]
 )
 def test_a_wrong_use_gets_a_clear_line_and_never_a_hang(run, folder, mistake, line, request_):
     ranks = run(events={"step 3": "pause"}, env={"MISTAKE": mistake}).paused("step 3")
     ranks.request(request_).go("step 3").ends(143 if request_.stop else 0)
     assert (ranks.saved, any(line in text for text in ranks.said)) == ([], True)
-    assert len(ranks.sent(protocol.Declined)) == 2
+    assert len(ranks.sent(rank_link.Declined)) == 2
     assert run().ends(0).lines("loaded") == []
 
 
@@ -133,7 +134,7 @@ def test_a_loop_that_also_calls_should_stop_answers_every_request(run):
 
 def test_a_loop_that_raises_has_not_finished(run, folder):
     ranks = run(events={"step 3": "full"}, env={"EVERY": "2"}, world=1).ends(1)
-    assert ranks.sent(protocol.Loop)[-1].state == "left"
+    assert ranks.sent(rank_link.Loop)[-1].state == "left"
     assert list(folder.rglob("*.finished")) == []
 
 

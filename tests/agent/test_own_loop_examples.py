@@ -6,14 +6,14 @@ import signal
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.ranks import SCRIPTS, ForkServer, attempts
 from tools.toolchain import ROOT
 
 EXAMPLES = ["ddp", "fsdp", "with_accelerate"]
 MODULES = ("torch._dynamo", "torch.distributed.checkpoint", "torch.distributed.fsdp", "accelerate")
 STEPS = 10  # An epoch has four.
-TIMED = protocol.SaveRequest(f"{protocol.TIMED}1", stop=False)
+TIMED = rank_link.SaveRequest(f"{rank_link.TIMED}1", stop=False)
 WITHOUT_US = {"agent": False, "env": {"WITHOUT_US": "1"}}
 BEFORE_THE_GUIDES_LOOP = """
 import torch, torch.distributed.checkpoint as dcp

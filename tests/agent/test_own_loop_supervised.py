@@ -6,7 +6,8 @@ import socket
 
 import pytest
 
-from hyperpod_graceful_patch import codec, protocol, variables
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import codec, pod_files, sidecar_link
 from tests.support.gang import SAVING, end_after, gang
 from tests.support.ranks import FRAMEWORKS, SCRIPTS, steps
 from tests.support.rehearsing import rehearse
@@ -67,10 +68,10 @@ def test_under_the_agent_two_pods_are_timed_drained_and_resumed_together(folder)
 @pytest.mark.long
 def test_it_saves_on_request_and_goes_on(network):
     node = network.start("node", *TORCHRUN, *LOOP, run=SAVING, env={"PACE": str(PACE)}).prints("step 3\n")
-    with socket.create_server(str(node.state / protocol.SOCKET), family=socket.AF_UNIX) as sidecar:
+    with socket.create_server(str(node.state / pod_files.SOCKET), family=socket.AF_UNIX) as sidecar:
         sidecar.settimeout(60)
         with sidecar.accept()[0] as connection:
-            connection.sendall(codec.encode_line(protocol.SaveNow("1", "a request")))
+            connection.sendall(codec.encode_line(sidecar_link.SaveNow("1", "a request")))
             node.prints("] saved step").prints(f"step {saves(node.log)[0] + 1}\n")
     node.terminate().ends("interrupted", 143)
     assert [each["reason"] for each in node.record["report"]["checkpoints"]] == ["request", "drain"]

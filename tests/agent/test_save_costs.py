@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support import containers
 from tests.support.ranks import SCRIPTS, attempts, drained
 
 SCRIPT = SCRIPTS / "transformers_cases.py"
 MEGABYTE = 2**20
-TIMED = protocol.SaveRequest(f"{protocol.TIMED}1", stop=False)
+TIMED = rank_link.SaveRequest(f"{rank_link.TIMED}1", stop=False)
 
 
 @contextlib.contextmanager

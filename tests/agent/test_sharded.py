@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link, records
 from tests.support.ranks import ALL_AGREE, SCRIPTS, assert_resumes_exactly, attempts
 
 FRAMEWORKS = ("transformers", "lightning")
@@ -27,7 +27,7 @@ EVERYDAY = {
 }
 PERIODIC = {"transformers": {"save_strategy": "steps", "save_steps": 4}, "lightning": {"every": 4}}
 MOMENTS = {"transformers": ("step 2", ("die", "step 5")), "lightning": ("batch 0.2", ("die", "batch 1.4"))}
-TIMED = protocol.SaveRequest(f"{protocol.TIMED}1", stop=False)
+TIMED = rank_link.SaveRequest(f"{rank_link.TIMED}1", stop=False)
 
 
 def cases(found, *everyday):
@@ -81,7 +81,7 @@ def test_a_timed_save_that_meets_a_full_disk_on_one_rank_costs_nothing(train, fo
     moment = MOMENTS[words[0]][0]
     run = train(*words, events={moment: "pause"}, env={f"LARGEST_FILE_{rank}": str(room)})
     run.paused(moment).request(TIMED).go(moment).ends(0)
-    assert [kind for kind, _ in run.incidents] == [protocol.TIMED_SAVE_FAILED]
+    assert [kind for kind, _ in run.incidents] == [records.TIMED_SAVE_FAILED]
     assert (run.saved, [path for path in folder.glob("out/**/*") if path.is_file()]) == ([], [])
     assert run.lines("weights") == train(*words, agent=False).ends(0).lines("weights")
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.ranks import ForkServer, attempts
 
 LOOP = """
@@ -37,15 +37,15 @@ def run(server, folder):
 def test_ranks_that_are_steps_apart_stop_at_the_same_step_and_may_outlive_each_other(run):
     ranks = run(events={"0:step 2": "pause", "1:step 4": "pause", "0:saving": "pause"})
     ranks.paused("step 2", 1).paused("step 4", 1).request().go("step 2").paused("saving", 1).go("step 4")
-    ranks.wait(lambda: "stopped" in ranks.log, "rank 1").tell(protocol.Broken("rank 1 has exited"))
+    ranks.wait(lambda: "stopped" in ranks.log, "rank 1").tell(rank_link.Broken("rank 1 has exited"))
     assert ranks.go("saving").ends(143).lines("stopped") == ["stopped at 4, True"] * 2
 
 
 def test_a_request_to_save_and_go_on_is_declined_and_the_loop_finishes(run):
     ranks = run(events={"step 2": "pause"}).paused("step 2")
-    ranks.request(protocol.SaveRequest("now", stop=False)).go("step 2").ends(0)
-    assert [each.id for each in ranks.sent(protocol.Declined)] == ["now", "now"]
-    assert [each.state for each in ranks.sent(protocol.Loop)].count("finished") == 2
+    ranks.request(rank_link.SaveRequest("now", stop=False)).go("step 2").ends(0)
+    assert [each.id for each in ranks.sent(rank_link.Declined)] == ["now", "now"]
+    assert [each.state for each in ranks.sent(rank_link.Loop)].count("finished") == 2
 
 
 def test_without_an_agent_it_never_says_stop(run):

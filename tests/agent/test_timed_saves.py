@@ -2,11 +2,12 @@
 
 import pytest
 
-from hyperpod_graceful_patch import protocol, variables
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.ranks import SCRIPTS, attempts, undisturbed
 
 OFTEN = {variables.CHECKPOINT_EVERY: "0.001"}
-TIMED = protocol.SaveRequest(f"{protocol.TIMED}1", stop=False)
+TIMED = rank_link.SaveRequest(f"{rank_link.TIMED}1", stop=False)
 
 
 def own_files(folder):

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from hyperpod_graceful_patch.rank.checkpoints import markers
 from tests.support.breaking import ERROR, with_broken
 from tests.support.ranks import FRAMEWORKS, SCRIPTS, ForkServer, attempts, drained, undisturbed
@@ -17,7 +17,7 @@ MODULES = ("transformers.trainer", "transformers.models.gpt2.modeling_gpt2")
 ALL_STEPS = list(range(1, 9))  # an epoch has six
 PERIODIC = {"save_strategy": "steps", "save_steps": 2}
 EVALUATING = {"eval_strategy": "steps", "eval_steps": 2}
-SAVE_NOW = protocol.SaveRequest("now", stop=False)
+SAVE_NOW = rank_link.SaveRequest("now", stop=False)
 IS_VERSION_5 = FRAMEWORKS == "frameworks"
 
 
@@ -45,7 +45,7 @@ def test_a_drain_inside_an_accumulation_finishes_the_step_and_the_resumed_run_is
     second = drained(train, {}, "step 6")  # the last of its epoch
     assert second.said[0] == f"resuming from step 3: {folder}/out/checkpoint-3"
     assert (second.said[1].split(":")[0], second.verdicts) == ("resumed step 3, checked", {"checked"})
-    assert {each.resumed_step for each in second.sent(protocol.Loop)} == {None, 3}
+    assert {each.resumed_step for each in second.sent(rank_link.Loop)} == {None, 3}
     third = train({}).ends(0)
     assert first.steps + second.steps + third.steps == ALL_STEPS
     assert third.lines("weights") == expected.lines("weights")
@@ -99,7 +99,7 @@ def test_a_drain_during_a_periodic_save_uses_that_save(train):
 
 def test_a_drain_before_the_first_update_ends_the_ranks_at_once(train, folder):
     first = train({}, events={"substep 1": "pause"}).paused("substep 1").request().ends(143)
-    assert {each.why for each in first.sent(protocol.Declined)} == {
+    assert {each.why for each in first.sent(rank_link.Declined)} == {
         "no step had finished, so there was nothing new to save"
     }
     assert os.listdir(folder / "out") == []
@@ -108,7 +108,7 @@ def test_a_drain_before_the_first_update_ends_the_ranks_at_once(train, folder):
 def test_a_drain_in_the_last_step_lets_the_run_complete_and_a_restart_adds_no_step(train):
     first = train({}, events={"begin 8": "pause"}).paused("begin 8").request().go("begin 8").ends(0)
     assert (first.steps, first.saved, first.lines("after")) == (ALL_STEPS, [(8, "end")], ["after train"])
-    assert first.sent(protocol.Loop)[-1].state == "finished"
+    assert first.sent(rank_link.Loop)[-1].state == "finished"
     second = train({}).ends(0)
     assert (second.steps, second.lines("weights")) == ([], first.lines("weights"))
 
@@ -119,7 +119,7 @@ def test_a_request_saves_and_training_goes_on_unchanged(train, folder):
     moments = ["step 3", "evaluating 4 batch 1"]
     run = train(options, events=dict.fromkeys(moments, "pause"))
     for event in moments:
-        run.paused(event).request(protocol.SaveRequest(event, stop=False)).go(event)
+        run.paused(event).request(rank_link.SaveRequest(event, stop=False)).go(event)
     run.ends(0)
     assert run.saved[1:4] == [(3, "request"), (4, "request"), (4, "periodic")]
     assert run.lines(("evaluated", "weights")) == expected.lines(("evaluated", "weights"))
@@ -168,20 +168,20 @@ def test_a_drain_whose_save_fails_says_so_and_the_next_start_uses_the_one_before
 def test_a_requested_save_that_fails_is_declined_and_training_goes_on(train, folder):
     run = train({}, events={"step 3": "pause", "0:saving 3": "full"})
     run.paused("step 3").request(SAVE_NOW).go("step 3").ends(0)
-    assert ["No space left" in each.why for each in run.sent(protocol.Declined)] == [True, True]
+    assert ["No space left" in each.why for each in run.sent(rank_link.Declined)] == [True, True]
     assert (run.steps, run.saved, checkpoints(folder)) == (ALL_STEPS, [], [])
 
 
 def test_a_lost_peer_ends_a_draining_rank_inside_its_collective(train):
     run = train({}, events={"1:begin 3": "pause"}).paused("begin 3", ranks=1).request()
-    run.tell(protocol.Broken("pod b is gone")).ends(143)
-    assert (run.saved, {each.why for each in run.sent(protocol.Declined)}) == ([], {"pod b is gone"})
+    run.tell(rank_link.Broken("pod b is gone")).ends(143)
+    assert (run.saved, {each.why for each in run.sent(rank_link.Declined)}) == ([], {"pod b is gone"})
 
 
 def test_without_a_link_the_script_saves_as_ever_and_a_drain_falls_back_to_the_signal(train, folder):
     run = train({**PERIODIC, "save_total_limit": 1}, events={"step 5": "pause"}, link=False)
-    run.paused("step 5").request().wait(lambda: len(run.sent(protocol.Declined)) == 2, "the answers")
-    assert all(each.wants_signal for each in run.sent(protocol.Declined))
+    run.paused("step 5").request().wait(lambda: len(run.sent(rank_link.Declined)) == 2, "the answers")
+    assert all(each.wants_signal for each in run.sent(rank_link.Declined))
     run.go("step 5").ends(0)
     assert list(run.risks.values()) == [False]
     assert (run.saved, checkpoints(folder)) == ([], ["checkpoint-8"])
@@ -265,7 +265,7 @@ def test_a_folder_that_cannot_be_written_is_a_warning_and_then_a_true_outcome(tr
     (folder / "out").symlink_to("/proc/sys/kernel")  # read-only for root too
     run = drained(train, {}, "step 2")
     assert [("cannot be written" in text, safe) for text, safe in run.risks.items()] == [(True, False)]
-    assert (run.saved, len(run.sent(protocol.Declined))) == ([], 2)
+    assert (run.saved, len(run.sent(rank_link.Declined))) == ([], 2)
     assert [line.split(":")[0] for line in run.said] == [f"step 2 was not saved to {folder}/out/checkpoint-2"]
 
 
@@ -298,4 +298,4 @@ def test_trl_with_lora_resumes_identically(folder):
 def test_a_model_that_transformers_shards_but_cannot_resume_is_left_alone(train):
     run = train({"kind": "fsdp", "max_steps": 2}).ends(0)
     assert ["cannot resume a model" in text for text in run.risks] == [True]
-    assert (run.steps, run.sent(protocol.Loop)) == ([1, 2], [])
+    assert (run.steps, run.sent(rank_link.Loop)) == ([1, 2], [])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 from tests.support.other_kinds import (
     GANG,
     PLAIN,
@@ -96,7 +96,7 @@ def test_a_job_that_is_deleted_saves_and_its_successor_is_another_run(namespace)
         pod.ends("interrupted", 143)
     again = RunningJob(namespace, indexed_job())
     resumed = assert_resumes(again, saved_step(pods))  # this script finds its own checkpoint
-    assert {variable(pod, protocol.RUN_ID) for pod in resumed} == {again.body["metadata"]["uid"]}
+    assert {variable(pod, variables.RUN_ID) for pod in resumed} == {again.body["metadata"]["uid"]}
     report_when(namespace, lambda report: report.verdict == "completed", "the second verdict")
     assert [report.verdict for report in reports(namespace)] == ["deleted", "completed"]
 

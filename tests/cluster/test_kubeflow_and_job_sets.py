@@ -7,7 +7,7 @@ import yaml
 
 from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.kinds import KINDS
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 from tests.support.jobs import ours
 from tests.support.other_kinds import (
     RunningJob,
@@ -65,7 +65,7 @@ def test_the_outermost_owner_gives_the_settings_and_the_run_id_and_gets_the_repo
     assert not is_injected(helper.body)
     pods[1].evict().ends("interrupted", 143)
     resumed = assert_resumes(job, saved_step(pods))
-    assert {variable(pod, protocol.RUN_ID) for pod in (*pods, *resumed)} == {job.body["metadata"]["uid"]}
+    assert {variable(pod, variables.RUN_ID) for pod in (*pods, *resumed)} == {job.body["metadata"]["uid"]}
     report_when(namespace, lambda report: report.verdict == "completed", "the verdict")
     assert [(report.kind, report.job) for report in reports(namespace)] == [(job.kind.name, "job")]
     assert namespace.event("PodInterrupted")["involvedObject"]["kind"] == job.kind.name

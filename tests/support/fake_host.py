@@ -9,11 +9,11 @@ import threading
 from concurrent.futures import Future
 from dataclasses import replace
 
-from hyperpod_graceful_patch import codec, protocol
 from hyperpod_graceful_patch.config import PatchConfig
 from hyperpod_graceful_patch.core.attempt import TRAIN, Start
 from hyperpod_graceful_patch.core.worker import Worker
 from hyperpod_graceful_patch.processes import proc
+from hyperpod_graceful_patch.protocol import codec, rank_link, records
 from hyperpod_graceful_patch.supervisor import shutdown
 from hyperpod_graceful_patch.supervisor.host import Host
 from hyperpod_graceful_patch.supervisor.supervisor import Supervisor
@@ -146,7 +146,7 @@ class Pod(Host):
 
     @property
     def record(self):
-        return codec.decode(protocol.OutcomeRecord, (self.folder / "record").read_bytes())
+        return codec.decode(records.OutcomeRecord, (self.folder / "record").read_bytes())
 
     def remove(self):
         self.supervisor.leave("the end of the test")
@@ -174,7 +174,7 @@ class Rank:
         return self
 
     def trains(self, rank=0):
-        return self.says(protocol.Loop("training", "transformers", rank))
+        return self.says(rank_link.Loop("training", "transformers", rank))
 
     def hears(self, message):
         soon(lambda: message in self.heard)

@@ -21,7 +21,7 @@ from hyperpod_graceful.model.jobs import Job, Namespace
 from hyperpod_graceful.model.pods import Address, Pod
 from hyperpod_graceful.model.reports import read_report
 from hyperpod_graceful.model.sidecar import SidecarSpec
-from hyperpod_graceful_patch import codec
+from hyperpod_graceful_patch.protocol import codec
 
 JOB = Job(HYPERPOD.name, "team", "job", "job-uid")
 POD = Pod("team", "a", "uid-a", JOB.key, True, None, True, 0, None, None, ())

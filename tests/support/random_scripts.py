@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.ranks import DRAIN, RESTARTED, SCRIPTS, ForkServer, attempts
 from tools.waiting import until
 
@@ -193,7 +193,7 @@ class Runner:
             [each for run in runs for each in run.incidents],
         )
         began_again = any(
-            run.sent(protocol.Declined) for run in runs
+            run.sent(rank_link.Declined) for run in runs
         )  # It was drained before its first update.
         may_repeat = alarms or began_again or any(way == "kill" for way, _ in case.disturbances)
         if not (why := first_difference(expected, logs, may_repeat)):

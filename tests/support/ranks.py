@@ -17,7 +17,8 @@ from pathlib import Path
 
 import hyperpod_graceful_patch
 from hyperpod_graceful.rehearsal.agent_api import free_port
-from hyperpod_graceful_patch import codec, protocol
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import codec, rank_link, records
 from tests.support.agent import training_environ
 from tools.waiting import until
 
@@ -25,11 +26,18 @@ SCRIPTS = Path(__file__).parent / "training"
 FRAMEWORKS = os.environ.get("FRAMEWORKS_ENVIRONMENT", "frameworks")
 FINE_TUNING = "fine-tuning" if FRAMEWORKS == "frameworks" else FRAMEWORKS
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-DRAIN = protocol.SaveRequest("drain", stop=True)
+DRAIN = rank_link.SaveRequest("drain", stop=True)
 
 _KINDS = (
-    *(protocol.Loop, protocol.Risk, protocol.Say, protocol.Offer, protocol.Saved, protocol.Declined),
-    *(protocol.Checked, protocol.Fresh, protocol.Incident, protocol.SaveDue),
+    *(
+        rank_link.Loop,
+        rank_link.StartupWarning,
+        rank_link.LogLine,
+        rank_link.Offer,
+        rank_link.Saved,
+        rank_link.Declined,
+    ),
+    *(rank_link.Checked, rank_link.Fresh, records.Incident, rank_link.SaveDue),
 )
 ALL_AGREE = "the weights, the optimizer and the learning rates agree"
 RESTARTED = "the script starts again\n"
@@ -51,7 +59,7 @@ class ForkServer:
     def __init__(self, folder, *modules, environment=FRAMEWORKS):
         boot = Path(hyperpod_graceful_patch.__file__).parent / "boot"
         environ = {**training_environ(folder, environment), **OFFLINE, "PYTHONPATH": str(boot)}
-        environ |= {protocol.CHECKPOINT: "auto", protocol.RANK_SOCKET: f"none-{uuid.uuid4()}"}
+        environ |= {variables.CHECKPOINT: "auto", variables.RANK_SOCKET: f"none-{uuid.uuid4()}"}
         self._process = subprocess.Popen(
             ["python", SCRIPTS / "fork_server.py", *modules],
             env=environ,
@@ -88,7 +96,7 @@ class Ranks:
             self._listener.bind(f"\0{name}")
             self._listener.listen()
             threading.Thread(target=self._accept, daemon=True).start()
-        environ = {protocol.RANK_SOCKET: name, protocol.RUN_ID: run, "TORCHELASTIC_RUN_ID": "none"}
+        environ = {variables.RANK_SOCKET: name, variables.RUN_ID: run, "TORCHELASTIC_RUN_ID": "none"}
         environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GROUP_RANK": "0"}
         environ |= {"WORLD_SIZE": str(world), "LOCAL_WORLD_SIZE": str(world)}
         environ |= {"EVENTS": json.dumps(events or {}), "GO": str(self._private), **(env or {})}
@@ -128,25 +136,25 @@ class Ranks:
 
     @property
     def said(self):
-        return list(dict.fromkeys(message.text for message in self.sent(protocol.Say)))
+        return list(dict.fromkeys(message.text for message in self.sent(rank_link.LogLine)))
 
     @property
     def risks(self):
-        return {message.text: message.protected for message in self.sent(protocol.Risk)}
+        return {message.text: message.protected for message in self.sent(rank_link.StartupWarning)}
 
     @property
     def incidents(self):
-        return list(dict.fromkeys((each.kind, each.text) for each in self.sent(protocol.Incident)))
+        return list(dict.fromkeys((each.kind, each.text) for each in self.sent(records.Incident)))
 
     @property
     def verdicts(self):
-        return {each.verdict for each in self.sent(protocol.Checked)}
+        return {each.verdict for each in self.sent(rank_link.Checked)}
 
     @property
     def saved(self):
         """The checkpoints that every rank has reported, as (step, reason)."""
         counts = collections.Counter(
-            (m.checkpoint.step, m.checkpoint.reason) for m in self.sent(protocol.Saved)
+            (m.checkpoint.step, m.checkpoint.reason) for m in self.sent(rank_link.Saved)
         )
         return [each for each, count in counts.items() if count >= self.world]
 
@@ -166,7 +174,7 @@ class Ranks:
 
     def request(self, request=DRAIN):
         """Returns once every rank has said where it is."""
-        self.wait(lambda: len({each.rank for each in self.sent(protocol.Loop)}) == self.world, "the loop")
+        self.wait(lambda: len({each.rank for each in self.sent(rank_link.Loop)}) == self.world, "the loop")
         assert not [text for text in self.risks if "error in hyperpod-graceful" in text], self.risks
         self.tell(request)
         if self.world == 1:  # It has nobody to tell, but a drain makes it claim its folder.
@@ -180,7 +188,7 @@ class Ranks:
 
     def tell(self, message):
         with self._lock:
-            self._broken = self._broken or isinstance(message, protocol.Broken)
+            self._broken = self._broken or isinstance(message, rank_link.Broken)
             for connection in self._connections:
                 with contextlib.suppress(OSError):
                     connection.sendall(codec.encode_line(message))
@@ -234,15 +242,15 @@ class Ranks:
             for line in stream:
                 message = codec.decode_line(line, *_KINDS)
                 self.messages.append(message)
-                if isinstance(message, protocol.Loop):
+                if isinstance(message, rank_link.Loop):
                     state = message.state
-                elif isinstance(message, protocol.SaveDue):
-                    self._restarts += message.id.startswith(protocol.RESTART)
-                    self.tell(protocol.SaveRequest(message.id, stop=False))
-                elif isinstance(message, protocol.Offer):
+                elif isinstance(message, rank_link.SaveDue):
+                    self._restarts += message.id.startswith(rank_link.RESTART)
+                    self.tell(rank_link.SaveRequest(message.id, stop=False))
+                elif isinstance(message, rank_link.Offer):
                     self._exchange(connection, message)
         if state in ("training", "left") and restarts == self._restarts and self.world > 1:
-            self.tell(protocol.Broken("a rank has exited"))
+            self.tell(rank_link.Broken("a rank has exited"))
 
     def _exchange(self, connection, offer):
         with self._lock:
@@ -253,7 +261,7 @@ class Ranks:
             values = tuple(sorted({value for _, value in offers})) if self._link else None
             for waiting, _ in offers:
                 with contextlib.suppress(OSError):
-                    waiting.sendall(codec.encode_line(protocol.Exchanged(offer.name, values)))
+                    waiting.sendall(codec.encode_line(rank_link.Exchanged(offer.name, values)))
             self.answered.append(offer.name)
 
 

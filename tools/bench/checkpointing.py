@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 from tests.support.gang import SAVING, gang
 from tests.support.ranks import SCRIPTS, steps
 from tools import toolchain
@@ -24,7 +24,7 @@ _ENDLESS = {"max_steps": 10**6, "pace": _STEP_SECONDS}
 def _evict(folder: str, options: dict[str, Any], stock: bool) -> tuple[int, float, str]:
     """Returns the last step, the seconds from SIGTERM to the exit, and the outcome record."""
     record = Path(folder, "record")
-    with gang(folder, _SCRIPT, options, stock=stock, env={protocol.RECORD: str(record)}) as agents:
+    with gang(folder, _SCRIPT, options, stock=stock, env={variables.RECORD: str(record)}) as agents:
         moment = random.randint(30, 49)
         agents[0].wait(lambda: f"step {moment}\n" in agents[0].log, "training", 240)
         began = time.monotonic()

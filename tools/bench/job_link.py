@@ -11,13 +11,14 @@ from functools import partial
 import psutil
 
 from hyperpod_graceful.rehearsal.agent_api import free_port
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import peer_link
 from tests.support.agent import WORKER, start_together
 from tools.bench.figures import alternate
 from tools.bench.on_machine import agent
 from tools.waiting import until
 
-GANG = {protocol.GANG: "true"}
+GANG = {variables.GANG: "true"}
 PEERS = 1000
 
 
@@ -71,7 +72,7 @@ def link_fan_out() -> None:
 
 def _connect(port: int, node: int) -> socket.socket:
     line = json.dumps({"run": "", "attempt": f"0/{PEERS + 1}", "node": node}) + "\n"
-    head = f"POST {protocol.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
+    head = f"POST {peer_link.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
     connection = socket.create_connection(("127.0.0.1", port), 30)
     connection.sendall(f"{head}{len(line):x}\r\n{line}\r\n".encode())
     assert connection.recv(12) == b"HTTP/1.1 200"

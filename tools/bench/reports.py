@@ -15,8 +15,8 @@ from hyperpod_graceful.cluster.kube import Kube
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.reports import Report, read_report, report_body, reports_path
-from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import AttemptReport, Failure, OutcomeRecord
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import AttemptReport, Failure, OutcomeRecord
 from tests.support.jobs import bare_pod, unattended_job
 from tools.bench.on_cluster import (
     ENV,

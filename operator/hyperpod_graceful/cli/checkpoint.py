@@ -16,8 +16,8 @@ from hyperpod_graceful.model.names import NAME
 from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST, SAVE_RESULT
 from hyperpod_graceful.status.lookup import NOT_ENABLED, JobName, Lookup, job_name
 from hyperpod_graceful.status.records import JobRecords
-from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import SaveResult
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import SaveResult
 
 
 class _AnswerHidden(CommandError):

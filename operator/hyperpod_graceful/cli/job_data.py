@@ -7,7 +7,7 @@ from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.reports import Attempt, Costs, FirstFailure, report_name
 from hyperpod_graceful.status.pod_rows import Row
 from hyperpod_graceful.status.records import JobRecords
-from hyperpod_graceful_patch.protocol import Checkpoint
+from hyperpod_graceful_patch.protocol.records import Checkpoint
 
 
 def overview(records: JobRecords) -> Json:

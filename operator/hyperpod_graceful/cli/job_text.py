@@ -10,7 +10,7 @@ from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.model.reports import Attempt, FirstFailure, Report, report_name
 from hyperpod_graceful.status.pod_rows import Row
 from hyperpod_graceful.status.records import JobRecords
-from hyperpod_graceful_patch.codec import printable
+from hyperpod_graceful_patch.protocol.codec import printable
 
 _MOST_ROWS = 20
 _COLOURS = {

@@ -106,6 +106,7 @@ def _launch_options(parser: argparse.ArgumentParser) -> None:
     add("--drain-timeout", **_DURATION, help="time to checkpoint (default 25s, or 5m with --checkpoint auto)")
     add("--drain-signal", metavar="S", type=_read(values.signal_name), help="for workers (default SIGTERM)")
     add("--gang", action="store_true", help="drain every pod of the job when one is terminated")
+    add("--stay-timeout", **_DURATION, help="how long to wait for a lost node's replacement (default 30m)")
     add(
         "--checkpoint",
         metavar="auto|off",

@@ -14,7 +14,7 @@ from hyperpod_graceful.rehearsal.exactness import compare_runs
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.preemption import evict_and_resume, terminate_once
 from hyperpod_graceful.rehearsal.result import Result, as_data
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 
 _AT_STEP, _STEPS = 5, 10
 
@@ -61,9 +61,9 @@ def _settle_options(args: argparse.Namespace) -> None:
 def _plan(args: argparse.Namespace) -> Plan:
     environ = run.environment(args)
     if args.resume:
-        environ.setdefault(protocol.RUN_ID, f"rehearsal-{uuid.uuid4()}")
-    saving = environ.get(protocol.CHECKPOINT) == "auto"
-    default = protocol.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if saving else protocol.DEFAULT_DRAIN_TIMEOUT
+        environ.setdefault(variables.RUN_ID, f"rehearsal-{uuid.uuid4()}")
+    saving = environ.get(variables.CHECKPOINT) == "auto"
+    default = variables.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if saving else variables.DEFAULT_DRAIN_TIMEOUT
     entrypoint = [] if args.stock else run.launcher([])
     return Plan(run.words(args), environ, entrypoint, (args.drain_timeout or default) + MARGIN, args.nodes)
 

@@ -10,7 +10,7 @@ import hyperpod_graceful_patch
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.values import quoted, seconds_text
 from hyperpod_graceful_patch import variables
-from hyperpod_graceful_patch.hosts.command import programs
+from hyperpod_graceful_patch.launchers import programs
 
 
 def main(args: argparse.Namespace) -> int:
@@ -39,6 +39,8 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
     environ = dict(os.environ)
     if args.drain_timeout:
         environ[variables.DRAIN_TIMEOUT] = seconds_text(args.drain_timeout)
+    if args.stay_timeout:
+        environ[variables.STAY_TIMEOUT] = seconds_text(args.stay_timeout)
     if args.drain_signal:
         environ[variables.DRAIN_SIGNAL] = args.drain_signal
     if args.gang or args.checkpoint:

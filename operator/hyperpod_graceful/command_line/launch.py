@@ -15,7 +15,7 @@ from hyperpod_graceful.command_line.programs import (
 from hyperpod_graceful.command_line.shell_words import Unreadable
 from hyperpod_graceful.command_line.variables import UNKNOWN, Variables
 from hyperpod_graceful.model.fields import Path, count, items
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import pod_files
 
 _PIPES = ("|", "|&")
 # Nothing is lost if these commands never run.
@@ -84,8 +84,8 @@ def _programs(container: object, path: Path, variables: Variables) -> tuple[list
     command, args = _words(container, path, "command"), _words(container, path, "args")
     # Only the last word of our entrypoint is compared, because other versions inject other words before it.
     texts = [word.text for word in command]
-    if protocol.POD_LAUNCHER in texts:
-        command = command[texts.index(protocol.POD_LAUNCHER) + 1 :]
+    if pod_files.POD_LAUNCHER in texts:
+        command = command[texts.index(pod_files.POD_LAUNCHER) + 1 :]
     words = [Word(variables.expand(word.text), word.path) for word in [*command, *args]]
     try:
         return list(programs(words, variables)), bool(command)

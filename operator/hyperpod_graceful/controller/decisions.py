@@ -8,7 +8,7 @@ from hyperpod_graceful.model.failures import of_terminated_pod
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import NAME, SIDECAR
 from hyperpod_graceful.model.pods import Pod
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import sidecar_link
 
 _CLEANUP_SECONDS = 60.0  # for the job's controller to delete a finished job's pods
 _STALE_SECONDS = 1800.0  # an older ending's Event may have expired, and must not be made again
@@ -42,7 +42,7 @@ Action = Notify | Warn | Ending  # an ending is to be recorded
 def job_changed(before: Job | None, job: Job, now: float) -> Iterator[Action]:
     """A job that is already suspended when we first see it may still have pods that nobody has told."""
     if job.suspended and not (before and before.suspended and before.uid == job.uid):
-        yield Notify(protocol.ANY_ATTEMPT, _SUSPENSION, now)
+        yield Notify(sidecar_link.ANY_ATTEMPT, _SUSPENSION, now)
 
 
 def pod_changed(
@@ -51,7 +51,7 @@ def pod_changed(
     """We date a change by our own clock. Only for a pod that is new to us do we trust other clocks."""
     why = f"the termination of pod {pod.name}"
     if job.suspended and pod.running and before is None:
-        yield Notify(protocol.ANY_ATTEMPT, _SUSPENSION, now, pod)  # the job was listed before its pods
+        yield Notify(sidecar_link.ANY_ATTEMPT, _SUSPENSION, now, pod)  # the job was listed before its pods
     if pod.terminating_since and pod.running and has_peers and not (before and before.terminating_since):
         at = now if before else min(now, pod.terminating_since + 1)  # Kubernetes rounds times down
         yield Notify(None, why, at, pod)

@@ -12,7 +12,7 @@ from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.fields import count
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.pods import Pod
-from hyperpod_graceful_patch.protocol import ANY_ATTEMPT, NOTICE_SECONDS, Notice
+from hyperpod_graceful_patch.protocol.sidecar_link import ANY_ATTEMPT, NOTICE_SECONDS, Notice
 
 log = logging.getLogger(__name__)
 

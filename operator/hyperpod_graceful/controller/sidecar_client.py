@@ -10,8 +10,9 @@ from typing import TypeVar
 import aiohttp
 
 from hyperpod_graceful.model.pods import Pod
-from hyperpod_graceful_patch import codec, protocol
-from hyperpod_graceful_patch.protocol import Delivery, Notice, PodReport, SaveNow, SidecarState
+from hyperpod_graceful_patch.protocol import codec, sidecar_link
+from hyperpod_graceful_patch.protocol.records import PodReport
+from hyperpod_graceful_patch.protocol.sidecar_link import Delivery, Notice, SaveNow, SidecarState
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class SidecarClient:
         await self._session.close()
 
     async def state(self, pod: Pod) -> SidecarState | None:
-        return (await self._call(pod, protocol.STATE_ROUTE, SidecarState))[0]
+        return (await self._call(pod, sidecar_link.STATE_ROUTE, SidecarState))[0]
 
     async def survey(self, pod: Pod) -> SidecarState | None:
         """Asks for the state with low priority, so that notices always find a free connection."""
@@ -43,23 +44,23 @@ class SidecarClient:
 
     async def report(self, pod: Pod) -> PodReport | None:
         async with self._reports:
-            report, lead = await self._call(pod, protocol.REPORT_ROUTE, PodReport)
+            report, lead = await self._call(pod, sidecar_link.REPORT_ROUTE, PodReport)
             if report is None and lead is not None and (state := await self.state(pod)):
                 return PodReport(state.state)  # a sidecar of version 0.1 knows no more
             return report
 
     async def save_now(self, pod: Pod, request: SaveNow) -> bool:
-        delivery, _ = await self._call(pod, protocol.SAVE_ROUTE, Delivery, request)
+        delivery, _ = await self._call(pod, sidecar_link.SAVE_ROUTE, Delivery, request)
         return bool(delivery and delivery.delivered)
 
     async def notify(self, pod: Pod, notice: Notice) -> bool:
         """Whether the pod's agent got it. An agent of version 0.1 ignores `age` and checks `at` against
         its own clock, so a pod whose clock differs gets the notice again with `at` by that clock."""
         aged = replace(notice, age=max(0.0, time.time() - notice.at))
-        delivery, lead = await self._call(pod, protocol.NOTICE_ROUTE, Delivery, aged)
+        delivery, lead = await self._call(pod, sidecar_link.NOTICE_ROUTE, Delivery, aged)
         if delivery and lead and abs(lead) > _SKEW_SECONDS:
             corrected = replace(aged, at=notice.at + lead)
-            delivery, _ = await self._call(pod, protocol.NOTICE_ROUTE, Delivery, corrected)
+            delivery, _ = await self._call(pod, sidecar_link.NOTICE_ROUTE, Delivery, corrected)
         return bool(delivery and delivery.delivered)
 
     async def _call(
@@ -70,7 +71,7 @@ class SidecarClient:
         answer, lead = None, None
         if pod.address is None:
             return answer, lead
-        most = protocol.MOST_REPORT_BYTES if kind is PodReport else _MOST_BYTES
+        most = sidecar_link.MOST_REPORT_BYTES if kind is PodReport else _MOST_BYTES
         with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError, EOFError, ValueError):
             async with self._session.request(
                 "POST" if message else "GET",

@@ -12,7 +12,7 @@ from hyperpod_graceful.model.fields import count, field
 from hyperpod_graceful.model.gpus import GPU, NEURON
 from hyperpod_graceful.model.names import NAME, SIDECAR, Json
 from hyperpod_graceful.model.values import seconds_text
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import pod_files
 
 _ARCHITECTURE = "kubernetes.io/arch"
 _STARTING = ("PodInitializing", "ContainerCreating")
@@ -42,7 +42,7 @@ def build_pod(trial: Json, admitted: Json, architecture: str | None, timeout: fl
     trainer.update(
         image=sidecar["image"],
         imagePullPolicy=sidecar["imagePullPolicy"],
-        command=["test", "-r", protocol.POD_LAUNCHER],
+        command=["test", "-r", pod_files.POD_LAUNCHER],
     )
     spec.update(
         restartPolicy="Never",

@@ -4,14 +4,15 @@ import copy
 
 from hyperpod_graceful.model.names import NAME, SIDECAR, Json
 from hyperpod_graceful.model.sidecar import SidecarSpec
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import pod_files
 
 VOLUME = NAME
-MOUNT = {"name": VOLUME, "mountPath": protocol.POD_ROOT}
+MOUNT = {"name": VOLUME, "mountPath": pod_files.POD_ROOT}
 PYTHONPATH_SAVER = f"{NAME}-env"
 DELIVERY = f"{NAME}-patch"  # only in a pod whose sidecar cannot have hooks; see repair.py
 OUR_CONTAINERS = (SIDECAR, PYTHONPATH_SAVER, DELIVERY)
-DELIVER = ("hyperpod-graceful-deliver", protocol.POD_ROOT)
+DELIVER = ("hyperpod-graceful-deliver", pod_files.POD_ROOT)
 
 _UID = 65532
 _SERVICE_ACCOUNT_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -41,11 +42,11 @@ def build_sidecar(spec: Json, sidecar: SidecarSpec, env: list[Json]) -> Json:
         "imagePullPolicy": sidecar.pull_policy,
         "restartPolicy": "Always",
         "args": ["sidecar"],
-        "env": [*env, variable(protocol.PORT, _free_port(spec, sidecar.port))],
+        "env": [*env, variable(variables.PORT, _free_port(spec, sidecar.port))],
         # Both hooks only touch files, so they work even if the sidecar's server hangs or has no port.
         "lifecycle": {
             "postStart": {"exec": {"command": list(DELIVER)}},
-            "preStop": {"exec": {"command": ["touch", f"{protocol.POD_STATE}/{protocol.POD_GOING}"]}},
+            "preStop": {"exec": {"command": ["touch", f"{pod_files.POD_STATE}/{pod_files.POD_GOING}"]}},
         },
         "securityContext": security,
         **_mounts_and_resources(spec, sidecar),
@@ -59,7 +60,7 @@ def build_pythonpath_saver(spec: Json, sidecar: SidecarSpec, trainer: Json) -> J
         "name": PYTHONPATH_SAVER,
         **{key: copy.deepcopy(trainer[key]) for key in copied if key in trainer},
         # With the dash, envsubst leaves the variable alone in the output of `inject`.
-        "command": ["/bin/sh", "-c", f'printf %s "${{PYTHONPATH-}}" >{protocol.POD_PYTHONPATH} || true'],
+        "command": ["/bin/sh", "-c", f'printf %s "${{PYTHONPATH-}}" >{pod_files.POD_PYTHONPATH} || true'],
         "env": [copy.deepcopy(entry) for entry in trainer.get("env") or [] if entry["name"] == "PYTHONPATH"],
         **_mounts_and_resources(spec, sidecar),
     }

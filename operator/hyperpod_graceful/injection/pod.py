@@ -13,12 +13,13 @@ from hyperpod_graceful.model.names import INJECTED_LABEL, KIND_LABEL, PREFIX, SI
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.model.values import quoted, seconds_text
-from hyperpod_graceful_patch import protocol, variables
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import pod_files
 
 SKIPS = {
     "not-enabled": "no annotation turns it on",
     "already-injected": "it already has the sidecar",
-    "name-taken": f"it already uses the name {SIDECAR} or the path {protocol.POD_ROOT}",
+    "name-taken": f"it already uses the name {SIDECAR} or the path {pod_files.POD_ROOT}",
     "sidecar-cannot-start": "the sidecar could not start in another pod of its job",
 }
 
@@ -27,8 +28,8 @@ _ENTRYPOINT_SCRIPT = (
     '[ -r "$0" ] && . "$0"; '
     'echo "[hyperpod-graceful] the patch was not delivered; running as stock" >&2; exec "$@"'
 )
-ENTRYPOINT = ["/bin/sh", "-c", _ENTRYPOINT_SCRIPT, protocol.POD_LAUNCHER]
-_HOOK = ["/bin/sh", "-c", '[ -r "$0" ] && . "$0"; exec "$@"', f"{protocol.POD_PATCH}/prestop.sh"]
+ENTRYPOINT = ["/bin/sh", "-c", _ENTRYPOINT_SCRIPT, pod_files.POD_LAUNCHER]
+_HOOK = ["/bin/sh", "-c", '[ -r "$0" ] && . "$0"; exec "$@"', f"{pod_files.POD_PATCH}/prestop.sh"]
 _HTTP_HOOK_SECONDS = 5.0
 # The kubelet expands $(NAME) in a value, and reads $$ as $. It leaves $NAME and ${NAME} alone, and so do
 # we: in the output of `inject` they may be meant for envsubst.
@@ -89,7 +90,7 @@ def inject(
     else:
         if not _extend_literal_pythonpath(trainer):
             added.insert(0, containers.build_pythonpath_saver(spec, sidecar, trainer))
-            _set_env(trainer, variable("PYTHONPATH", f"{protocol.POD_BOOT}:{protocol.POD_PYTHONPATH}"))
+            _set_env(trainer, variable("PYTHONPATH", f"{pod_files.POD_BOOT}:{pod_files.POD_PYTHONPATH}"))
         warnings += _drain_in_pre_stop(trainer)
     _configure_patch(trainer, settings, timeout, settings.run_id or run_id or job_uid, job_uid)
     if log_text:
@@ -127,7 +128,7 @@ def _name_taken(spec: Json) -> bool:
     named = [*spec["containers"], *(spec.get("initContainers") or []), *(spec.get("volumes") or [])]
     mounts = [mount for item in spec["containers"] for mount in item.get("volumeMounts") or []]
     return any(item.get("name") in containers.OUR_CONTAINERS for item in named) or any(
-        f"{mount.get('mountPath')}/".startswith(f"{protocol.POD_ROOT}/") for mount in mounts
+        f"{mount.get('mountPath')}/".startswith(f"{pod_files.POD_ROOT}/") for mount in mounts
     )
 
 
@@ -137,18 +138,18 @@ def _pre_stop(container: Json) -> Json:
 
 def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]:
     env = [
-        pod_field(protocol.HOST, "status.podIP"),
-        variable(protocol.TOKEN, token) if token else pod_field(protocol.TOKEN, "metadata.uid"),
-        variable(protocol.TRAINER, trainer["name"]),
+        pod_field(variables.HOST, "status.podIP"),
+        variable(variables.TOKEN, token) if token else pod_field(variables.TOKEN, "metadata.uid"),
+        variable(variables.TRAINER, trainer["name"]),
     ]
     if (port := stated_address(trainer)[1]) and port < 2**16:
-        env.append(variable(protocol.AGENT_PORT, port))
+        env.append(variable(variables.AGENT_PORT, port))
     # The drain must wait for the user's preStop hook, so SIGTERM or our own hook starts it. With an HTTP
     # hook and no command we can rely on neither, so the sidecar starts it after a short wait.
     if hook := _pre_stop(trainer):
         no_other_trigger = "httpGet" in hook and not trainer.get("command")
-        wait = seconds_text(min(_HTTP_HOOK_SECONDS, timeout / 2)) if no_other_trigger else protocol.NEVER
-        env.append(variable(protocol.DRAIN_AFTER, wait))
+        wait = seconds_text(min(_HTTP_HOOK_SECONDS, timeout / 2)) if no_other_trigger else variables.NEVER
+        env.append(variable(variables.DRAIN_AFTER, wait))
     return env
 
 
@@ -156,27 +157,27 @@ def _configure_patch(
     trainer: Json, settings: Settings, timeout: float, run_id: str | None, job_uid: str | None
 ) -> None:
     texts = {
-        protocol.STATE: protocol.POD_STATE,
-        protocol.DRAIN_TIMEOUT: seconds_text(timeout),
-        protocol.DRAIN_SIGNAL: settings.drain_signal,
-        protocol.GANG: str(settings.gang).lower(),
-        protocol.RECORD: trainer.get("terminationMessagePath") or "/dev/termination-log",
-        protocol.CHECKPOINT: "auto" if settings.checkpoint else "off",
+        variables.STATE: pod_files.POD_STATE,
+        variables.DRAIN_TIMEOUT: seconds_text(timeout),
+        variables.DRAIN_SIGNAL: settings.drain_signal,
+        variables.GANG: str(settings.gang).lower(),
+        variables.RECORD: trainer.get("terminationMessagePath") or "/dev/termination-log",
+        variables.CHECKPOINT: "auto" if settings.checkpoint else "off",
         variables.CHECKPOINT_EVERY: settings.timer,
-        protocol.RUN_ID: run_id,
+        variables.RUN_ID: run_id,
         variables.JOB: job_uid if settings.checkpoint else None,
     }
     for name, text in texts.items():
         if text:
             _set_env(trainer, variable(name, _EXPANDED_DOLLAR.sub("$$", text)))
-    _set_env(trainer, pod_field(protocol.POD_NAME, "metadata.name"))
+    _set_env(trainer, pod_field(variables.POD_NAME, "metadata.name"))
 
 
 def _extend_literal_pythonpath(trainer: Json) -> bool:
     entries = [entry for entry in trainer.get("env") or [] if entry["name"] == "PYTHONPATH"]
     if not entries or entries[-1].get("valueFrom"):
         return False
-    entries[-1]["value"] = ":".join(filter(None, [protocol.POD_BOOT, entries[-1].get("value")]))
+    entries[-1]["value"] = ":".join(filter(None, [pod_files.POD_BOOT, entries[-1].get("value")]))
     return True
 
 

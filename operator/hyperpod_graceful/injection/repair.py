@@ -6,15 +6,16 @@ from hyperpod_graceful.injection import limits
 from hyperpod_graceful.injection.containers import DELIVER, DELIVERY, OUR_CONTAINERS
 from hyperpod_graceful.injection.pod import Injection, is_injected, withhold_aws_role
 from hyperpod_graceful.model.names import SIDECAR, Json
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import pod_files, records
 
-_RAN_BEFORE = f"{protocol.POD_ROOT}/sidecar-ran"
+_RAN_BEFORE = f"{pod_files.POD_ROOT}/sidecar-ran"
 
 # No container can ask whether it is a sidecar or a plain init container. But after exit 0 the kubelet
 # starts only a sidecar again, so this one exits on its first run and serves from its second.
 _SERVE_IF_RESTARTED = (
     f'[ ! -e {_RAN_BEFORE} ] || exec hyperpod-graceful-entrypoint "$@"; touch {_RAN_BEFORE}; '
-    f'echo "{protocol.TAG} another webhook drops restartPolicy, so this container ends its first run: '
+    f'echo "{records.TAG} another webhook drops restartPolicy, so this container ends its first run: '
     'a sidecar starts again, and a plain init container lets training start"'
 )
 
@@ -35,7 +36,7 @@ def repair(pod: Json, ranges: Sequence[Json]) -> Injection:
         return Injection(pod)  # it already only delivers the patch
     if why := limits.why_no_room(pod["spec"], sidecar, ranges):
         # A plain init container's resources are not added to those of the pod's containers.
-        trainer = [entry for entry in sidecar.get("env") or [] if entry["name"] == protocol.TRAINER]
+        trainer = [entry for entry in sidecar.get("env") or [] if entry["name"] == variables.TRAINER]
         inits[index] = {**_delivery(SIDECAR, sidecar), "env": trainer}
         return Injection(pod, warnings=(f"the pod gets the patch but no sidecar: {why}",))
     if sidecar.get("restartPolicy") == "Always":

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
 from hyperpod_graceful.model.names import PREFIX, Json
-from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import COMMAND_ENDED, TAG, AttemptReport, Failure, OutcomeRecord
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import COMMAND_ENDED, TAG, AttemptReport, Failure, OutcomeRecord
 
 OUTCOMES = ("completed", "idle", "interrupted", "timed-out", "failed")
 UNKNOWN = "unknown"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.reports import SKEW_SECONDS, Attempt, FirstFailure, Report
 from hyperpod_graceful_patch.core import failures as in_pod
-from hyperpod_graceful_patch.protocol import Failure
+from hyperpod_graceful_patch.protocol.records import Failure
 
 
 def with_node(failure: Failure | None, nodes: Mapping[str, str]) -> FirstFailure | None:
@@ -23,7 +23,7 @@ def first_of(known: FirstFailure | None, new: FirstFailure | None) -> FirstFailu
 
 def only_lost_a_peer(failure: Failure | None) -> bool:
     """Whether the failure is explained away if its attempt turns out to have been preempted."""
-    return failure is not None and failure.effect and failure.kind != "deadline"
+    return failure is not None and failure.is_secondary and failure.kind != "deadline"
 
 
 def of_terminated_pod(failure: Failure | None) -> Failure | None:

@@ -8,7 +8,7 @@ from hyperpod_graceful.model.gpus import gpus_of
 from hyperpod_graceful.model.jobs import Job, JobKey
 from hyperpod_graceful.model.names import SIDECAR, Json
 from hyperpod_graceful.model.sidecar_faults import SidecarFault, read_fault
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ def read_pod(pod: Json, job: JobKey, job_uid: str | None = None, part: str | Non
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     sidecar = _named(spec.get("initContainers"), SIDECAR)
     env = _env(sidecar)
-    trainer = _named(status.get("containerStatuses"), env.get(protocol.TRAINER))
+    trainer = _named(status.get("containerStatuses"), env.get(variables.TRAINER))
     waiting = (trainer.get("state") or {}).get("waiting")
     running = "running" in (trainer.get("state") or {})
     ends = [(trainer.get(key) or {}).get("terminated") for key in ("lastState", "state")]
@@ -82,7 +82,7 @@ def read_pod(pod: Json, job: JobKey, job_uid: str | None = None, part: str | Non
         container=(trainer.get("containerID") or "")[-12:],
         restarts=trainer.get("restartCount") or 0,
         pulling=not trainer or (waiting is not None and waiting.get("reason") != "CrashLoopBackOff"),
-        run_id=_env(_named(spec["containers"], env.get(protocol.TRAINER))).get(protocol.RUN_ID),
+        run_id=_env(_named(spec["containers"], env.get(variables.TRAINER))).get(variables.RUN_ID),
         ended=ended,
         job_uid=job_uid,
         part=part,
@@ -109,11 +109,11 @@ def _sidecar_fault(sidecar: Json, spec: Json, status: Json) -> SidecarFault | No
 
 
 def _address(pod: Json, env: Json) -> Address | None:
-    host, port = (pod.get("status") or {}).get("podIP"), str(env.get(protocol.PORT))
+    host, port = (pod.get("status") or {}).get("podIP"), str(env.get(variables.PORT))
     if not host or not port.isdecimal():  # the port is the pod author's text, and goes into a URL
         return None
     host = f"[{host}]" if ":" in host else host
-    return Address(f"http://{host}:{port}", env.get(protocol.TOKEN) or pod["metadata"]["uid"])
+    return Address(f"http://{host}:{port}", env.get(variables.TOKEN) or pod["metadata"]["uid"])
 
 
 def _terminating_since(metadata: Json, status: Json) -> float | None:

@@ -12,8 +12,8 @@ from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, JobKey, Verdict
 from hyperpod_graceful.model.names import NAME, PREFIX, Json, label_value
 from hyperpod_graceful.model.settings import Setting
-from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import Checkpoint, Failure, Incident, Protection, SaveResult
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import Checkpoint, Failure, Incident, Protection, SaveResult
 
 API_VERSION = f"{NAME}.io/v1"
 KIND = "JobReport"

@@ -8,7 +8,7 @@ from typing import Any
 
 from hyperpod_graceful.model import values
 from hyperpod_graceful.model.names import INJECTED_LABEL, KIND_NAMES, PREFIX
-from hyperpod_graceful_patch.protocol import DEFAULT_CHECKPOINT_DRAIN_TIMEOUT
+from hyperpod_graceful_patch.variables import DEFAULT_CHECKPOINT_DRAIN_TIMEOUT
 
 DEFAULT_GRACE = 30  # Kubernetes' own default
 MARGIN = 5  # seconds between our deadline and the kubelet's, to kill, flush and report

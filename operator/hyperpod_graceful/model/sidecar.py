@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from hyperpod_graceful.model.names import Json
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import sidecar_link
 
 
 def _default_resources() -> Json:
@@ -16,5 +16,5 @@ class SidecarSpec:
     image: str
     pull_policy: str = "IfNotPresent"
     pull_secrets: tuple[str, ...] = ()
-    port: int = protocol.DEFAULT_PORT
+    port: int = sidecar_link.DEFAULT_PORT
     resources: Json = field(default_factory=_default_resources)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hyperpod_graceful.model.names import Json
-from hyperpod_graceful_patch.codec import printable
+from hyperpod_graceful_patch.protocol.codec import printable
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _CREATE_FAILURES = {"CreateContainerError", "CreateContainerConfigError"}

@@ -12,17 +12,17 @@ from hyperpod_graceful.command_line.programs import AGENT
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.rehearsal.agent_api import AgentApi, free_port
 from hyperpod_graceful.rehearsal.ending import JobState
-from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Say
+from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Narrate
 from hyperpod_graceful.rehearsal.node import Node
 from hyperpod_graceful.rehearsal.pods import Pods
-from hyperpod_graceful_patch import protocol, waiting
+from hyperpod_graceful_patch import variables, waiting
 
 _AGENT_NAMES = (AGENT, "hyperpod_elastic_agent")
 _LISTENING = "0A"  # a socket's state in /proc/net/tcp
 
 
 class AgentJob(LocalJob):
-    def __init__(self, pods: Pods, say: Say) -> None:
+    def __init__(self, pods: Pods, say: Narrate) -> None:
         super().__init__(pods, say)
         self._apis = agent_apis(pods)
         self._attempts = 0
@@ -69,7 +69,7 @@ def agent_apis(pods: Pods) -> list[AgentApi]:
     """Where each pod's agent listens, if the command starts one."""
     addresses = [stated_address({"command": pods.command(rank)}) for rank in range(pods.plan.nodes)]
     return [
-        AgentApi(port or protocol.DEFAULT_AGENT_PORT, host if host and host != "0.0.0.0" else "127.0.0.1")
+        AgentApi(port or variables.DEFAULT_AGENT_PORT, host if host and host != "0.0.0.0" else "127.0.0.1")
         for host, port in addresses
     ]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import records
 
 # The agent's words serve every job. None means that the command exited when it should not have.
 JobState = Literal["running", "completed", "faulted"] | None
@@ -14,11 +14,11 @@ class Ending:
     state: JobState  # the job's, just before the pod was terminated
     code: int
     seconds: float  # from SIGTERM to the exit
-    record: protocol.OutcomeRecord | None
-    report: protocol.AttemptReport | None = None  # of its latest attempt
+    record: records.OutcomeRecord | None
+    report: records.AttemptReport | None = None  # of its latest attempt
 
     @property
-    def saved(self) -> protocol.Checkpoint | None:
+    def saved(self) -> records.Checkpoint | None:
         return self.record.checkpoint if self.record else None
 
     @property

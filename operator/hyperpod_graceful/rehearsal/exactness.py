@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from hyperpod_graceful.rehearsal.comparison import Comparison, compare
 from hyperpod_graceful.rehearsal.ending import Ending
-from hyperpod_graceful.rehearsal.local_job import Say
+from hyperpod_graceful.rehearsal.local_job import Narrate
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.result import Result, findings
 from hyperpod_graceful.rehearsal.start import started
 from hyperpod_graceful.rehearsal.trace import RESUMED, UNDISTURBED, Run, Trace, temporary_trace
 from hyperpod_graceful.rehearsal.verdicts import what_happened
-from hyperpod_graceful_patch import codec, protocol
+from hyperpod_graceful_patch.protocol import codec, records
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class Recording:
 
     undisturbed: Run
     resumed: Run
-    report: protocol.AttemptReport | None = None
+    report: records.AttemptReport | None = None
     ending: Ending | None = None  # if the job ended before it had recorded everything
 
 
-def compare_runs(plan: Plan, save_at: int, steps: int, say: Say) -> Result:
+def compare_runs(plan: Plan, save_at: int, steps: int, say: Narrate) -> Result:
     with temporary_trace() as trace:
         plan = dataclasses.replace(plan, environ={**plan.environ, **trace.variables(save_at, steps)})
         say(f"the first start saves at step {save_at}, trains on, and records {steps} steps")
@@ -63,7 +63,7 @@ def judge(first: Recording, second: Recording | None) -> Result:
     return Result(passed, reason, None, reports, 0, comparison, saved)
 
 
-def _record(plan: Plan, trace: Trace, say: Say) -> Recording:
+def _record(plan: Plan, trace: Trace, say: Narrate) -> Recording:
     def recorded() -> bool:
         return trace.read(UNDISTURBED).complete or trace.read(RESUMED).complete
 

@@ -8,15 +8,16 @@ from collections.abc import Callable
 from hyperpod_graceful.rehearsal.ending import Ending, JobState
 from hyperpod_graceful.rehearsal.node import Node, terminate
 from hyperpod_graceful.rehearsal.pods import Pods
-from hyperpod_graceful_patch import protocol, waiting
+from hyperpod_graceful_patch import waiting
+from hyperpod_graceful_patch.protocol import records
 
-Say = Callable[[str], None]
+Narrate = Callable[[str], None]
 
 POLL_SECONDS = 0.1
 
 
 class LocalJob(abc.ABC):
-    def __init__(self, pods: Pods, say: Say) -> None:
+    def __init__(self, pods: Pods, say: Narrate) -> None:
         self.pods, self.say = pods, say
 
     @abc.abstractmethod
@@ -27,7 +28,7 @@ class LocalJob(abc.ABC):
         """Has the pods start their ranks, if they wait to be told."""
 
     @property
-    def protection(self) -> protocol.Protection | None:
+    def protection(self) -> records.Protection | None:
         """None until the ranks have entered a loop, or have run for long without one."""
         return self.pods.nodes[0].report.protection
 

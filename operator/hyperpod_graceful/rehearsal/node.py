@@ -12,21 +12,22 @@ import time
 from pathlib import Path
 
 from hyperpod_graceful.model.errors import InputError
-from hyperpod_graceful_patch import codec, protocol, waiting
+from hyperpod_graceful_patch import variables, waiting
 from hyperpod_graceful_patch.processes import proc
+from hyperpod_graceful_patch.protocol import codec, pod_files, records, sidecar_link
 
 
 class Node:
     def __init__(self, command: list[str], environ: dict[str, str]) -> None:
-        self.report = protocol.PodReport()  # the latest that the patch has sent to the sidecar
+        self.report = records.PodReport()  # the latest that the patch has sent to the sidecar
         self._scratch = tempfile.TemporaryDirectory()
         folder = self._scratch.name
         self._record = Path(folder, "record")
-        self._sidecar = _listen(os.path.join(folder, protocol.SOCKET))
+        self._sidecar = _listen(os.path.join(folder, pod_files.SOCKET))
         threading.Thread(target=self._accept, daemon=True).start()
         # Without resource_config_dir the agent writes under /opt/ml, which takes root.
         environ = {"PET_RDZV_CONF": f"resource_config_dir={folder}", **environ}
-        environ |= {protocol.RECORD: str(self._record), protocol.STATE: folder}
+        environ |= {variables.RECORD: str(self._record), variables.STATE: folder}
         # In a session of its own, the command does not get the Ctrl-C that is meant for the rehearsal.
         self._process = subprocess.Popen(command, env=environ, stdout=sys.stdout, start_new_session=True)
 
@@ -37,14 +38,14 @@ class Node:
         return code if code is None or code >= 0 else 128 - code
 
     @property
-    def record(self) -> protocol.OutcomeRecord | None:
+    def record(self) -> records.OutcomeRecord | None:
         try:
-            return codec.decode(protocol.OutcomeRecord, self._record.read_bytes())
+            return codec.decode(records.OutcomeRecord, self._record.read_bytes())
         except (OSError, ValueError):
             return None
 
     @property
-    def attempt(self) -> protocol.AttemptReport | None:
+    def attempt(self) -> records.AttemptReport | None:
         """The latest one. A pod that was killed has no record, and a long record leaves the attempt out."""
         record, sent = self.record, self.report.attempts
         return record.report if record and record.report else sent[-1] if sent else None
@@ -54,7 +55,7 @@ class Node:
         table, mark = proc.everything(), os.fsencode(self._record)
         first = [each for each in table if each.pid == self._process.pid and self.exit_code is None]
         family = [*first, *proc.descendants([each.pid for each in first], table)]
-        orphans = [each for each in table if each not in family and each.variable(protocol.RECORD) == mark]
+        orphans = [each for each in table if each not in family and each.variable(variables.RECORD) == mark]
         return [*family, *sorted(orphans, key=lambda each: each.started)]
 
     def kill(self) -> None:
@@ -89,7 +90,7 @@ class Node:
     def _read_reports(self, connection: socket.socket) -> None:
         with contextlib.suppress(OSError, ValueError), connection, connection.makefile("rb") as lines:
             for line in lines:
-                state = codec.decode_line(line, protocol.AgentState)
+                state = codec.decode_line(line, sidecar_link.AgentState)
                 if state and state.report:
                     self.report = state.report
 

@@ -6,7 +6,7 @@ from hyperpod_graceful.command_line.programs import AGENT
 from hyperpod_graceful.rehearsal.agent_api import free_port
 from hyperpod_graceful.rehearsal.node import Node, terminate
 from hyperpod_graceful.rehearsal.plan import Plan
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 
 
 class Pods:
@@ -48,7 +48,7 @@ def node_environment(plan: Plan, rank: int, master_port: int) -> dict[str, str]:
         return {"NNODES": "1", **plan.environ}
     place = {"NNODES": plan.nodes, "NODE_RANK": rank, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": master_port}
     added = {**place, **{f"PET_{name}": value for name, value in place.items()}}
-    added |= {"RANK": rank, "WORLD_SIZE": plan.nodes, protocol.POD_NAME: f"node-{rank}"}
+    added |= {"RANK": rank, "WORLD_SIZE": plan.nodes, variables.POD_NAME: f"node-{rank}"}
     gpus = plan.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     if share := len(gpus) // plan.nodes:
         added["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[rank * share : (rank + 1) * share])

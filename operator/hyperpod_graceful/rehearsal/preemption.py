@@ -4,7 +4,7 @@ import dataclasses
 import math
 import time
 
-from hyperpod_graceful.rehearsal.local_job import LocalJob, Say
+from hyperpod_graceful.rehearsal.local_job import LocalJob, Narrate
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.result import Result, findings
 from hyperpod_graceful.rehearsal.start import started
@@ -17,7 +17,7 @@ _TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 10.0, 3.0
 _FRAMEWORKS = ("transformers", "lightning")
 
 
-def terminate_once(plan: Plan, after: float | None, say: Say) -> Result:
+def terminate_once(plan: Plan, after: float | None, say: Narrate) -> Result:
     """With no `after`, the job is terminated when it has ended."""
     with started(plan, say) as job:
         job.wait(seconds=after or math.inf)
@@ -28,7 +28,7 @@ def terminate_once(plan: Plan, after: float | None, say: Say) -> Result:
     return result
 
 
-def evict_and_resume(plan: Plan, after: float | None, say: Say) -> Result:
+def evict_and_resume(plan: Plan, after: float | None, say: Narrate) -> Result:
     with temporary_trace() as trace:
         environ = {**plan.environ, **trace.variables(save_at=0, steps=1)}
         with started(dataclasses.replace(plan, environ=environ), say) as job:

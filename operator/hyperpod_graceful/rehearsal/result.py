@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.rehearsal.comparison import Comparison
 from hyperpod_graceful.rehearsal.ending import Ending
-from hyperpod_graceful_patch import codec, protocol
+from hyperpod_graceful_patch.protocol import codec, records
 
 
 @dataclass(frozen=True)
@@ -13,17 +13,17 @@ class Result:
     passed: bool
     reason: str | None = None  # why the second start passed or did not
     ending: Ending | None = None  # of the first start, unless it was killed as --compare does
-    reports: tuple[protocol.AttemptReport | None, ...] = ()  # one for each start
+    reports: tuple[records.AttemptReport | None, ...] = ()  # one for each start
     steps_lost: int | None = None
     comparison: Comparison | None = None
-    saved: protocol.Checkpoint | None = None
+    saved: records.Checkpoint | None = None
 
     @property
     def resume_check(self) -> str | None:
         return next((report.resume_check for report in self.reports[1:] if report), None)
 
     @property
-    def incidents(self) -> list[protocol.Incident]:
+    def incidents(self) -> list[records.Incident]:
         return list(dict.fromkeys(each for report in self.reports if report for each in report.incidents))
 
 

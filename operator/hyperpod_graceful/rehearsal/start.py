@@ -11,7 +11,7 @@ from hyperpod_graceful.command_line.programs import AGENT
 from hyperpod_graceful.command_line.variables import container_variables
 from hyperpod_graceful.rehearsal.agent_job import AgentJob, agent_apis, agent_state, check_addresses
 from hyperpod_graceful.rehearsal.command_job import CommandJob, has_ranks, runs_torch_without_agent
-from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Say
+from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Narrate
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.pods import Pods
 from hyperpod_graceful_patch import waiting
@@ -21,7 +21,7 @@ _SILENT_SECONDS = 15.0
 
 
 @contextlib.contextmanager
-def started(plan: Plan, say: Say) -> Iterator[LocalJob]:
+def started(plan: Plan, say: Narrate) -> Iterator[LocalJob]:
     """Gives the job once its ranks have been started, or it has ended. Nothing of it outlives the block."""
     with contextlib.closing(Pods(plan)) as pods:
         shown = _shows_agent(plan.command)

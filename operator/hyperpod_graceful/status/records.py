@@ -10,8 +10,8 @@ from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job
 from hyperpod_graceful.model.names import PREFIX, Json
 from hyperpod_graceful.model.pods import Pod, timestamp
 from hyperpod_graceful.model.reports import FirstFailure, Report
-from hyperpod_graceful_patch.codec import printable
-from hyperpod_graceful_patch.protocol import Checkpoint
+from hyperpod_graceful_patch.protocol.codec import printable
+from hyperpod_graceful_patch.protocol.records import Checkpoint
 
 _MUCH_LOST_SECONDS = 900.0
 _TRY_A_TIMER = (

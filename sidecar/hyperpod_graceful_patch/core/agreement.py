@@ -9,7 +9,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..protocol import SaveRequest
+from ..protocol.rank_link import SaveRequest
 
 # The number of the point, and the evaluation batch since then.
 Position = tuple[int, int]

@@ -3,7 +3,8 @@
 import enum
 from dataclasses import dataclass, field
 
-from ..protocol import DEFAULT_AGENT_PORT, INEXACT, Checkpoint, Failure, Incident
+from ..protocol.records import INEXACT, Checkpoint, Failure, Incident
+from ..variables import DEFAULT_AGENT_PORT
 from .worker import Worker, WorkerState
 
 PRE_TRAIN, TRAIN, POST_TRAIN = "pre-train", "train", "post-train"

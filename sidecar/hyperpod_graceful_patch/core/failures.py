@@ -4,7 +4,8 @@ import math
 import re
 import signal
 
-from ..protocol import Failure, Raised
+from ..protocol.rank_link import Raised
+from ..protocol.records import Failure
 from .attempt import Attempt, Event
 from .worker import Worker
 
@@ -30,7 +31,9 @@ def signal_name(number: int) -> str:
 
 def first(*failures: Failure | None) -> Failure | None:
     """The one order of failures: primary before secondary, then the earliest, then the first given."""
-    return min(filter(None, failures), key=lambda failure: (failure.effect, failure.elapsed), default=None)
+    return min(
+        filter(None, failures), key=lambda failure: (failure.is_secondary, failure.elapsed), default=None
+    )
 
 
 def of_worker(attempt: Attempt, worker: Worker, pod: str = "") -> Failure:
@@ -51,7 +54,7 @@ def of_worker(attempt: Attempt, worker: Worker, pod: str = "") -> Failure:
         *_times(attempt, moment),
         rank=raised.rank if raised and raised.rank is not None else attempt.global_rank(worker),
         # NCCL's watchdog aborts the process when a collective fails, with no exception.
-        effect=_is_secondary(raised) if raised else code in (-signal.SIGABRT, 128 + signal.SIGABRT),
+        is_secondary=_is_secondary(raised) if raised else code in (-signal.SIGABRT, 128 + signal.SIGABRT),
         lines=raised.lines if raised else worker.last_lines,
     )
 
@@ -73,15 +76,15 @@ def first_in_job(attempt: Attempt, pod: str) -> Failure | None:
     own, heard = first_on_pod(attempt, pod), attempt.job_failure
     if own:
         # The hub orders failures by one clock, so our own wins only if the hub cannot have heard of it.
-        return own if not heard or own.effect < heard.effect else heard
-    lost_terminated_pod = heard and heard.effect and heard.kind != "deadline" and attempt.notice
+        return own if not heard or own.is_secondary < heard.is_secondary else heard
+    lost_terminated_pod = heard and heard.is_secondary and heard.kind != "deadline" and attempt.notice
     return None if lost_terminated_pod else heard
 
 
 def root_cause(attempt: Attempt) -> Failure | None:
     """The failure that the hub has named, if it explains those after it. A kill at the deadline does not."""
     heard = attempt.job_failure
-    return heard if heard and not heard.effect and heard.kind != "deadline" else None
+    return heard if heard and not heard.is_secondary and heard.kind != "deadline" else None
 
 
 def _of_fault(attempt: Attempt, pod: str) -> Failure | None:
@@ -128,7 +131,7 @@ def _is_secondary(raised: Raised) -> bool:
 
 
 def _lost_terminated_peer(attempt: Attempt, failure: Failure) -> bool:
-    if not failure.effect or root_cause(attempt):
+    if not failure.is_secondary or root_cause(attempt):
         return False
     moment = attempt.began + failure.elapsed
     noticed_at = attempt.times.get(Event.NOTIFIED, math.inf) - _NOTICE_SECONDS

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from .. import protocol
+from ..protocol import sidecar_link
 from .attempt import POST_TRAIN, Attempt, AttemptState, Event, Fault, Start
 from .worker import Worker
 
@@ -27,14 +27,14 @@ class History:
         training = self.training_at_termination or self.current.training
         return (start.node_rank, start.number, start.key if training else None) if start else (None,) * 3
 
-    def is_current(self, notice: protocol.Notice, now: float) -> bool:
+    def is_current(self, notice: sidecar_link.Notice, now: float) -> bool:
         """Whether the operator's notice is about the attempt under way, and is not late."""
         attempt = self.current
-        if not attempt.start or notice.attempt not in (attempt.start.key, protocol.ANY_ATTEMPT):
+        if not attempt.start or notice.attempt not in (attempt.start.key, sidecar_link.ANY_ATTEMPT):
             return False
         if notice.age is not None:
-            return notice.age <= min(protocol.NOTICE_SECONDS, self.clock() - attempt.began)
-        return attempt.began_wall <= notice.at and abs(now - notice.at) <= protocol.NOTICE_SECONDS
+            return notice.age <= min(sidecar_link.NOTICE_SECONDS, self.clock() - attempt.began)
+        return attempt.began_wall <= notice.at and abs(now - notice.at) <= sidecar_link.NOTICE_SECONDS
 
     def record(self, *events: Event) -> None:
         for event in events:

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from ..protocol import Exchanged, JobState, NodeOffer, PeerState
+from ..protocol.peer_link import JobState, NodeOffer, PeerState
+from ..protocol.rank_link import Exchanged
 from . import failures
 
 ROLL_CALL_SECONDS = 1.0

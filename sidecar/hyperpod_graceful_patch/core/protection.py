@@ -3,17 +3,22 @@
 from collections.abc import Collection
 
 from ..config import PatchConfig
-from ..protocol import Protection, Risk
+from ..protocol.rank_link import StartupWarning
+from ..protocol.records import Protection
 
 _ADD = "Set hyperpod-graceful/checkpoint: auto"
 
 
-def in_loop(framework: str, risks: Collection[Risk]) -> Protection:
+def in_loop(framework: str, risks: Collection[StartupWarning]) -> Protection:
     return Protection(all(risk.protected for risk in risks), framework, tuple(risk.text for risk in risks))
 
 
 def outside_loop(
-    config: PatchConfig, handles: bool, imported: Collection[str], nodes: int, risks: Collection[Risk]
+    config: PatchConfig,
+    handles: bool,
+    imported: Collection[str],
+    nodes: int,
+    risks: Collection[StartupWarning],
 ) -> Protection:
     """For ranks that are in no loop of ours, so that only a handler of the script's can save."""
     name, texts = config.drain_signal.name, tuple(risk.text for risk in risks)
@@ -35,9 +40,9 @@ def outside_loop(
     return Protection(False, None, (why, *texts))
 
 
-def slow_save(seconds: float, drain_timeout: float) -> Risk | None:
+def slow_save(seconds: float, drain_timeout: float) -> StartupWarning | None:
     if seconds <= drain_timeout:
         return None
-    return Risk(
+    return StartupWarning(
         f"a save took longer than the drain's {drain_timeout:g}s. Raise hyperpod-graceful/drain-timeout"
     )

@@ -3,8 +3,8 @@
 import json
 from dataclasses import replace
 
-from .. import codec
-from ..protocol import AttemptReport, OutcomeRecord
+from ..protocol import codec
+from ..protocol.records import AttemptReport, OutcomeRecord
 from . import failures
 from .attempt import Attempt, Event, Start
 from .outcome import decide

@@ -4,7 +4,7 @@ import enum
 import signal
 from dataclasses import dataclass, field
 
-from ..protocol import Raised
+from ..protocol.rank_link import Raised
 
 INTERRUPTED_CODE = 128 + signal.SIGTERM
 _LAUNCHER_SECONDS = 30.0  # A nested launcher raises its own exception this soon after its rank's.

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..protocol import JobState, PeerState
+from ..protocol.peer_link import JobState, PeerState
 
 LONGEST_LINE = 512 * 1024
 TICK_SECONDS = 0.1

@@ -6,9 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from .. import codec
 from ..core.hub import Hub
-from ..protocol import JobState, PeerState
+from ..protocol import codec
+from ..protocol.peer_link import JobState, PeerState
 from .framing import LineReader
 from .job import LONGEST_LINE, SILENT_SECONDS, TICK_SECONDS, JobLink
 

@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .. import codec, console, protocol
+from .. import console
 from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
-from ..protocol import JobState, PeerState
+from ..protocol import codec, peer_link
+from ..protocol.peer_link import JobState, PeerState
 from .framing import read_lines
 from .job import HEARTBEAT_SECONDS, LONGEST_LINE, JobLink
 
@@ -18,7 +19,7 @@ _FIRST_RETRY_SECONDS = 0.05
 _EARLY_RETRY_SECONDS = 0.5
 _LAST_RETRY_SECONDS = 5.0
 _REQUEST = (
-    f"POST {protocol.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
+    f"POST {peer_link.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
 ).encode()
 
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .. import codec
+from ..protocol import codec
 from .framing import READ_SIZE, LineReader
 
 

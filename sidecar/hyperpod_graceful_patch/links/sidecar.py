@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from .. import codec, protocol
-from ..protocol import AgentState, HookExpected, Notice, SaveNow, Terminate
+from ..protocol import codec, pod_files
+from ..protocol.sidecar_link import AgentState, HookExpected, Notice, SaveNow, Terminate
 from .framing import read_lines
 
 Receive = Callable[[Terminate | Notice | SaveNow | HookExpected], None]
@@ -27,7 +27,7 @@ class SidecarConnection:
         self._last: AgentState | None = None
 
     def open(self, folder: str, receive: Receive) -> None:
-        arguments = (os.path.join(folder, protocol.SOCKET), receive)
+        arguments = (os.path.join(folder, pod_files.SOCKET), receive)
         threading.Thread(
             target=self._stay_connected, args=arguments, name="hyperpod-graceful-link", daemon=True
         ).start()

@@ -4,8 +4,9 @@ import os
 import signal
 import time
 
-from .. import protocol, waiting
+from .. import variables, waiting
 from ..core.outcome import Outcome
+from ..protocol import pod_files
 from . import proc
 from .proc import Process
 from .state_folder import StateFolder
@@ -20,9 +21,9 @@ def stop_parent_shells(
     # With no entrypoint script to pass our code on, ending a script would turn a success into 143.
     above = _scripts_above(entrypoint) if entrypoint or outcome.name != "completed" else []
     lines = (f"{outcome.exit} {seconds}", f"{_pids(above)} {os.getpid()}", _pids(readers))
-    folder.write(protocol.RESULT, "\n".join(lines) + "\n")
+    folder.write(pod_files.RESULT, "\n".join(lines) + "\n")
     # The kubelet reports a hook as failed if it is still running when the container ends.
-    if hook := proc.identified(folder.read(protocol.HOOK)):
+    if hook := proc.identified(folder.read(pod_files.HOOK)):
         waiting.until(lambda: not hook.alive(), time.monotonic() + _HOOK_SECONDS)
     # A script goes on after a trap that does not exit. A non-zero code at least stops `&& publish`.
     survives = any(script.catches(signal.SIGTERM) for script in above)
@@ -38,7 +39,7 @@ def _scripts_above(entrypoint: Process | None) -> list[Process]:
     found = []
     process = proc.find(os.getppid())
     while process and process.pid not in (1, entrypoint and entrypoint.pid):
-        if not process.has_variable(protocol.STATE):
+        if not process.has_variable(variables.STATE):
             break
         found.append(process)
         process = proc.find(process.parent)
@@ -50,7 +51,7 @@ def output_readers() -> list[Process]:
     writer = proc.find(os.getpid())
     if not (writer and (writer.pipe(1) or writer.pipe(2))):
         return []
-    candidates = [process for process in proc.everything() if process.has_variable(protocol.STATE)]
+    candidates = [process for process in proc.everything() if process.has_variable(variables.STATE)]
     chain = [writer]
     for process in chain:
         pipes = {process.pipe(1), process.pipe(2)} - {None}

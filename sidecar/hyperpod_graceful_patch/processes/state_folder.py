@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 
-from .. import protocol
+from ..protocol import pod_files
 from . import proc
 
 
@@ -18,16 +18,16 @@ class StateFolder:
         The entrypoint does the same two steps in the other order, so one of us sees the other.
         """
         # A container that has been restarted finds its predecessor's files.
-        for stale in (protocol.RESULT, protocol.HOOK, protocol.STOCK):
+        for stale in (pod_files.RESULT, pod_files.HOOK, pod_files.STOCK):
             self.remove(stale)
         me = proc.find(os.getpid())
-        self.write(protocol.AGENT, f"{me.identity if me else ''}\n")
-        self._prepare(protocol.RESULT, " " * 4096)  # The volume may be full by the time that it is needed.
-        return any(self.age(name) is not None for name in (protocol.STOP, protocol.POD_GOING))
+        self.write(pod_files.AGENT, f"{me.identity if me else ''}\n")
+        self._prepare(pod_files.RESULT, " " * 4096)  # The volume may be full by the time that it is needed.
+        return any(self.age(name) is not None for name in (pod_files.STOP, pod_files.POD_GOING))
 
     def step_aside(self, why: str) -> None:
-        self.write(protocol.STOCK, why)
-        self.remove(protocol.AGENT)
+        self.write(pod_files.STOCK, why)
+        self.remove(pod_files.AGENT)
 
     def age(self, name: str) -> float | None:
         if self._path:

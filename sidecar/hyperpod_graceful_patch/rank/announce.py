@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# The keys of protocol.Announce, and the variables that they come from.
+# The keys of rank_link.Announce, and the variables that they come from.
 _NUMBERS = {
     "rank": "RANK",
     "world": "WORLD_SIZE",

@@ -144,10 +144,10 @@ def _on_tracker(module: Any) -> None:
 
 def _on_framework(module: Any) -> None:
     try:
-        from .. import protocol
+        from ..protocol import rank_link
         from .exceptions import tell_agent
 
-        tell_agent(protocol.Imported(FRAMEWORKS[module.__name__]))
+        tell_agent(rank_link.Imported(FRAMEWORKS[module.__name__]))
         if os.environ.get(variables.CHECKPOINT) == "auto":
             from . import frameworks
 

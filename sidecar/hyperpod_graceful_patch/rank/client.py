@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NoReturn
 
-from .. import protocol
 from ..core.agreement import Agreement, Progress, Stage, Verdict
-from ..protocol import SaveRequest
+from ..protocol import rank_link
+from ..protocol.rank_link import SaveRequest
 from . import boot, restart
 from .connection import Connection
 from .process_group import collective_timeout
@@ -69,10 +69,10 @@ class RankClient:
         return not self._overdue
 
     def say(self, text: str) -> None:
-        self.send(protocol.Say(text))
+        self.send(rank_link.LogLine(text))
 
     def warn(self, text: str, protected: bool = False) -> None:
-        self.send(protocol.Risk(text, protected))
+        self.send(rank_link.StartupWarning(text, protected))
 
     # For the training thread.
 
@@ -98,7 +98,7 @@ class RankClient:
         step: int | None = None,
         folders: Sequence[str] = (),
     ) -> None:
-        self.send(protocol.Loop(state, self.framework, self.rank, step, tuple(folders[-_MOST_FOLDERS:])))
+        self.send(rank_link.Loop(state, self.framework, self.rank, step, tuple(folders[-_MOST_FOLDERS:])))
 
     def at_safe_point(self, batch: int = 0) -> list[SaveRequest]:
         """Returns the requests that are due, which happens on every rank at the same point."""
@@ -117,7 +117,7 @@ class RankClient:
     def decline(self, requests: list[SaveRequest], why: str, wants_signal: bool = False) -> None:
         self.take(requests)
         for request in requests:
-            self.send(protocol.Declined(request.id, why, wants_signal and request.stop))
+            self.send(rank_link.Declined(request.id, why, wants_signal and request.stop))
 
     def finish(self, folders: Sequence[str] = ()) -> None:
         """The loop has reached its last step. After a stop request the script runs on to its end."""
@@ -140,7 +140,7 @@ class RankClient:
             with self._lock:
                 self._restart(plan)
         else:
-            self.send(protocol.SaveDue(f"{protocol.RESTART}{restart.Start.number} {plan}"))
+            self.send(rank_link.SaveDue(f"{rank_link.RESTART}{restart.Start.number} {plan}"))
             with self._lock:
                 self._changed.wait_for(lambda: self.broken, self.patience())
 
@@ -195,7 +195,7 @@ class RankClient:
         else:
             self._awaited[name] = then
             local = os.environ.get("LOCAL_WORLD_SIZE") == str(self.world)
-            self.send(protocol.Offer(name, value, self.world, local, self.rank))
+            self.send(rank_link.Offer(name, value, self.world, local, self.rank))
 
     def _restart(self, plan: str) -> None:
         if self.stopping:  # Nothing has been trained, so the drain has nothing to wait for.
@@ -213,8 +213,8 @@ class RankClient:
 
     def _receive(self, message: object) -> None:
         with self._lock:
-            if isinstance(message, SaveRequest) and message.id.startswith(protocol.RESTART):
-                number, _, plan = message.id.removeprefix(protocol.RESTART).partition(" ")
+            if isinstance(message, SaveRequest) and message.id.startswith(rank_link.RESTART):
+                number, _, plan = message.id.removeprefix(rank_link.RESTART).partition(" ")
                 if number == str(restart.Start.number):  # Several ranks may have asked at once.
                     self._restart(plan)
             elif isinstance(message, SaveRequest):
@@ -226,9 +226,9 @@ class RankClient:
                     self.on_stop()
                 progress = self._agreement.offer(message)
                 self._offer(f"position/{message.id}", str(progress), functools.partial(self._settle, message))
-            elif isinstance(message, protocol.Exchanged) and message.name in self._awaited:
+            elif isinstance(message, rank_link.Exchanged) and message.name in self._awaited:
                 self._awaited.pop(message.name)(message.values)
-            elif isinstance(message, protocol.Broken):
+            elif isinstance(message, rank_link.Broken):
                 self._break(message.why)
             self._changed.notify_all()
 

@@ -7,10 +7,11 @@ import struct
 import threading
 from collections.abc import Callable
 
-from .. import codec, protocol
+from .. import variables
 from ..links import framing
+from ..protocol import codec, rank_link
 
-_INCOMING = (protocol.SaveRequest, protocol.Exchanged, protocol.Broken)
+_INCOMING = (rank_link.SaveRequest, rank_link.Exchanged, rank_link.Broken)
 _SEND_TIMEOUT = struct.pack("ll", 5, 0)  # seconds and microseconds
 
 
@@ -22,7 +23,7 @@ class Connection:
         try:
             self._socket.settimeout(None)  # the script may have set a default
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
-            self._socket.connect("\0" + os.environ.get(protocol.RANK_SOCKET, "hyperpod-graceful-none"))
+            self._socket.connect("\0" + os.environ.get(variables.RANK_SOCKET, "hyperpod-graceful-none"))
         except OSError:
             self.close()
             raise
@@ -56,4 +57,4 @@ class Connection:
         except OSError:
             pass
         finally:
-            receive(protocol.Broken("a rank has lost its connection to the agent"))
+            receive(rank_link.Broken("a rank has lost its connection to the agent"))

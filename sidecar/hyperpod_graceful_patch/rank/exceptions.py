@@ -6,7 +6,7 @@ import time
 import traceback
 from types import TracebackType
 
-from .. import codec, protocol
+from ..protocol import codec, rank_link
 from . import announce
 
 _MOST_LINES = 20
@@ -27,7 +27,9 @@ def report(error: BaseException | None, frames: TracebackType | None) -> None:
         last = tuple(line[:_LONGEST_LINE] for line in lines[-_MOST_LINES:])
         rank = os.environ.get("RANK", "")
         name = type(error).__name__
-        tell_agent(protocol.Raised(int(rank) if rank.isdecimal() else None, name, headline(error), last, now))
+        tell_agent(
+            rank_link.Raised(int(rank) if rank.isdecimal() else None, name, headline(error), last, now)
+        )
 
 
 def headline(error: BaseException) -> str:

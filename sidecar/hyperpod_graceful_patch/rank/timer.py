@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from .. import protocol, variables
+from .. import variables
+from ..protocol import rank_link
 from .client import RankClient
 
 # With `auto`, training runs this many times as long as the last save took, which keeps saving under 2%.
@@ -25,11 +26,11 @@ def interval(setting: str, save_seconds: float) -> float:
     return max(float(setting), save_seconds)
 
 
-def reason_for(due: list[protocol.SaveRequest]) -> str:
+def reason_for(due: list[rank_link.SaveRequest]) -> str:
     """One save answers all requests that are due, and takes the weightiest reason."""
     if any(request.stop for request in due):
         return "drain"
-    return "timer" if all(request.id.startswith(protocol.TIMED) for request in due) else "request"
+    return "timer" if all(request.id.startswith(rank_link.TIMED) for request in due) else "request"
 
 
 class Timer:
@@ -105,7 +106,7 @@ class Timer:
             self._changed.notify()
 
     def _run(self) -> None:
-        names = (f"{protocol.TIMED}{os.urandom(4).hex()}-{number}" for number in itertools.count())
+        names = (f"{rank_link.TIMED}{os.urandom(4).hex()}-{number}" for number in itertools.count())
         with self._changed:
             while self._due is not None:
                 left = self._due - time.monotonic()
@@ -114,4 +115,4 @@ class Timer:
                     continue
                 self._due = time.monotonic() + max(_ASK_AGAIN, interval(self._setting or "", 0.0))
                 if not self._client.stopping:
-                    self._client.send(protocol.SaveDue(next(names)))
+                    self._client.send(rank_link.SaveDue(next(names)))

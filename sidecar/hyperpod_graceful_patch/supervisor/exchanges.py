@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..links.ranks import RankConnection
-from ..protocol import Exchanged, NodeOffer, Offer
+from ..protocol.peer_link import NodeOffer
+from ..protocol.rank_link import Exchanged, Offer
 from .peers import Peers
 
 

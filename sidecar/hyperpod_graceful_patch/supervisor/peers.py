@@ -14,7 +14,7 @@ from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
 from ..links.job import JobLink
 from ..links.job_hub import HubLink, PeerConnection
 from ..links.job_spoke import SpokeLink
-from ..protocol import JobState, PeerState
+from ..protocol.peer_link import JobState, PeerState
 
 
 class Peers:

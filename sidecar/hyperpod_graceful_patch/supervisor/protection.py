@@ -8,7 +8,8 @@ from ..core import protection
 from ..core.attempt import TRAIN
 from ..core.history import History
 from ..processes.proc import Process
-from ..protocol import Protection, Risk
+from ..protocol.rank_link import StartupWarning
+from ..protocol.records import Protection
 
 # Scripts set their handlers once they have loaded, so we look only this long after their last import.
 _FIRST_LOOK_SECONDS = 45.0
@@ -28,7 +29,7 @@ class ProtectionWatch:
     def new_attempt(self) -> None:
         self.framework: str | None = None  # That of the loop which the ranks have entered.
         self._imported: set[str] = set()
-        self._risks: dict[str, Risk] = {}
+        self._risks: dict[str, StartupWarning] = {}
 
     def workers_started(self) -> None:
         now = self._history.clock()
@@ -47,7 +48,7 @@ class ProtectionWatch:
         self.framework = framework
         self._update(protection.in_loop(framework, self._risks.values()))
 
-    def warn(self, risk: Risk) -> None:
+    def warn(self, risk: StartupWarning) -> None:
         if risk.text not in self._risks and len(self._risks) < _MOST_RISKS:
             self._risks[risk.text] = risk
             _say(risk.text, risk.protected)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import console, protocol
+from .. import console
 from ..config import PatchConfig
 from ..core.history import History
 from ..core.protection import slow_save
@@ -11,16 +11,24 @@ from ..core.worker import Worker
 from ..links.ranks import RankConnection
 from ..processes import proc
 from ..processes.ranks import worker_of
-from ..protocol import Announce, Broken, Loop, SaveRequest
+from ..protocol import rank_link, records
+from ..protocol.rank_link import Announce, Broken, Loop, SaveRequest
 from .exchanges import Exchanges
 from .peers import Peers
 from .protection import ProtectionWatch
 from .saves import Saves
 
 MESSAGE_KINDS = (
-    *(Announce, protocol.Raised, protocol.Imported, Loop, protocol.Risk, protocol.Say),
-    *(protocol.Offer, protocol.Saved, protocol.Declined, protocol.Checked, protocol.Fresh, protocol.Incident),
-    protocol.SaveDue,
+    *(Announce, rank_link.Raised, rank_link.Imported, Loop, rank_link.StartupWarning, rank_link.LogLine),
+    *(
+        rank_link.Offer,
+        rank_link.Saved,
+        rank_link.Declined,
+        rank_link.Checked,
+        rank_link.Fresh,
+        records.Incident,
+    ),
+    rank_link.SaveDue,
 )
 
 # A rank that has just reached its last step is left to finish. Later it is like any other script.
@@ -85,9 +93,9 @@ class Ranks:
         match message:
             case Announce():
                 self._on_announce(worker, pid, message)
-            case protocol.Raised():
+            case rank_link.Raised():
                 worker.raised_exception(message, by_rank=pid == worker.pid or pid in worker.in_group)
-            case protocol.Imported():
+            case rank_link.Imported():
                 self._protection.imported(message.framework)
             case Loop():
                 rank = self._ranks.setdefault(connection, _Rank(worker, message, 0.0))
@@ -96,25 +104,25 @@ class Ranks:
                 progress.finished_folders += message.folders
                 if message.resumed_step is not None:
                     progress.resumed_step = message.resumed_step
-            case protocol.Risk():
+            case rank_link.StartupWarning():
                 self._protection.warn(message)
-            case protocol.Say():
+            case rank_link.LogLine():
                 self._say_once(message.text)
-            case protocol.Checked():
+            case rank_link.Checked():
                 if not progress.is_inexact:  # A later loop of the script's does not make up for it.
                     progress.resume_check = message.verdict
-            case protocol.Fresh():
+            case rank_link.Fresh():
                 _keep_once(progress.fresh_loops, message.loop)
-            case protocol.Incident():
+            case records.Incident():
                 _keep_once(progress.incidents, message)
                 self._say_once(f"warning: {message.text}")
-            case protocol.Offer():
+            case rank_link.Offer():
                 self._exchanges.offer(connection, (worker, message.rank), message)
-            case protocol.SaveDue():
+            case rank_link.SaveDue():
                 self.saves.request(message.id, in_loop=True)
-            case protocol.Saved():
+            case rank_link.Saved():
                 self._on_saved(worker, message)
-            case protocol.Declined():
+            case rank_link.Declined():
                 self.saves.on_declined(worker, pid, message)
 
     def _on_announce(self, worker: Worker, pid: int, announce: Announce) -> None:
@@ -131,7 +139,7 @@ class Ranks:
             case "left":
                 worker.in_group.discard(pid)
 
-    def _on_saved(self, worker: Worker, saved: protocol.Saved) -> None:
+    def _on_saved(self, worker: Worker, saved: rank_link.Saved) -> None:
         self.saves.on_saved(worker, saved)
         if saved.requests:
             self._say_once(f"saved step {saved.checkpoint.step} to {saved.checkpoint.path}")

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from ..config import PatchConfig
 from ..core.attempt import Progress
 from ..core.worker import Worker, WorkerState
-from ..protocol import RESTART, TIMED, Declined, Saved, SaveRequest, SaveResult
+from ..protocol.rank_link import RESTART, TIMED, Declined, Saved, SaveRequest
+from ..protocol.records import SaveResult
 from .peers import Peers
 
 _DRAIN = "drain"

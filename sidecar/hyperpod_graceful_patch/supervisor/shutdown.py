@@ -4,10 +4,11 @@ import contextlib
 import json
 import time
 
-from .. import console, protocol, waiting
+from .. import console, waiting
 from ..core.outcome import Outcome, decide, handled, with_resume
 from ..core.report import attempt_report, record_bytes
 from ..processes import proc
+from ..protocol import records
 from .drain import Drain
 from .supervisor import DrainOrder, Supervisor, Termination
 
@@ -57,7 +58,7 @@ def _write_record(supervisor: Supervisor, outcome: Outcome, termination: Termina
     """Returns the seconds that the termination has taken."""
     config, attempt = supervisor.config, supervisor.history.latest
     seconds = round(time.monotonic() - termination.asked_at, 1)
-    record = protocol.OutcomeRecord(
+    record = records.OutcomeRecord(
         *(outcome.name, outcome.exit, seconds, outcome.detail, termination.cause),
         *supervisor.history.attempt_fields(),
         checkpoint=attempt.progress.drain_checkpoint if attempt else None,

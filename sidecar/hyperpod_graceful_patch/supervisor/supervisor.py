@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from .. import console, protocol, waiting
+from .. import console, waiting
 from ..config import PatchConfig
 from ..core.attempt import TRAIN, AttemptState, Event, Fault, Start
 from ..core.history import HOOK_SECONDS, History
@@ -19,7 +19,9 @@ from ..core.worker import Worker
 from ..links.ranks import RankConnection
 from ..links.sidecar import SidecarConnection
 from ..processes.state_folder import StateFolder
-from ..protocol import AgentState, HookExpected, Notice, PodReport, SaveNow, Terminate
+from ..protocol import pod_files, rank_link, records, sidecar_link
+from ..protocol.records import PodReport
+from ..protocol.sidecar_link import AgentState, HookExpected, Notice, SaveNow, Terminate
 from .host import Host
 from .peers import Peers
 from .protection import ProtectionWatch
@@ -97,14 +99,14 @@ class Supervisor:
         if self.termination is None:
             return math.inf
         asked_at, timeout = self.termination.asked_at, self.config.drain_timeout
-        began = min(asked_at, time.monotonic() - (self.folder.age(protocol.POD_GOING) or 0.0))
+        began = min(asked_at, time.monotonic() - (self.folder.age(pod_files.POD_GOING) or 0.0))
         return max(began + timeout, asked_at + min(timeout, _LEAST_SECONDS))
 
     # These take the lock themselves.
 
     def open(self) -> None:
         if self.folder.register():
-            self.terminate("SIGTERM" if self.folder.age(protocol.POD_GOING) is None else "pod deletion")
+            self.terminate("SIGTERM" if self.folder.age(pod_files.POD_GOING) is None else "pod deletion")
         if self.config.state and self.config.record:  # Only a pod has both, and so has a sidecar.
             self.sidecar.open(self.config.state, self.on_sidecar_message)
 
@@ -140,7 +142,7 @@ class Supervisor:
 
         def write(folders: list[str]) -> None:
             for folder in folders:
-                with contextlib.suppress(OSError), open(os.path.join(folder, protocol.COMPLETED_NOTE), "x"):
+                with contextlib.suppress(OSError), open(os.path.join(folder, records.COMPLETED_NOTE), "x"):
                     pass
 
         with self.lock:
@@ -165,13 +167,13 @@ class Supervisor:
                 case SaveNow():
                     self.request_save(message.id)
                 case Notice() if self.history.is_current(message, time.time()):
-                    self.notify(message.why, suspended=message.attempt == protocol.ANY_ATTEMPT)
+                    self.notify(message.why, suspended=message.attempt == sidecar_link.ANY_ATTEMPT)
 
     def on_rank_message(self, connection: RankConnection, message: Any) -> None:
         with self.lock:
             self.host.on_message(connection, message)
             self.ranks.on_message(connection, message)
-            if message and not isinstance(message, protocol.Announce):
+            if message and not isinstance(message, rank_link.Announce):
                 self.publish()
 
     # The caller holds the lock: the life of an attempt.
@@ -224,7 +226,7 @@ class Supervisor:
     def catch_up(self) -> None:
         """Notes workers that have exited, and a preStop hook that may end them as if they had finished."""
         self.workers.collect()
-        age, attempt = self.folder.age(protocol.POD_GOING), self.history.current
+        age, attempt = self.folder.age(pod_files.POD_GOING), self.history.current
         if age is None or Event.TERMINATED in attempt.times:
             return
         # With no hook, SIGTERM is only a moment behind the sidecar's mark, and says the same.

@@ -146,7 +146,7 @@ def test_the_crd_has_every_field_of_a_report():
         schema = schema.get("items", schema)
         if is_dataclass(kind) and "additionalProperties" not in schema:
             for field in (each for each in fields(kind) if each.compare):
-                key = re.sub("_(.)", lambda match: match[1].upper(), field.name)
+                key = field.metadata.get("key") or re.sub("_(.)", lambda match: match[1].upper(), field.name)
                 known = schema["properties"].get(key)
                 yield from missing(field.type, known, f"{path}{key}.") if known else [path + key]
 

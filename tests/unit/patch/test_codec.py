@@ -1,7 +1,8 @@
 import pytest
 
-from hyperpod_graceful_patch import codec, protocol
-from hyperpod_graceful_patch.protocol import AttemptReport, Failure, Notice, PodReport, SaveNow, Terminate
+from hyperpod_graceful_patch.protocol import codec, peer_link, rank_link
+from hyperpod_graceful_patch.protocol.records import AttemptReport, Failure, PodReport
+from hyperpod_graceful_patch.protocol.sidecar_link import Notice, SaveNow, Terminate
 
 REPORT = PodReport(
     "running", (AttemptReport("0/2", 0, 2, 1, 5.0, failure=Failure("exit", "a", "b", "p", 1, 2)),)
@@ -41,6 +42,6 @@ def test_only_what_could_break_a_line_is_replaced():
 
 @pytest.mark.parametrize("path", ["/runs/a\u3000b", "/runs/a\tb\n", "/runs/caf\udce9", "/long" * 2000])
 def test_a_path_that_ranks_exchange_arrives_unchanged(path):
-    offer = protocol.NodeOffer("resume", (path,), 1, 2)
-    for message in (protocol.Offer("resume", path, 2), offer, protocol.Exchanged("resume", (path,))):
+    offer = peer_link.NodeOffer("resume", (path,), 1, 2)
+    for message in (rank_link.Offer("resume", path, 2), offer, rank_link.Exchanged("resume", (path,))):
         assert codec.decode_line(codec.encode_line(message), type(message)) == message

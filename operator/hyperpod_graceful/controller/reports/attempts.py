@@ -7,7 +7,7 @@ from dataclasses import replace
 from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import UNKNOWN
 from hyperpod_graceful.model.reports import SKEW_SECONDS, Attempt, FirstFailure, Report
-from hyperpod_graceful_patch.protocol import INEXACT, TIMED_SAVE_FAILED, AttemptReport, Incident
+from hyperpod_graceful_patch.protocol.records import INEXACT, TIMED_SAVE_FAILED, AttemptReport, Incident
 
 _START_SECONDS = 60.0  # for the training operator to start an attempt on all of its pods
 _SEVERITY = (None, UNKNOWN, "completed", "interrupted", "timed-out", "failed")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.reports import Report, report_body
-from hyperpod_graceful_patch.protocol import CHECKED, INEXACT, UNCHECKED, AttemptReport, Failure
+from hyperpod_graceful_patch.protocol.records import CHECKED, INEXACT, UNCHECKED, AttemptReport, Failure
 
 T = TypeVar("T")
 

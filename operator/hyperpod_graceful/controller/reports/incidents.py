@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hyperpod_graceful.model.reports import Attempt, Report
-from hyperpod_graceful_patch.protocol import INEXACT, Checkpoint, Incident
+from hyperpod_graceful_patch.protocol.records import INEXACT, Checkpoint, Incident
 
 CHECKPOINT_LOST = "checkpoint-lost"
 

@@ -4,7 +4,7 @@ import asyncio
 
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
 from hyperpod_graceful.model.pods import Pod
-from hyperpod_graceful_patch.protocol import AttemptReport, PodReport
+from hyperpod_graceful_patch.protocol.records import AttemptReport, PodReport
 
 _PODS_PER_ROUND = 3
 

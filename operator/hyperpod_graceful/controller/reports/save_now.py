@@ -14,8 +14,9 @@ from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import Report
 from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST, SAVE_RESULT
-from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import SaveNow, SaveResult
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import SaveResult
+from hyperpod_graceful_patch.protocol.sidecar_link import SaveNow
 
 _TRIES = 5
 

@@ -23,7 +23,7 @@ from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, Namespace
 from hyperpod_graceful.model.reports import Report
 from hyperpod_graceful.model.settings import Annotations, Setting, Settings, explain, inherited, resolve
-from hyperpod_graceful_patch.protocol import Checkpoint
+from hyperpod_graceful_patch.protocol.records import Checkpoint
 
 log = logging.getLogger(__name__)
 

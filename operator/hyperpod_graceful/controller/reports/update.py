@@ -11,7 +11,7 @@ from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job, Verdict
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import Gap, GpuSeconds, Outcomes, Report
 from hyperpod_graceful.model.settings import Setting
-from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, PodReport
+from hyperpod_graceful_patch.protocol.records import AttemptReport, Checkpoint, PodReport
 
 Counts = TypeVar("Counts", GpuSeconds, Outcomes)
 
@@ -141,7 +141,7 @@ def _with_preemptions(report: Report) -> Report:
         if attempt.preempted and attempt.outcome and not attempt.counted:
             attempt = replace(attempt, counted=True)
             if saved := attempt.checkpoint:
-                kept = round(total.kept_seconds + max(saved.kept, 0), 3)
+                kept = round(total.kept_seconds + max(saved.seconds_of_work_saved, 0), 3)
                 total = replace(total, saved=total.saved + 1, kept_seconds=kept)
             else:
                 total = replace(total, unsaved=total.unsaved + 1)

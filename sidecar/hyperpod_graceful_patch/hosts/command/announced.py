@@ -5,13 +5,13 @@ import signal
 import time
 from collections.abc import Callable
 
-from ... import protocol
 from ...core.attempt import Start
 from ...core.worker import INTERRUPTED_CODE, Worker, WorkerState
 from ...links.ranks import RankConnection
 from ...processes import ranks
 from ...processes.proc import Process
 from ...processes.worker_tree import WorkerTree
+from ...protocol import rank_link
 from ...supervisor.supervisor import Supervisor
 from . import command
 from .command import Command
@@ -44,7 +44,7 @@ class AnnouncedRanks(Launcher):
         self._supervisor.report("running", text)
 
     def on_message(self, connection: RankConnection, message: object) -> None:
-        if not isinstance(message, protocol.Loop):
+        if not isinstance(message, rank_link.Loop):
             return
         if worker := ranks.worker_of(connection.pid, self._attempt.workers):
             self._in_loop[worker] = message.state == "training"
@@ -88,9 +88,9 @@ class AnnouncedRanks(Launcher):
 
 def is_from_rank(message: object) -> bool:
     """Whether only a process that trains would send this. Kubeflow gives RANK to every process of a pod."""
-    if isinstance(message, protocol.Announce):
+    if isinstance(message, rank_link.Announce):
         return message.stage == "joined" or (message.stage == "started" and message.local_rank is not None)
-    return isinstance(message, protocol.Loop | protocol.Say | protocol.Fresh | protocol.Saved)
+    return isinstance(message, rank_link.Loop | rank_link.LogLine | rank_link.Fresh | rank_link.Saved)
 
 
 def silent_ranks() -> list[Process]:

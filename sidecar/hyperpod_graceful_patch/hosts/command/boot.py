@@ -30,7 +30,7 @@ def start() -> None:
 
 def _on_agent(_module: object) -> None:
     """A program that imports the agent runs it as stock, and the parent must leave its workers to it."""
-    from ... import protocol
     from ...processes.state_folder import StateFolder
+    from ...protocol import pod_files
 
-    StateFolder(os.environ.get(variables.STATE)).write(protocol.STOCK, "a program has imported the agent")
+    StateFolder(os.environ.get(variables.STATE)).write(pod_files.STOCK, "a program has imported the agent")

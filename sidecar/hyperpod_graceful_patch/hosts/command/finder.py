@@ -3,13 +3,15 @@
 import os
 from collections.abc import Callable
 
-from ... import console, protocol, waiting
+from ... import console, waiting
 from ...core.attempt import Event
+from ...launchers import programs
 from ...links.ranks import RankConnection
 from ...processes import proc, ranks
 from ...processes.proc import Process
+from ...protocol import rank_link
 from ...supervisor.supervisor import Supervisor
-from . import announced, command, decisions, programs
+from . import announced, command, decisions
 from .announced import AnnouncedRanks
 from .command import Command
 from .launcher import Launcher
@@ -84,19 +86,19 @@ class Finder:
 
     def _on_stranger(self, connection: RankConnection, process: Process, message: object) -> None:
         above = command.ancestors(process.pid)
-        if message == protocol.Imported("lightning"):
+        if message == rank_link.Imported("lightning"):
             self._lightning.add(process)
         elif self.torchrun:
             pass  # It belongs to a second launcher.
         elif announced.is_from_rank(message):
             # Lightning's first process starts the other ranks before it joins their group itself.
-            is_started = isinstance(message, protocol.Announce) and message.stage == "started"
+            is_started = isinstance(message, rank_link.Announce) and message.stage == "started"
             self._adopt(above[-1] if is_started and above and above[-1] in self._lightning else process)
-        elif isinstance(message, protocol.Raised) and process not in self._launchers:
+        elif isinstance(message, rank_link.Raised) and process not in self._launchers:
             is_only_one = not self._supervisor.history.current.running
             if is_only_one and process.has_loaded("libtorch"):
                 self._adopt(process)
-        if isinstance(message, protocol.Loop) and not self._is_known(process.pid):
+        if isinstance(message, rank_link.Loop) and not self._is_known(process.pid):
             connection.hang_up()  # It runs as stock, and must not wait for our answers.
 
     def _adopt(self, process: Process) -> None:

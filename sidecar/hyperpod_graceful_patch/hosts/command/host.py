@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from ... import console, protocol
+from ... import console
 from ...config import PatchConfig
 from ...core.outcome import Outcome
 from ...core.worker import INTERRUPTED_CODE
 from ...links.ranks import RankConnection
 from ...processes import leftovers
 from ...processes.proc import Process
+from ...protocol import pod_files
 from ...supervisor.host import Host
 from ...supervisor.supervisor import Supervisor
 from . import command, decisions
@@ -65,7 +66,7 @@ class CommandHost(Host):
     def _train_again(self) -> None:
         """Another pod is leaving, so this one starts its ranks again and they wait for the replacement."""
         supervisor, launcher = self.supervisor, self.finder.launcher
-        while supervisor.folder.age(protocol.POD_GOING) is not None and not supervisor.terminating:
+        while supervisor.folder.age(pod_files.POD_GOING) is not None and not supervisor.terminating:
             time.sleep(_PERIOD)  # It is this pod that leaves, once the user's preStop hook has ended.
         with supervisor.lock:
             if supervisor.terminating or launcher is None:

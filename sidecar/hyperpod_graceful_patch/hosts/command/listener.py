@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from ... import protocol
 from ...links.job_hub import PeerConnection
+from ...protocol import peer_link
 
 Accept = Callable[[Callable[[], None]], PeerConnection]
 
@@ -17,7 +17,7 @@ LONGEST_HEAD = 4096
 GREETING_SECONDS = 5.0
 MOST_STRANGERS = 256  # connections that have not been admitted yet; a newer one displaces the oldest
 _SPARE_DESCRIPTORS = 256  # the ranks' connections must never run short
-_REQUEST = f"POST {protocol.LINK_ROUTE} ".encode()
+_REQUEST = f"POST {peer_link.LINK_ROUTE} ".encode()
 _ADMITTED = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
 _REFUSED = b"HTTP/1.1 409 Conflict\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 

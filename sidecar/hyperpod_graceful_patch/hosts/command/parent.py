@@ -9,13 +9,14 @@ import signal
 import traceback
 from collections.abc import Callable
 
-from ... import protocol, variables
+from ... import variables
 from ...config import PatchConfig
 from ...core.outcome import Outcome
 from ...core.worker import INTERRUPTED_CODE
 from ...processes import proc, ranks
 from ...processes.proc import Process
 from ...processes.reaper import Reaper
+from ...protocol import pod_files
 from ...supervisor import shutdown
 from . import announced, entrypoint
 from .command import Command
@@ -55,7 +56,7 @@ class Parent:
         self._exit(1)
 
     def _on_training(self) -> bool:
-        if self._agent() or self._supervisor.folder.age(protocol.STOCK) is not None:
+        if self._agent() or self._supervisor.folder.age(pod_files.STOCK) is not None:
             return False
         self._has_trained = True
         self._take_charge()
@@ -69,11 +70,11 @@ class Parent:
 
     def _agent(self) -> Process | None:
         """A patched agent within the command, which handles a termination itself."""
-        found = proc.identified(self._supervisor.folder.read(protocol.AGENT))
+        found = proc.identified(self._supervisor.folder.read(pod_files.AGENT))
         return found if found and found.pid != os.getpid() else None
 
     def _on_termination(self, number: int, _frame: object) -> None:
-        if self._supervisor.folder.age(protocol.RESULT) is not None:
+        if self._supervisor.folder.age(pod_files.RESULT) is not None:
             return  # An agent has drained, and is ending the scripts above it one by one.
         if agent := self._agent():
             agent.send(number)
@@ -86,7 +87,7 @@ class Parent:
             self._command.send(signal.SIGTERM)
 
     def _may_drain(self) -> bool:
-        if may := self._supervisor.folder.age(protocol.STOCK) is None:
+        if may := self._supervisor.folder.age(pod_files.STOCK) is None:
             self._supervisor.folder.register()
         return may
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from .programs import LAUNCHERS
+from ...launchers.programs import LAUNCHERS
 
 _SHIM = os.path.join(
     os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))), "bin/launcher"

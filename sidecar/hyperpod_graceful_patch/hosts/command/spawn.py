@@ -7,8 +7,9 @@ import os
 import signal
 
 from ... import variables
+from ...launchers import programs
 from ...links.endpoints import Endpoints
-from . import programs, shims
+from . import shims
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

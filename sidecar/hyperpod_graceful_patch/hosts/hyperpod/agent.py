@@ -4,11 +4,12 @@ import importlib
 import importlib.util
 from typing import Any
 
-from ... import codec, waiting
+from ... import waiting
 from ...core import failures
 from ...core.attempt import POST_TRAIN, PRE_TRAIN, TRAIN, Fault
 from ...core.outcome import decide
 from ...processes import logs
+from ...protocol import codec
 from ..hooks import Hooks, Original
 from . import torch_elastic
 from .api_guard import ApiGuard

@@ -5,8 +5,8 @@ import contextlib
 import json
 from collections.abc import Awaitable, Callable
 
-from ... import protocol
 from ...core.attempt import Start
+from ...protocol import peer_link
 from .host import HyperPodHost
 from .link_route import Event, LinkRoute, Receive, Send
 
@@ -27,7 +27,7 @@ class ApiGuard:
         elif scope["type"] == "http" and self._host.is_loading:
             # Agent 1.0 serves while it is half constructed, and would answer with a traceback.
             await _answer(send, 503, b'{"detail":"the agent is starting"}')
-        elif route == f"POST {protocol.LINK_ROUTE}":
+        elif route == f"POST {peer_link.LINK_ROUTE}":
             await self._link(receive, send)
         elif route == "POST /stop" and terminating:
             self._stop_asked = True

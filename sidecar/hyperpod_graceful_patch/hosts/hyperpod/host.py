@@ -19,7 +19,7 @@ from ...core.worker import Worker
 from ...processes import proc, shells
 from ...processes.proc import Process
 from ...processes.reaper import Reaper
-from ...protocol import Risk
+from ...protocol.rank_link import StartupWarning
 from ...supervisor import shutdown
 from ...supervisor.host import Host
 from ...supervisor.supervisor import Supervisor
@@ -76,7 +76,7 @@ class HyperPodHost(Host):
         checkpoint = self.supervisor.config.checkpoint
         if checkpoint and self.in_process_restart:
             why = "checkpoint: auto is off, because --inprocess-restart keeps its own state"
-            self.supervisor.protection.warn(Risk(why))
+            self.supervisor.protection.warn(StartupWarning(why))
         checkpoint = checkpoint and stage == TRAIN and not self.in_process_restart
         added = self.supervisor.workers.environment(os.environ, checkpoint)
         before = {name: os.environ[name] for name in added if name in os.environ}

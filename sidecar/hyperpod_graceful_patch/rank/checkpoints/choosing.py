@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ... import codec, protocol, waiting
-from ...protocol import Verbatim
+from ... import variables, waiting
+from ...protocol import codec, rank_link, records
+from ...protocol.codec import Verbatim
 from ..client import RankClient
 from ..process_group import collective_timeout
 from . import markers, writers
@@ -76,7 +77,7 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
         found, scripts = [each for each in found if each.marker.reason == "request"], None
     elif plan and plan.mode == "scripts" and scripts:
         text = f"step {plan.step} does not resume exactly ({plan.why}), so the script's {scripts} is resumed"
-        client.send(protocol.Incident(protocol.CHECKPOINT_PASSED_BY, codec.printable(text)))
+        client.send(records.Incident(records.CHECKPOINT_PASSED_BY, codec.printable(text)))
         found = [each for each in found if each.path == scripts]
 
     for each in found:
@@ -100,7 +101,7 @@ def choose(client: RankClient, store: Store, wishes: Wishes) -> Choice:
         else:
             return _choice(each, store, "older" if scripts else "none")
     if is_fresh:
-        client.send(protocol.Fresh(store.search.identity.loop))
+        client.send(rank_link.Fresh(store.search.identity.loop))
     return Choice(skips_all=bool(of_run))
 
 
@@ -169,7 +170,7 @@ def _when_no_one_saves(client: RankClient, store: Store) -> list[Found]:
 
     if is_saving():
         # The other ranks wait for this one no longer than the collective timeout.
-        seconds = min(protocol.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT, collective_timeout() / 2)
+        seconds = min(variables.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT, collective_timeout() / 2)
         client.say(f"an earlier pod of this run is still saving; waiting up to {seconds:.0f}s for it")
         if not waiting.until(lambda: not is_saving(), time.monotonic() + seconds, _WRITER_PERIOD):
             client.warn("an earlier pod of this run is still saving, so its checkpoint is left out", True)
@@ -200,7 +201,7 @@ def _why_bad(found: Found) -> str | None:
 def _pass_by(client: RankClient, found: Found, obstacle: str | None) -> None:
     again = advice(found.folder) if found.marker.finite and not obstacle else "It is kept"
     text = f"not resuming from {found.path}: {obstacle or _why_bad(found)}. {again}"
-    client.send(protocol.Incident(protocol.CHECKPOINT_PASSED_BY, codec.printable(text)))
+    client.send(records.Incident(records.CHECKPOINT_PASSED_BY, codec.printable(text)))
 
 
 def _has_state_files(found: Found) -> bool:

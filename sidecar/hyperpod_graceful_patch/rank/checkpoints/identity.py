@@ -7,7 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import codec, protocol, variables
+from ... import variables
+from ...protocol import codec, pod_files
 
 _VARYING_LEVELS = 3
 _STAMP_LENGTH = 8  # a folder's name this long is taken for a time stamp wherever the command line has it
@@ -22,7 +23,7 @@ class Identity:
     command: str
     supervisor: str  # differs at each start of the container
     job: str
-    loop: str  # as in protocol.Checkpoint; unlike `command` it is the same on all ranks
+    loop: str  # as in records.Checkpoint; unlike `command` it is the same on all ranks
     index: str | None  # as in Marker
 
     @classmethod
@@ -56,7 +57,7 @@ def varying_levels(output: Path) -> list[int]:
 
 def _job(run: str) -> str | None:
     # A pod that version 0.2 injected has no variable for the job, but its default run id is the job's UID.
-    in_pod = os.environ.get(variables.STATE) == protocol.POD_STATE
+    in_pod = os.environ.get(variables.STATE) == pod_files.POD_STATE
     job = os.environ.get(variables.JOB) or (run if in_pod and _UID.fullmatch(run) else None)
     return job and digest(job)
 

@@ -13,8 +13,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import codec, protocol
-from ...protocol import Verbatim
+from ...protocol import codec, records
+from ...protocol.codec import Verbatim
 from .identity import digest
 
 PREFIX = "hyperpod-graceful."  # of every file of ours in a checkpoint
@@ -24,7 +24,7 @@ FORMAT = 1
 SAVING = f"{PREFIX}saving"  # the marker of a checkpoint that is still being written
 NOT_OURS = f"{PREFIX}unmarked"  # cancels SAVING on a volume that lets us delete nothing
 FINISHED = f"{PREFIX}finished"  # holds Marker.finished_under
-COMPLETED = protocol.COMPLETED_NOTE  # The supervisor writes it, once the whole job has completed.
+COMPLETED = records.COMPLETED_NOTE  # The supervisor writes it, once the whole job has completed.
 BAD = f"{PREFIX}bad"  # holds the reason why the checkpoint is passed by
 LOAD_ERROR = f"{PREFIX}load-error-"  # one for each start at which loading raised
 

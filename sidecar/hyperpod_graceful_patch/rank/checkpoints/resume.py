@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ... import codec, protocol
+from ...protocol import codec, rank_link, records
 from .. import restart
 from ..client import RankClient
 from ..errors import BadCheckpoint, describe, is_checkpoints_fault
@@ -246,7 +246,7 @@ class Resume:
             self._exchange(f"{stage}/decided", "")
             text = f"{self.choice.path} failed its check: {finding.text}. The next start passes it by"
             self._client.send(
-                protocol.Incident(protocol.CHECKPOINT_PASSED_BY, f"{text}. {choosing.advice(self._folder)}")
+                records.Incident(records.CHECKPOINT_PASSED_BY, f"{text}. {choosing.advice(self._folder)}")
             )
             raise BadCheckpoint(text)
         self._exchange(f"{stage}/decided", "")
@@ -288,23 +288,21 @@ class Resume:
         client, step = self._client, self.choice.step
         if finding.severity == Severity.AGREES:
             verdict, more = (
-                protocol.CHECKED,
+                records.CHECKED,
                 f": {_listed(['the next step', *self._agreed], 9)} are as they were",
             )
         elif finding.severity < Severity.INEXACT:
             agreed = f"; {_listed(self._agreed, 9)} agree" if self._agreed else ""
-            verdict, more = f"{protocol.UNCHECKED}: {finding.text}{agreed}", ""
+            verdict, more = f"{records.UNCHECKED}: {finding.text}{agreed}", ""
         else:
-            verdict, more = f"{protocol.INEXACT}: {finding.text}", ""
+            verdict, more = f"{records.INEXACT}: {finding.text}", ""
         # Until here the ranks might still have started again, from another step.
         client.announce("training" if client.in_loop else "left", step)
         if client.rank == 0 or self.choice.state:
             client.say(f"resumed step {step}, {verdict}{more}")
-            client.send(protocol.Checked(verdict))
+            client.send(rank_link.Checked(verdict))
         if finding.severity >= Severity.INEXACT:
-            client.send(
-                protocol.Incident(protocol.INEXACT_RESUME, f"the resume from step {step} is {verdict}")
-            )
+            client.send(records.Incident(records.INEXACT_RESUME, f"the resume from step {step} is {verdict}"))
 
     def _exchange(self, stage: str, value: str, patience: float | None = None) -> tuple[str, ...] | None:
         return self._client.exchange(f"{self._name}/{stage}", value, patience or collective_timeout())

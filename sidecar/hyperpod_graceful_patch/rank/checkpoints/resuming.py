@@ -8,7 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import codec, waiting
+from ... import waiting
+from ...protocol import codec
 from ..client import Exchange, RankClient
 from ..process_group import collective_timeout
 from . import choosing, markers, volumes

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import protocol
+from ...protocol import records
 from ..client import NO_LINK, Answers, Exchange, RankClient
 from ..errors import describe
 from ..process_group import collective_timeout
@@ -29,7 +29,7 @@ class NotSaved(Exception):
 def tell_of_failure(client: RankClient, step: int, path: Path | str, reason: str, why: str) -> None:
     text = f"step {step} was not saved to {path}: {why}"
     if reason == "timer":  # Nobody has asked for this save, so nobody would see that it was refused.
-        client.send(protocol.Incident(protocol.TIMED_SAVE_FAILED, f"{text}. Training goes on"))
+        client.send(records.Incident(records.TIMED_SAVE_FAILED, f"{text}. Training goes on"))
     else:
         client.say(text)
 

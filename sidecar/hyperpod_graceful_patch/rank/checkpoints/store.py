@@ -29,7 +29,7 @@ class Save:
 
     folder: Path  # where its marker and the ranks' state files go
     step: int
-    reason: str  # as in protocol.Checkpoint
+    reason: str  # as in records.Checkpoint
     target: str | None = None  # as in Marker; an absolute one belongs to the script
     pending: tuple[str, ...] = ()
     state: int = 0

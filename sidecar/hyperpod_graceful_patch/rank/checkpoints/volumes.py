@@ -4,11 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from ... import protocol
+from ... import variables
+from ...protocol import pod_files
 
 
 def why_it_dies_with_the_pod(folder: Path) -> str | None:
-    if os.environ.get(protocol.STATE) != protocol.POD_STATE:  # not in a pod
+    if os.environ.get(variables.STATE) != pod_files.POD_STATE:  # not in a pod
         return None
     return ephemeral_kind(folder.resolve(), os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
 

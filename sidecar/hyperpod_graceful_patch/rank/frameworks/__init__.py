@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from ... import protocol
+from ...protocol import rank_link
 from ..errors import describe
 from ..exceptions import tell_agent
 
@@ -15,5 +15,7 @@ def adapt(framework: str, module: ModuleType) -> None:
     except Exception as error:
         package = module.__name__.partition(".")[0]
         tell_agent(
-            protocol.Risk(f"{package} is left alone, and will not save on preemption: {describe(error)}")
+            rank_link.StartupWarning(
+                f"{package} is left alone, and will not save on preemption: {describe(error)}"
+            )
         )

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from ... import protocol, variables
+from ... import variables
 from ...core.agreement import Stage
-from ...protocol import SaveRequest
+from ...protocol import rank_link, records
+from ...protocol.rank_link import SaveRequest
 from .. import restart, trackers
 from ..checkpoints import choosing, recipe, resuming, writes
 from ..checkpoints.choosing import Choice, Wishes
@@ -71,7 +72,7 @@ class TrainingLoop(abc.ABC):
         self._saver = Saver(client, self.store, self.private)
         self._saves_of_step: collections.Counter[int] = collections.Counter()
         self._marking: threading.Thread | None = None
-        self._last: protocol.Checkpoint | None = None
+        self._last: records.Checkpoint | None = None
         self._last_at = time.monotonic()
         self._framework_error: BaseException | None = None
         _output_folders.append(self.output)
@@ -397,15 +398,15 @@ class TrainingLoop(abc.ABC):
         if self.state and self.store:
             self.store.finite = self.state.finite
 
-    def _checkpoint(self, save: Save, began: float) -> protocol.Checkpoint:
+    def _checkpoint(self, save: Save, began: float) -> records.Checkpoint:
         seconds, kept = time.monotonic() - began, max(0.0, began - self._last_at)
         facts = (save.step, str(save.path), seconds, time.time(), save.reason, kept, self.identity.loop)
-        return protocol.Checkpoint(*facts)
+        return records.Checkpoint(*facts)
 
-    def _report(self, checkpoint: protocol.Checkpoint, due: list[SaveRequest]) -> None:
+    def _report(self, checkpoint: records.Checkpoint, due: list[SaveRequest]) -> None:
         self._last, self._last_at = checkpoint, time.monotonic()
         self._timer.reset(checkpoint.seconds)
-        self.client.send(protocol.Saved(checkpoint, tuple(request.id for request in due)))
+        self.client.send(rank_link.Saved(checkpoint, tuple(request.id for request in due)))
 
     def _follow_trace(self, trace: Trace) -> None:
         step = self.step()

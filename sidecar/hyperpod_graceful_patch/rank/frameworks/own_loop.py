@@ -10,9 +10,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ... import protocol, variables, waiting
+from ... import variables, waiting
 from ...core.agreement import Stage
-from ...protocol import SaveRequest
+from ...protocol import rank_link, records
+from ...protocol.rank_link import SaveRequest
 from ..checkpoints import choosing, markers, resuming
 from ..checkpoints.choosing import Choice, Wishes
 from ..checkpoints.identity import Identity, digest
@@ -67,7 +68,7 @@ class OwnLoop:
         if self._asks_to_save:  # In a loop that calls both, should_save() answers the requests.
             self._asks_to_save = False
         elif not client.ending and (due := self._safe_point()):
-            if any(request.id.startswith(protocol.TIMED) for request in due):
+            if any(request.id.startswith(rank_link.TIMED) for request in due):
                 client.warn(f"no timed saves: {_ONLY_STOPS}", protected=True)
             client.decline([request for request in due if not request.stop], _ONLY_STOPS)
             client.take(due)
@@ -235,8 +236,8 @@ class OwnLoop:
         now, store = time.monotonic(), next(reversed(self._stores.values()), None)
         kept, self._last_saved_at = max(0.0, began - self._last_saved_at), now
         loop = store.search.identity.loop if store else None
-        checkpoint = protocol.Checkpoint(step, path, now - began, time.time(), reason, kept, loop)
-        self._client.send(protocol.Saved(checkpoint, tuple(request.id for request in due)))
+        checkpoint = records.Checkpoint(step, path, now - began, time.time(), reason, kept, loop)
+        self._client.send(rank_link.Saved(checkpoint, tuple(request.id for request in due)))
         # The time before a save that we did not ask for may hold an evaluation, so it is no measure.
         self._timer.reset(checkpoint.seconds if due else None)
         if self._trace and any(request.id == Trace.REQUEST for request in due):

@@ -21,8 +21,9 @@ from hyperpod_graceful.model.reports import (
     report_name,
 )
 from hyperpod_graceful.status.pod_rows import MOST_LOGS, Row, ended_row, merge
-from hyperpod_graceful_patch import codec
-from hyperpod_graceful_patch.protocol import TRAINER, Checkpoint, Incident, Protection, SaveResult
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import Checkpoint, Incident, Protection, SaveResult
+from hyperpod_graceful_patch.variables import TRAINER
 from tests.support.fake_api import FakeApi
 
 JOBS, REPORTS = "hyperpodpytorchjobs", "jobreports"

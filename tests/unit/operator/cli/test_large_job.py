@@ -4,7 +4,7 @@ import pytest
 
 from hyperpod_graceful.model.jobs import JobKey
 from hyperpod_graceful.status.pods import MOST_SINGLE_READS, read_pods
-from hyperpod_graceful_patch.protocol import TRAINER
+from hyperpod_graceful_patch.variables import TRAINER
 
 JOB = JobKey("HyperPodPyTorchJob", "team", "llama")
 QUIET = ("2/2", "Running", "0")

@@ -12,7 +12,7 @@ from hyperpod_graceful.controller.ending_events import plan
 from hyperpod_graceful.model.endings import Ending, read_ending, stored
 from hyperpod_graceful.model.pods import read_pod, timestamp
 from hyperpod_graceful.model.sidecar_faults import SidecarFault
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch import variables
 from tests.support.operator_harness import JOB, POD, MemoryKube, after
 
 NOW = 1_000_000.0
@@ -26,7 +26,7 @@ def decided(before, pod, deleted=False, has_peers=True, now=NOW):
 
 
 def pod_body(metadata=None, **status):
-    env = [{"name": protocol.PORT, "value": "17070"}, {"name": protocol.TRAINER, "value": "trainer"}]
+    env = [{"name": variables.PORT, "value": "17070"}, {"name": variables.TRAINER, "value": "trainer"}]
     sidecar = {"name": "hyperpod-graceful", "image": "ours:1", "restartPolicy": "Always", "env": env}
     names = {"namespace": "team", "name": "a", "uid": "u", "labels": {"HPJob": "job"}}
     spec = {"initContainers": [sidecar], "containers": [{"name": "trainer"}]}

@@ -7,7 +7,7 @@ from hyperpod_graceful.rehearsal.ending import Ending
 from hyperpod_graceful.rehearsal.exactness import Recording, judge
 from hyperpod_graceful.rehearsal.result import as_data, findings
 from hyperpod_graceful.rehearsal.trace import Run, Step
-from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, Incident, OutcomeRecord
+from hyperpod_graceful_patch.protocol.records import AttemptReport, Checkpoint, Incident, OutcomeRecord
 
 REPORT = AttemptReport("key", 1, 1, 0, 0.0)
 

@@ -2,7 +2,7 @@ import pytest
 
 from hyperpod_graceful.rehearsal.ending import Ending
 from hyperpod_graceful.rehearsal.verdicts import Restart, steps_lost, summary
-from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, OutcomeRecord
+from hyperpod_graceful_patch.protocol.records import AttemptReport, Checkpoint, OutcomeRecord
 
 
 def ended(outcome="interrupted", state="running", resumed=None, **fields):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hyperpod_graceful_patch.core.agreement import LAST_BATCH, Agreement, Progress, Stage, Verdict
-from hyperpod_graceful_patch.protocol import SaveRequest
+from hyperpod_graceful_patch.protocol.rank_link import SaveRequest
 
 DRAIN = SaveRequest("drain", stop=True)
 STEPS = 12

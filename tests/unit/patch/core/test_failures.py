@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from hyperpod_graceful_patch import codec
 from hyperpod_graceful_patch.config import PatchConfig
 from hyperpod_graceful_patch.core import protection
 from hyperpod_graceful_patch.core.attempt import TRAIN, Event, Start
@@ -12,7 +11,10 @@ from hyperpod_graceful_patch.core.history import History
 from hyperpod_graceful_patch.core.outcome import decide
 from hyperpod_graceful_patch.core.report import attempt_report, record_bytes
 from hyperpod_graceful_patch.core.worker import Worker, WorkerState
-from hyperpod_graceful_patch.protocol import Checkpoint, Failure, Notice, OutcomeRecord, Raised
+from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.rank_link import Raised
+from hyperpod_graceful_patch.protocol.records import Checkpoint, Failure, OutcomeRecord
+from hyperpod_graceful_patch.protocol.sidecar_link import Notice
 from hyperpod_graceful_patch.rank.exceptions import headline
 
 CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:1"
@@ -118,7 +120,7 @@ def test_at_the_deadline_a_rank_that_waits_in_a_collective_is_only_an_effect(sec
         worker.enter(WorkerState.MISSED_DEADLINE)
         worker.last_lines = ('File "train.py"', f'File "{file}", line 1')
     failure = attempt_report(pod.attempt, "a").failure
-    assert (failure.kind, failure.rank, failure.effect) == ("deadline", rank, effect)
+    assert (failure.kind, failure.rank, failure.is_secondary) == ("deadline", rank, effect)
 
 
 def test_workers_that_a_users_hook_has_just_ended_are_interrupted():

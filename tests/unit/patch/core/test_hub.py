@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 
 from hyperpod_graceful_patch.core.hub import Hub
-from hyperpod_graceful_patch.protocol import Exchanged, Failure, NodeOffer, PeerState
+from hyperpod_graceful_patch.protocol.peer_link import NodeOffer, PeerState
+from hyperpod_graceful_patch.protocol.rank_link import Exchanged
+from hyperpod_graceful_patch.protocol.records import Failure
 
 
 def peer(node, **fields):
@@ -103,7 +105,7 @@ def test_the_first_failure_is_decided_by_its_age_and_not_by_any_nodes_clock():
 
     hub = linked()
     # Node 1 got its /start five seconds late, so its own count of seconds is the smaller.
-    hub.update(peer(0, clock=90, failure=failure(0, 90, effect=True)), 90)
+    hub.update(peer(0, clock=90, failure=failure(0, 90, is_secondary=True)), 90)
     hub.update(peer(1, clock=96, failure=failure(1, 96)), 101)
     assert hub.state.failure.rank == 1
     hub.update(peer(2, clock=104, failure=failure(2, 100)), 104)

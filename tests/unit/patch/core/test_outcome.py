@@ -8,7 +8,7 @@ from hyperpod_graceful_patch.core.attempt import POST_TRAIN, PRE_TRAIN, TRAIN, E
 from hyperpod_graceful_patch.core.history import History
 from hyperpod_graceful_patch.core.outcome import decide
 from hyperpod_graceful_patch.core.worker import Worker, WorkerState
-from hyperpod_graceful_patch.protocol import Notice
+from hyperpod_graceful_patch.protocol.sidecar_link import Notice
 
 TERM, KILL = int(signal.SIGTERM), int(signal.SIGKILL)
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hyperpod_graceful_patch.links.job_hub import HubLink, PeerConnection
-from hyperpod_graceful_patch.protocol import PeerState
+from hyperpod_graceful_patch.protocol.peer_link import PeerState
 
 STATE = {"run": "ours", "attempt": "0/2", "node": 1, "outsider": "it was stopped"}
 

@@ -8,7 +8,7 @@ import pytest
 
 from hyperpod_graceful_patch.core.attempt import Start
 from hyperpod_graceful_patch.core.worker import Worker
-from hyperpod_graceful_patch.protocol import Announce
+from hyperpod_graceful_patch.protocol.rank_link import Announce
 from tests.support.agent import PROGRAMS, WORKER
 from tests.support.fake_host import Pod, soon
 

@@ -2,7 +2,7 @@ import queue
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
+from hyperpod_graceful_patch.protocol import rank_link
 from hyperpod_graceful_patch.rank.client import RankClient
 
 
@@ -14,7 +14,7 @@ class Wire:
 
     def send(self, message):
         self.messages.append(message)
-        if isinstance(message, protocol.Offer):
+        if isinstance(message, rank_link.Offer):
             self.offers.put(message)
 
     def listen(self, receive):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.core.agreement import Stage
+from hyperpod_graceful_patch.protocol import rank_link
 from hyperpod_graceful_patch.rank import client as rank_client
 from hyperpod_graceful_patch.rank import timer
 
-DRAIN, NOW = protocol.SaveRequest("drain", stop=True), protocol.SaveRequest("now", stop=False)
+DRAIN, NOW = rank_link.SaveRequest("drain", stop=True), rank_link.SaveRequest("now", stop=False)
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def exits(monkeypatch):
 def ask(wire, request, peer):
     wire.tell(request)
     offer = wire.offers.get_nowait()
-    wire.tell(protocol.Exchanged(offer.name, peer and (offer.value, peer)))
+    wire.tell(rank_link.Exchanged(offer.name, peer and (offer.value, peer)))
 
 
 def test_a_request_is_due_one_point_after_the_rank_that_is_ahead(client, wire):
@@ -34,14 +34,14 @@ def test_a_request_is_due_one_point_after_the_rank_that_is_ahead(client, wire):
 def test_a_drain_before_any_update_ends_the_rank_at_once(client, wire, exits):
     client.enter("loop", 0, 2, Stage.WARMING_UP)
     ask(wire, DRAIN, "1 0 warming-up")
-    assert (len(exits), [each.wants_signal for each in wire.sent(protocol.Declined)]) == (1, [False])
+    assert (len(exits), [each.wants_signal for each in wire.sent(rank_link.Declined)]) == (1, [False])
 
 
 @pytest.mark.parametrize("peer", [None, "1 0 outside"])
 def test_a_drain_that_not_all_ranks_can_answer_asks_for_the_signal(client, wire, exits, peer):
     client.enter("loop", 0, 2, Stage.TRAINING)
     ask(wire, DRAIN, peer)
-    assert (exits, [each.wants_signal for each in wire.sent(protocol.Declined)]) == ([], [True])
+    assert (exits, [each.wants_signal for each in wire.sent(rank_link.Declined)]) == ([], [True])
 
 
 @pytest.mark.parametrize(("ending", "count"), [(False, 1), (True, 0)])
@@ -50,14 +50,14 @@ def test_a_lost_peer_ends_a_draining_rank_unless_it_is_leaving_by_itself(client,
     ask(wire, DRAIN, "1 0 training")
     client.take([DRAIN])
     client.ending = ending
-    wire.tell(protocol.Broken("pod b is gone"))
+    wire.tell(rank_link.Broken("pod b is gone"))
     assert (len(exits), client.exchange("x", "", None)) == (count, None)
 
 
 def test_after_a_wait_in_vain_the_next_is_short_until_the_answer_comes(client, wire):
     client.enter("loop", 0, 2, Stage.TRAINING)
     assert (client.exchange("x", "", 0), client.patience()) == (None, 2)
-    wire.tell(protocol.Exchanged("x", ("",)))
+    wire.tell(rank_link.Exchanged("x", ("",)))
     assert client.patience() == 20
 
 
@@ -66,15 +66,15 @@ def test_a_rank_that_gives_up_on_a_request_tells_those_that_would_wait_for_it(cl
     client.enter("loop", 0, 2, Stage.TRAINING)
     wire.tell(NOW)
     assert client.at_safe_point() == []
-    assert wire.sent(protocol.Offer)[-1].name == "save/now"
-    assert [each.id for each in wire.sent(protocol.Declined)] == ["now"]
+    assert wire.sent(rank_link.Offer)[-1].name == "save/now"
+    assert [each.id for each in wire.sent(rank_link.Declined)] == ["now"]
 
 
 def test_rounds_that_a_rank_leaves_are_given_up(client, wire):
     client.enter("loop", 0, 2, Stage.TRAINING)
     with client.rounds("save", 3) as exchange:
         exchange("", 0)
-    assert [each.value for each in wire.sent(protocol.Offer)] == ["", *[rank_client.GAVE_UP] * 2]
+    assert [each.value for each in wire.sent(rank_link.Offer)] == ["", *[rank_client.GAVE_UP] * 2]
 
 
 @pytest.mark.parametrize(("setting", "save", "seconds"), [("600", 30, 600), ("1", 30, 30), ("auto", 0, 5)])

@@ -6,9 +6,10 @@ import time
 
 import pytest
 
-from hyperpod_graceful_patch import protocol
 from hyperpod_graceful_patch.core.attempt import POST_TRAIN
-from hyperpod_graceful_patch.protocol import Checkpoint, Declined, Loop, Raised, Saved, SaveRequest
+from hyperpod_graceful_patch.protocol import pod_files
+from hyperpod_graceful_patch.protocol.rank_link import Declined, Loop, Raised, Saved, SaveRequest
+from hyperpod_graceful_patch.protocol.records import Checkpoint
 from tests.support.fake_host import IGNORES, OBEYS, SAVES, Rank, soon
 
 DRAIN = SaveRequest("drain", stop=True)
@@ -64,7 +65,7 @@ def test_a_worker_that_outlasts_the_deadline_is_killed_and_named(pod):
 
 def test_the_deadline_counts_from_when_the_pod_began_to_go(pod):
     going = pod(drain_timeout=600).begin(IGNORES)
-    mark = going.folder / protocol.POD_GOING
+    mark = going.folder / pod_files.POD_GOING
     mark.touch()
     os.utime(mark, (0, time.time() - 600))
     assert going.terminate().ends()[0] == "timed-out"
@@ -107,7 +108,7 @@ def test_only_the_latest_attempt_counts(pod):
 
 def test_workers_that_a_pre_stop_hook_ends_with_zero_have_not_completed(pod):
     going = pod().begin(OBEYS)
-    (going.folder / protocol.POD_GOING).touch()
+    (going.folder / pod_files.POD_GOING).touch()
     assert going.exits(0, 0).terminate().ends() == (
         "interrupted",
         143,

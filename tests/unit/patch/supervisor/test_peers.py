@@ -5,17 +5,9 @@ import time
 import pytest
 
 from hyperpod_graceful_patch.core.attempt import AttemptState
-from hyperpod_graceful_patch.protocol import (
-    Broken,
-    Checkpoint,
-    Exchanged,
-    Notice,
-    Offer,
-    Raised,
-    Saved,
-    SaveNow,
-    SaveRequest,
-)
+from hyperpod_graceful_patch.protocol.rank_link import Broken, Exchanged, Offer, Raised, Saved, SaveRequest
+from hyperpod_graceful_patch.protocol.records import Checkpoint
+from hyperpod_graceful_patch.protocol.sidecar_link import Notice, SaveNow
 from tests.support.fake_host import IGNORES, OBEYS, SAVES, soon
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from hyperpod_graceful_patch.protocol import Announce, Imported, Protection, Risk
+from hyperpod_graceful_patch.protocol.rank_link import Announce, Imported, StartupWarning
+from hyperpod_graceful_patch.protocol.records import Protection
 from tests.support.fake_host import OBEYS, SAVES, soon
 
 
@@ -55,7 +56,7 @@ def test_the_warning_is_withdrawn_when_the_ranks_set_a_handler(pod, capfd):
 def test_a_risk_that_every_rank_sends_is_printed_once_and_reported(pod, capfd):
     training = pod(checkpoint=True).begin(OBEYS, OBEYS)
     for local_rank in range(2):
-        training.rank(local_rank).trains(local_rank).says(Risk("the folder is not shared"))
+        training.rank(local_rank).trains(local_rank).says(StartupWarning("the folder is not shared"))
     assert training.state.report.protection == Protection(
         False, "transformers", ("the folder is not shared",)
     )

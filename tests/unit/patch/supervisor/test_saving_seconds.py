@@ -3,7 +3,8 @@
 from hyperpod_graceful_patch.core.attempt import Attempt
 from hyperpod_graceful_patch.core.report import attempt_report
 from hyperpod_graceful_patch.core.worker import Worker
-from hyperpod_graceful_patch.protocol import Checkpoint, Saved
+from hyperpod_graceful_patch.protocol.rank_link import Saved
+from hyperpod_graceful_patch.protocol.records import Checkpoint
 from hyperpod_graceful_patch.supervisor.saves import Saves
 
 

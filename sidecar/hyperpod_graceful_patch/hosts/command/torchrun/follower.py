@@ -4,12 +4,13 @@ import signal
 import time
 from collections.abc import Callable
 
-from .... import console, protocol, waiting
+from .... import console, waiting
 from ....core import failures
 from ....core.attempt import Attempt, AttemptState, Start
 from ....core.worker import Worker
 from ....links.ranks import RankConnection
 from ....processes import proc
+from ....protocol import rank_link
 from ....supervisor.supervisor import Supervisor
 from .. import command, decisions
 from ..launcher import Launcher
@@ -43,7 +44,7 @@ class Torchrun(Launcher):
 
     def on_message(self, connection: RankConnection, message: object) -> None:
         if connection is not self.connection:
-            if isinstance(message, protocol.Announce) and self._is_spawning:
+            if isinstance(message, rank_link.Announce) and self._is_spawning:
                 self._adopt_early(connection.pid, message)
             return
         match message:
@@ -110,7 +111,7 @@ class Torchrun(Launcher):
         self._is_spawning, self._is_released, self._follows_failure = True, False, False
         self._go()
 
-    def _adopt_early(self, pid: int, announce: protocol.Announce) -> None:
+    def _adopt_early(self, pid: int, announce: rank_link.Announce) -> None:
         """The first worker can announce itself while torchrun is still starting the last."""
         chain = [*(each.pid for each in command.ancestors(pid)), pid]
         if self.pid in chain[:-1] and announce.local_rank is not None:

@@ -7,7 +7,8 @@ import socket
 import threading
 from collections.abc import Callable
 
-from .... import codec, variables
+from .... import variables
+from ....protocol import codec
 from .messages import FROM_PARENT, Draining, Go, Leave
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .... import codec, variables
+from .... import variables
+from ....protocol import codec
 from ...checkpoints import markers
 from ...checkpoints.identity import digest
 from ...checkpoints.resume import current_plan

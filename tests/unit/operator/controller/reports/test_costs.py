@@ -10,7 +10,7 @@ from hyperpod_graceful.controller.reports.update import Observation, updated
 from hyperpod_graceful.model.reports import Attempt, Costs, Report, read_report, report_body
 from hyperpod_graceful.model.settings import Setting
 from hyperpod_graceful.status.records import JobRecords
-from hyperpod_graceful_patch.protocol import AttemptReport, Checkpoint, Incident, PodReport
+from hyperpod_graceful_patch.protocol.records import AttemptReport, Checkpoint, Incident, PodReport
 from tests.support.operator_harness import JOB, POD
 
 BLANK = Report("team", "job", "job-uid", 0)

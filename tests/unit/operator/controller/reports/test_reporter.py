@@ -15,7 +15,7 @@ from hyperpod_graceful.controller.reports import reporter, tracker
 from hyperpod_graceful.controller.reports.release import idleness, is_due
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.endings import Ending, stored
-from hyperpod_graceful_patch.protocol import (
+from hyperpod_graceful_patch.protocol.records import (
     AttemptReport,
     Checkpoint,
     Failure,
@@ -29,7 +29,7 @@ from tests.support.operator_harness import JOB, POD, MemoryKube, eventually, pla
 
 ATTEMPT = AttemptReport("0/2", 0, 2, 0, began=1000)
 TRAINING = PodReport("running", (ATTEMPT,), Protection(True, "transformers"))
-CHECKPOINT = Checkpoint(7, "/fsx/7", 1, reason="drain", kept=30)
+CHECKPOINT = Checkpoint(7, "/fsx/7", 1, reason="drain", seconds_of_work_saved=30)
 PREEMPTED = replace(ATTEMPT, ended=1100, outcome="interrupted", preempted=True, checkpoints=(CHECKPOINT,))
 
 
@@ -154,14 +154,14 @@ def test_every_pod_is_asked_about_a_failed_attempt_and_an_unprotected_job_gets_a
         await eventually(lambda: metric(job, "unprotected_jobs") == 1)
         running.cancel()
         for name in names:
-            failure = Failure("exit", "", "", name, 0, 5, effect=name != "p7")
+            failure = Failure("exit", "", "", name, 0, 5, is_secondary=name != "p7")
             attempts = (
                 replace(ATTEMPT, ended=1100, outcome="failed", failure=failure),
                 replace(ATTEMPT, began=1200),
             )
             sidecars.reports[name] = PodReport("running", attempts)
         report = await harness.report_when(
-            lambda report: report.first_failure and not report.first_failure.effect
+            lambda report: report.first_failure and not report.first_failure.is_secondary
         )
         assert report.first_failure.node == "node-p7"
 

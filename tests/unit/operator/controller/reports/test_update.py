@@ -11,7 +11,7 @@ from hyperpod_graceful.controller.reports.expiry import expired
 from hyperpod_graceful.controller.reports.update import Observation, phase, resumed, updated
 from hyperpod_graceful.model.endings import Ending, read_ending
 from hyperpod_graceful.model.reports import Gap, Preemptions, Report, read_report, report_body
-from hyperpod_graceful_patch.protocol import (
+from hyperpod_graceful_patch.protocol.records import (
     AttemptReport,
     Checkpoint,
     Failure,
@@ -26,8 +26,8 @@ RUNNING = AttemptReport("0/2", 0, 2, 0, began=1000)
 FAILED = replace(RUNNING, ended=1100, outcome="failed")
 PREEMPTED = replace(RUNNING, ended=1100, outcome="interrupted", preempted=True)
 CAUSE = Failure("exception", "raised OSError", "OSError: secret", "b", 1094, 90, 13, lines=("secret",))
-EFFECT = Failure("exception", "raised RuntimeError", "closed by peer", "a", 1089, 89, 0, effect=True)
-SAVED = Checkpoint(40, "/fsx/checkpoint-40", 2, at=1099, reason="drain", kept=70)
+EFFECT = Failure("exception", "raised RuntimeError", "closed by peer", "a", 1089, 89, 0, is_secondary=True)
+SAVED = Checkpoint(40, "/fsx/checkpoint-40", 2, at=1099, reason="drain", seconds_of_work_saved=70)
 LOOPING = replace(POD, running=False, restarts=2, endings=(Ending("c", "a", 0, "unknown", 1),))
 
 

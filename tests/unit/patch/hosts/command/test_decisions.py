@@ -4,8 +4,9 @@ import pytest
 
 from hyperpod_graceful_patch.core.attempt import Start
 from hyperpod_graceful_patch.core.outcome import Outcome
-from hyperpod_graceful_patch.hosts.command import decisions, programs
+from hyperpod_graceful_patch.hosts.command import decisions
 from hyperpod_graceful_patch.hosts.command.decisions import Ending
+from hyperpod_graceful_patch.launchers import programs
 
 IDLE, COMPLETED = Outcome("idle", 0, "idle"), Outcome("completed", 0, "done")
 FAILED, TIMED_OUT = Outcome("failed", 3, "rank 1 raised"), Outcome("timed-out", 124, "late")

@@ -5,15 +5,15 @@ import time
 
 import pytest
 
-from hyperpod_graceful_patch import codec, protocol
 from hyperpod_graceful_patch.hosts.command import listener
 from hyperpod_graceful_patch.hosts.command.listener import Listener, RequestReader
 from hyperpod_graceful_patch.links.job import LONGEST_LINE
 from hyperpod_graceful_patch.links.job_hub import HubLink, PeerConnection
 from hyperpod_graceful_patch.links.job_spoke import SpokeLink
-from hyperpod_graceful_patch.protocol import PeerState
+from hyperpod_graceful_patch.protocol import codec, peer_link
+from hyperpod_graceful_patch.protocol.peer_link import PeerState
 
-HEAD = f"POST {protocol.LINK_ROUTE} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+HEAD = f"POST {peer_link.LINK_ROUTE} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
 
 
 def chunk(data):

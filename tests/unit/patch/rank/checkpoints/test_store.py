@@ -10,7 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hyperpod_graceful_patch import protocol, variables
+from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.protocol import rank_link, records
 from hyperpod_graceful_patch.rank.checkpoints import choosing, markers, store, writers
 from hyperpod_graceful_patch.rank.checkpoints.identity import Identity
 from hyperpod_graceful_patch.rank.checkpoints.store import Save, Store
@@ -62,7 +63,7 @@ def start(tmp_path, monkeypatch, client):
 
 
 def said(wire):
-    return [each.text for each in wire.sent(protocol.Say | protocol.Incident)]
+    return [each.text for each in wire.sent(rank_link.LogLine | records.Incident)]
 
 
 @pytest.mark.parametrize(
@@ -284,7 +285,7 @@ def test_a_bad_checkpoint_is_passed_by_kept_and_can_be_tried_again(start, wire, 
     start().save(2, 4)
     markers.write_note(tmp_path / "out/checkpoint-4", markers.BAD, "it failed its check")
     assert start().save(4).step == 2
-    assert wire.sent(protocol.Incident)[0].kind == protocol.CHECKPOINT_PASSED_BY
+    assert wire.sent(records.Incident)[0].kind == records.CHECKPOINT_PASSED_BY
     shutil.rmtree("out/checkpoint-4")
     os.unlink(f"out/previous-checkpoint-4/{markers.BAD}")
     assert start().choice.path.endswith("previous-checkpoint-4")
@@ -310,7 +311,7 @@ def test_a_start_is_fresh_only_if_the_run_has_no_checkpoint_at_all(start, wire, 
     start().save(2)
     markers.write_note(tmp_path / "out/checkpoint-2", markers.BAD, "")
     assert start().choice.skips_all
-    assert len(wire.sent(protocol.Fresh)) == 1
+    assert len(wire.sent(rank_link.Fresh)) == 1
 
 
 @pytest.mark.parametrize("change", ["truncated", "deleted", "written over"])

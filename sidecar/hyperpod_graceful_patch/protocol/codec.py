@@ -1,4 +1,4 @@
-"""Turns the messages of `protocol.py` into JSON and back. Whatever comes in is checked here, once."""
+"""Turns messages into JSON, with camelCase keys, and back. Whatever comes in is checked here, once."""
 
 import dataclasses
 import functools
@@ -7,10 +7,11 @@ import math
 import re
 import types
 import typing
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from . import protocol
-
+VERSION = 1
+# Text that a program uses, such as a path, arrives unchanged. A plain `str` is made fit for a log.
+Verbatim = Annotated[str, "verbatim"]
 T = TypeVar("T")
 
 _LONGEST_TEXT = 4096
@@ -27,7 +28,7 @@ def printable(text: str) -> str:
 
 def to_json(message: Any) -> dict[str, Any]:
     """The message with its version. An optional field that is None is left out."""
-    return {"v": protocol.VERSION, **_plain(message)}
+    return {"v": VERSION, **_plain(message)}
 
 
 def from_json(kind: type[T], fields: object) -> T:
@@ -92,7 +93,7 @@ def _plain(value: Any) -> Any:
 
 
 def _checked(kind: Any, value: object) -> Any:
-    if kind == protocol.Verbatim and isinstance(value, str):
+    if kind == Verbatim and isinstance(value, str):
         return value
     if kind is str and isinstance(value, str):
         return printable(value[:_LONGEST_TEXT])

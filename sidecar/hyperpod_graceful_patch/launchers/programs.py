@@ -2,7 +2,7 @@
 
 import re
 
-from ... import variables
+from .. import variables
 
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "llamafactory-cli", "swift")
 

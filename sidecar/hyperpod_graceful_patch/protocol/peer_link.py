@@ -1,0 +1,60 @@
+"""What the pods of one attempt say to each other over the job link.
+
+Each message is its sender's whole state, so a new connection needs no replay.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .codec import Verbatim
+from .rank_link import Exchanged
+from .records import Failure
+
+LINK_ROUTE = "/hyperpod-graceful/v1/link"  # on the agent's own port: PeerStates up, JobStates down
+
+
+@dataclass(frozen=True)
+class NodeOffer:
+    """The offers of one pod's ranks to an exchange that has no answer yet."""
+
+    name: str
+    values: tuple[Verbatim, ...]
+    count: int
+    world: int
+
+
+@dataclass(frozen=True)
+class PeerState:
+    """From each pod to the hub, which is node rank 0."""
+
+    run: str  # It is empty if the pod was given no run id.
+    attempt: str
+    node: int
+    clock: float = 0.0  # seconds into the attempt when this was sent
+    alive: bool = True  # All the pod's workers are running.
+    notice: str | None = None
+    suspended: bool = False  # The notice is of a suspension.
+    fault: str | None = None
+    cannot_save_reason: str | None = field(default=None, metadata={"key": "outsider"})
+    stop_seen: bool = False  # The pod was told to stop, and asks for a roll call.
+    present: bool = False  # This is the pod's answer to the roll call.
+    offers: tuple[NodeOffer, ...] = ()
+    save_requests: tuple[str, ...] = ()
+    failure: Failure | None = None
+    hub_id: str | None = None  # It names the hub that this pod has joined, so that no other admits it.
+
+
+@dataclass(frozen=True)
+class JobState:
+    """From the hub to every pod."""
+
+    notice: str | None = None
+    suspended: bool = False
+    fault: str | None = None  # with this, a notice or a /stop starts no drain
+    broken: str | None = None  # with this, no checkpoint can become whole
+    leaving: bool = False  # the hub's own workers are ending, so the link's end is no loss
+    roll_call: Literal["open", "failed"] | None = None  # A roll call that succeeds ends in a notice.
+    hub_id: str | None = None  # It is new for each attempt, whereas the attempt's key can come again.
+    exchanged: tuple[Exchanged, ...] = ()  # the latest few
+    save_requests: tuple[str, ...] = ()
+    failure: Failure | None = None
