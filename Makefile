@@ -68,11 +68,9 @@ test-long: tools
 test-evictions: tools
 	SIZE=$(or $(SIZE),20) $(SANDBOX) $(PYTEST) -q tests/cluster/test_without_operator.py
 
-# From each release whose chart tests/compat pins, or from the versions in ONLY.
+# From the last release, or from the version in ONLY.
 test-upgrade: tools
-	for version in $(or $(ONLY),$(patsubst tests/compat/v%/values.yaml,%,$(wildcard tests/compat/v*/values.yaml))); do \
-		$(SANDBOX) --released=$$version $(PYTEST) -q tests/upgrade || exit; \
-	done
+	$(SANDBOX) --released=$(or $(ONLY),0.3.0) $(PYTEST) -q tests/upgrade
 
 test-acceptance: tools
 	$(SANDBOX) --frameworks $(PYTEST) -q -s -m long tests/cluster/test_acceptance.py

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from typing import NamedTuple
 
 import pytest
 import yaml
@@ -13,10 +14,10 @@ from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.kinds import KINDS
 from tests.support.jobs import TOGETHER, agent, job, ours, template
 from tests.support.namespace import JobNamespace
-from tests.support.other_kinds import RunningJob, indexed_job, unscheduled_pod
+from tests.support.other_kinds import RunningJob, indexed_job, saved_step, unscheduled_pod
 from tests.support.released import RELEASES, assert_keeps
 from tests.support.reports import report_when
-from tools import images
+from tools import images, released
 from tools.sandbox import cluster
 
 pytestmark = [
@@ -24,17 +25,25 @@ pytestmark = [
     pytest.mark.timeout(600),
 ]
 
-VERSION = os.environ.get("RELEASED_VERSION", "0.2.0")
+VERSION = os.environ.get("RELEASED_VERSION", "0.3.0")
 RELEASE, OLD_IMAGE = RELEASES[VERSION], images.RELEASED[VERSION]
-has_reports = pytest.mark.skipif(VERSION == "0.1.0", reason="this release wrote no reports")
+
+
+class Upgrade(NamedTuple):
+    """Three namespaces whose two-pod jobs began under the release, and what the release showed."""
+
+    namespaces: list[JobNamespace]
+    certificates: tuple
+    doctor: dict
+    metrics_page: str
 
 
 def sidecar_image(pod):
     return pod.body["spec"]["initContainers"][0]["image"]
 
 
-def cli(namespace, *words):
-    return json.loads(cluster.run("hyperpod-graceful", *words, "-n", namespace.name, "-o", "json").stdout)
+def cli(namespace, *words, command="hyperpod-graceful"):
+    return json.loads(cluster.run(command, *words, "-n", namespace.name, "-o", "json").stdout)
 
 
 def stored_certificates():
@@ -51,7 +60,6 @@ def enabled_namespace(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def upgraded(tmp_path_factory, enabled_namespace):
-    """Two namespaces, each with a two-pod job that began under the release, and the certificates then."""
     gang = job(
         template(agent(TOGETHER)),
         replicas=2,
@@ -62,7 +70,7 @@ def upgraded(tmp_path_factory, enabled_namespace):
     )
     with contextlib.ExitStack() as stack:
         namespaces = []
-        for _ in range(2):
+        for _ in range(3):
             namespaces.append(
                 stack.enter_context(contextlib.closing(JobNamespace(tmp_path_factory.mktemp("logs"))))
             )
@@ -70,19 +78,19 @@ def upgraded(tmp_path_factory, enabled_namespace):
         for namespace in namespaces:
             pods = namespace.printing("training from step 0", 2)
             assert {sidecar_image(pod) for pod in pods} == {OLD_IMAGE}
-        if VERSION != "0.1.0":
-            for namespace in namespaces:
-                report_when(namespace, lambda report: report.attempts, "the release's report")
-        before = stored_certificates(), cluster.trusted_certificates()
+            report_when(namespace, lambda report: report.attempts, "the release's report")
+        certificates = stored_certificates(), cluster.trusted_certificates()
+        doctor = cli(namespaces[0], "doctor", command=released.command(VERSION))
+        upgrade = Upgrade(namespaces, certificates, doctor, cluster.metrics_pages()[0])
         cluster.helm_upgrade(cluster.CHART, images.OURS, "--reuse-values")
         cluster.await_rollout()
         assert {pod["spec"]["containers"][0]["image"] for pod in cluster.operator_pods()} == {images.OURS}
-        yield namespaces, before
+        yield upgrade
 
 
 @pytest.mark.parametrize("node_rank", [0, 1])
 def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgraded, node_rank):
-    namespace = upgraded[0][node_rank]
+    namespace = upgraded.namespaces[node_rank]
     (evicted,) = namespace.printing(f"rank {node_rank}: training")
     (old,) = set(namespace.seen) - {evicted}
     namespace.touch("hold")
@@ -111,7 +119,19 @@ def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgrade
     assert len(namespace.get("jobreports")["items"]) == 1  # the release's goes on, and none is added
 
 
-@has_reports
+def test_a_suspension_moves_a_running_job_to_the_new_release_and_loses_no_step(upgraded):
+    namespace = upgraded.namespaces[2]
+    old = namespace.pods(2)
+    namespace.suspend()
+    for pod in old:
+        pod.ends("interrupted", 143)
+    namespace.suspend(False)
+    resumed = namespace.printing(f"training from step {saved_step(old)} ", 2)
+    assert {sidecar_image(pod) for pod in resumed} == {images.OURS}
+    for pod in resumed:
+        pod.ends("completed", 0)
+
+
 @pytest.mark.usefixtures("upgraded")
 def test_the_releases_reports_are_stored_whole_and_read_as_before(tmp_path):
     with contextlib.closing(JobNamespace(tmp_path)) as namespace:
@@ -126,9 +146,8 @@ def test_the_releases_reports_are_stored_whole_and_read_as_before(tmp_path):
         assert_keeps(cli(namespace, "status", "job"), then["status job"])
 
 
-@has_reports
 def test_doctor_keeps_its_json(upgraded):
-    then, today = RELEASE.data("doctor.json"), cli(upgraded[0][0], "doctor")
+    then, today = upgraded.doctor, cli(upgraded.namespaces[0], "doctor")
     assert today["healthy"] and today.keys() >= then.keys()
     for part in ("checks", "settings"):
         assert_keeps(today[part], [{"name": each["name"]} for each in then[part]], part)
@@ -145,11 +164,10 @@ def test_a_namespace_that_was_enabled_gains_no_injected_pod_of_another_kind(enab
 
 
 def test_the_certificate_is_kept(upgraded):
-    assert (stored_certificates(), cluster.trusted_certificates()) == upgraded[1]
+    assert (stored_certificates(), cluster.trusted_certificates()) == upgraded.certificates
 
 
-@pytest.mark.usefixtures("upgraded")
-def test_every_series_of_the_release_is_still_served():
+def test_every_series_of_the_release_is_still_served(upgraded):
     def series(page):
         """A namespace's series exist only once it has had a job, so for those the family's name counts."""
         families = list(text_string_to_metric_families(page))
@@ -158,14 +176,15 @@ def test_every_series_of_the_release_is_still_served():
         return names | {(sample.name, tuple(sorted(sample.labels.items()))) for sample in samples}
 
     for page in cluster.metrics_pages():
-        assert series(RELEASE.text("metrics.txt")) - series(page) == set()
+        assert series(upgraded.metrics_page) - series(page) == set()
 
 
 @pytest.mark.usefixtures("upgraded")
 def test_a_manifest_that_the_release_injected_runs_with_the_new_image(tmp_path):
-    text = RELEASE.text("inject/quickstart.injected.yaml").replace("your-training-image", images.TRAINING)
+    manifest = released.source(VERSION) / "manifests/quickstart.yaml"
+    text = cluster.run(released.command(VERSION), "inject", manifest, "--image", images.OURS).stdout
     with contextlib.closing(JobNamespace(tmp_path)) as namespace:
-        namespace.create(yaml.safe_load(text.replace(f"hyperpod-graceful:{VERSION}", images.OURS)))
+        namespace.create(yaml.safe_load(text.replace("your-training-image", images.TRAINING)))
         pod = namespace.pod()
         assert pod.ends("completed", 0) == "2 of 2 workers finished"
         assert [each["image"] for each in pod.body["spec"]["initContainers"]] == [images.OURS]
