@@ -492,8 +492,34 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {"key":"batch.kubernetes.io/job-name","operator":"Exists"}
-        - {"key":"batch.kubernetes.io/job-completion-index","operator":"Exists"}
         - {"key":"jobset.sigs.k8s.io/jobset-name","operator":"DoesNotExist"}
+        - {key: batch.kubernetes.io/job-completion-index, operator: Exists}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Most plain Jobs do not train, so their pods are never held back.
+  - name: pods.plainjob.hyperpod-graceful.internal
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: hyperpod-graceful
+        namespace: hyperpod-graceful
+        path: /pods
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - aws-hyperpod
+        - kube-system
+        - hyperpod-graceful
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    objectSelector:
+      matchExpressions:
+        - {"key":"batch.kubernetes.io/job-name","operator":"Exists"}
+        - {"key":"jobset.sigs.k8s.io/jobset-name","operator":"DoesNotExist"}
+        - {key: batch.kubernetes.io/job-completion-index, operator: DoesNotExist}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   - name: pods.jobset.hyperpod-graceful.internal
@@ -616,8 +642,11 @@ webhooks:
       matchExpressions:
         - {key: jobset.sigs.k8s.io/jobset-name, operator: DoesNotExist}
     matchConditions:
-      - name: indexed
-        expression: has(object.spec.completionMode) && object.spec.completionMode == 'Indexed'
+      - name: indexed-or-annotated
+        expression: >-
+          has(object.spec.completionMode) && object.spec.completionMode == 'Indexed' ||
+          [object, object.spec.template].exists(each, has(each.metadata) && has(each.metadata.annotations) &&
+            each.metadata.annotations.exists(key, key.startsWith('hyperpod-graceful')))
     rules:
       - apiGroups: [batch]
         apiVersions: [v1]

@@ -1,11 +1,13 @@
-# A JobSet of two pods. Set the image to one of yours with PyTorch in it.
+# A JobSet of two nodes that save together when either is preempted, and resume.
+# Set the image to one with a Transformers or Lightning script in it, such as
+# examples/preemption/with_transformers.py. Set the claim to a volume that all pods share.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:
   name: example
   annotations:
     hyperpod-graceful/enabled: "true"
-    hyperpod-graceful/gang: "true"
+    hyperpod-graceful/checkpoint: auto
 spec:
   replicatedJobs:
     - name: workers
@@ -28,16 +30,17 @@ spec:
                   command:
                     - torchrun
                     - --nnodes=2
-                    - --nproc_per_node=1
+                    - --nproc_per_node=8
                     - --node_rank=$(JOB_COMPLETION_INDEX)
                     - --master_addr=example-workers-0-0.example
-                    - --no-python
-                    - python
-                    - -c
-                    - |
-                      import torch, torch.distributed as dist
-                      dist.init_process_group("gloo")
-                      total = torch.ones(1)
-                      dist.all_reduce(total)
-                      print(f"rank {dist.get_rank()} counts {total.item():.0f} ranks", flush=True)
-                      dist.destroy_process_group()
+                    - /app/with_transformers.py
+                    - /data/example
+                    - "100000"
+                  resources:
+                    limits:
+                      nvidia.com/gpu: 8
+                  volumeMounts:
+                    - {name: data, mountPath: /data}
+              volumes:
+                - name: data
+                  persistentVolumeClaim: {claimName: your-shared-volume}

@@ -1,13 +1,15 @@
-# A PyTorchJob of two pods. Set the image to one of yours with PyTorch in it.
+# A PyTorchJob of two nodes that save together when either is preempted, and resume.
+# Set the image to one with a Transformers or Lightning script in it, such as
+# examples/preemption/with_transformers.py. Set the claim to a volume that all pods share.
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:
   name: example
   annotations:
     hyperpod-graceful/enabled: "true"
-    hyperpod-graceful/gang: "true"
+    hyperpod-graceful/checkpoint: auto
 spec:
-  nprocPerNode: "1"
+  nprocPerNode: "8"
   pytorchReplicaSpecs:
     Master:
       replicas: 1
@@ -19,16 +21,17 @@ spec:
               image: your-training-image
               command:
                 - torchrun
-                - --no-python
-                - python
-                - -c
-                - |
-                  import torch, torch.distributed as dist
-                  dist.init_process_group("gloo")
-                  total = torch.ones(1)
-                  dist.all_reduce(total)
-                  print(f"rank {dist.get_rank()} counts {total.item():.0f} ranks", flush=True)
-                  dist.destroy_process_group()
+                - /app/with_transformers.py
+                - /data/example
+                - "100000"
+              resources:
+                limits:
+                  nvidia.com/gpu: 8
+              volumeMounts:
+                - {name: data, mountPath: /data}
+          volumes:
+            - name: data
+              persistentVolumeClaim: {claimName: your-shared-volume}
     Worker:
       replicas: 1
       restartPolicy: OnFailure

@@ -15,7 +15,7 @@ injection:
 kinds:
   hyperPodPyTorchJob: true
   pyTorchJob: true
-  job: true  # only those with completionMode: Indexed
+  job: true  # indexed ones, and plain ones of one pod that have an annotation of ours
   jobSet: true
   trainJob: true
 

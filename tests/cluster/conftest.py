@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.namespace import JobNamespace
+from tests.support.namespace import JobNamespace, claim_folder
 from tools.sandbox import cluster
 
 
@@ -36,3 +36,21 @@ def reinstall():
     """Changes the chart's values for one test."""
     yield cluster.install_chart
     cluster.install_chart()
+
+
+@pytest.fixture
+def shared_claim(namespace):
+    both = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    folder = {"path": claim_folder(namespace.name), "type": "DirectoryOrCreate"}
+    specs = {
+        "PersistentVolume": {"capacity": {"storage": "1Gi"}, "hostPath": folder},
+        "PersistentVolumeClaim": {
+            "volumeName": namespace.name,
+            "resources": {"requests": {"storage": "1Gi"}},
+        },
+    }
+    for kind, spec in specs.items():
+        metadata = {"name": namespace.name}
+        namespace.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": both | spec})
+    yield namespace.name
+    cluster.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")

@@ -73,7 +73,6 @@ def test_an_eviction_loses_no_step(namespace):
     )
 
 
-@pytest.mark.long
 def test_a_suspension_and_its_end_lose_no_step(namespace):
     pods = train(namespace)
     namespace.suspend()
@@ -82,7 +81,6 @@ def test_a_suspension_and_its_end_lose_no_step(namespace):
     assert_goes_on_from(namespace, step)
 
 
-@pytest.mark.long
 def test_shrinking_and_growing_lose_no_step(namespace):
     pods = train(namespace, policy={"workloadMode": "Deployment"})
     namespace.change_job("/spec/replicaSpecs/0/replicas", 1)

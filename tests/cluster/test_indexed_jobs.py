@@ -1,11 +1,13 @@
-"""Indexed Jobs under Kubernetes' own controller, with no stand-in."""
+"""Indexed and plain Jobs under Kubernetes' own controller, with no stand-in."""
 
 import json
 import re
 
 import pytest
 
+from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful_patch import variables
+from tests.support.jobs import TOGETHER, ours
 from tests.support.other_kinds import (
     GANG,
     PLAIN,
@@ -109,3 +111,25 @@ def test_an_eviction_leaves_the_other_trainings_of_a_sweep_alone(namespace):
     namespace.printing("the loop begins", 3)
     assert other.log.count("the loop begins") == 1
     assert not re.search("notified|draining", other.timeline)
+
+
+def test_a_plain_job_of_one_pod_is_protected_only_if_it_asks(namespaces):
+    namespace = namespaces(annotations=ours(enabled="true", kinds="Job"))
+    command = ["torchrun", "--standalone", TOGETHER]
+    body = indexed_job(command=command, pods=1, completionMode="NonIndexed", podReplacementPolicy="Failed")[0]
+    no_retry = indexed_job(command=command, pods=1, completionMode="NonIndexed", backoffLimit=0)[0]
+    no_retry["spec"]["template"]["spec"]["volumes"] = namespace.volumes
+    assert "eviction-fails-job" in namespace.admit(no_retry)[1]
+
+    job = RunningJob(namespace, [body])
+    (first,) = namespace.printing("training from step 0")
+    first.evict().ends("interrupted", 143)
+    namespace.printing(f"training from step {saved_step([first])} ")
+    assert job.cli("wait").returncode == 0
+    report = report_when(namespace, lambda it: it.verdict == "completed" and not it.pods_left, "the verdict")
+    assert [attempt.outcome for attempt in report.attempts] == ["interrupted", "completed"]
+
+    backup = indexed_job(command=["true"], pods=1, completionMode="NonIndexed")[0]
+    RunningJob(namespace, [{**backup, "metadata": {"name": "backup"}}])
+    assert not is_injected(namespace.pods(3)[2].body)
+    assert (len(reports(namespace)), namespace.events("InjectionMissed")) == (1, [])

@@ -1,6 +1,8 @@
 """PyTorchJobs, JobSets and TrainJobs. The last two run as real indexed Jobs."""
 
 import json
+import os
+import re
 
 import pytest
 import yaml
@@ -9,6 +11,7 @@ from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful_patch import variables
 from tests.support.jobs import ours
+from tests.support.namespace import claim_folder
 from tests.support.other_kinds import (
     RunningJob,
     assert_resumes,
@@ -20,7 +23,6 @@ from tests.support.other_kinds import (
     variable,
 )
 from tests.support.reports import report_when, reports
-from tools import images
 from tools.sandbox import cluster
 from tools.toolchain import ROOT
 
@@ -74,16 +76,33 @@ def test_the_outermost_owner_gives_the_settings_and_the_run_id_and_gets_the_repo
     assert [each["kind"] for each in listed["jobs"]] == [job.kind.name]
 
 
+def example(name, claim):
+    """The shipped manifest with one rank on a CPU in each pod. Its script is read from the volume."""
+    text = (ROOT / f"manifests/{name}.yaml").read_text()
+    text = re.sub(r'(?i)(nproc_per_node=|procPerNode: "?)8', r"\g<1>1", text)
+    for given, ours_here in {
+        "your-training-image": os.environ["FRAMEWORKS_IMAGE"],
+        "your-shared-volume": claim,
+        "nvidia.com/gpu: 8": "memory: 2Gi",
+        "/app/": "/data/",
+    }.items():
+        text = text.replace(given, ours_here)
+    cluster.on_node("mkdir", "-p", claim_folder(claim))
+    script = (ROOT / "examples/preemption/with_transformers.py").read_text()
+    cluster.on_node("sh", "-c", 'printf %s "$1" >"$0/with_transformers.py"', claim_folder(claim), script)
+    return list(yaml.safe_load_all(text))
+
+
 @long
-@pytest.mark.parametrize("name", ["pytorch-job", "indexed-job", "job-set", "train-job"])
-def test_the_example_passes_check_and_completes(namespace, name):
-    path = ROOT / f"manifests/{name}.yaml"
-    cluster.run("hyperpod-graceful", "check", path)
-    text = path.read_text().replace("your-training-image", images.TRAINING)
-    job = RunningJob(namespace, list(yaml.safe_load_all(text)))
-    for pod in namespace.printing("counts 2 ranks", 2):
-        assert json.loads(pod.finished()["message"])["outcome"] == "completed"
-    assert job.cli("wait").returncode == 0
+@pytest.mark.parametrize("name", ["job", "pytorch-job", "indexed-job", "job-set", "train-job"])
+def test_the_example_loses_no_step_to_an_eviction(namespace, shared_claim, name):
+    RunningJob(namespace, example(name, shared_claim))
+    (first,) = namespace.printing("step 10\n")
+    first.evict().ends("interrupted", 143)
+    saved = json.loads(first.terminated()["message"])["checkpoint"]["step"]
+    namespace.printing(f"step {saved + 2}\n")
+    steps = [int(step) for pod in namespace.seen for step in re.findall(r"^step (\d+)\n", pod.log, re.M)]
+    assert sorted(steps) == list(range(1, len(steps) + 1))
 
 
 def test_a_namespaces_switch_means_only_the_kinds_that_it_lists(namespaces):

@@ -19,26 +19,6 @@ def numbered_steps():
     return "".join(re.findall(r"^```sh\n(.*?)^```", page[page.index("\n## 1. ") :], re.M | re.S))
 
 
-@pytest.fixture
-def shared_claim(namespace):
-    both = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    # This folder is on the node's disk. A job is rightly called unprotected under /run, which is in memory.
-    folder = {"path": f"/var/lib/kubelet/{namespace.name}", "type": "DirectoryOrCreate"}
-    specs = {
-        "PersistentVolume": {"capacity": {"storage": "1Gi"}, "hostPath": folder},
-        "PersistentVolumeClaim": {
-            "volumeName": namespace.name,
-            "resources": {"requests": {"storage": "1Gi"}},
-        },
-    }
-    for kind, spec in specs.items():
-        metadata = {"name": namespace.name}
-        namespace.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": both | spec})
-    yield namespace.name
-    cluster.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
-
-
-@pytest.mark.long
 def test_the_quick_start_installs_and_its_job_loses_no_step_to_an_eviction(
     namespace, shared_claim, reinstall
 ):

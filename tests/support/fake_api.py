@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
         changes = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if status := self.server.on_patch(changes):
             return self._answer(status, {"message": "refused"})
-        return self._answer(200, self.server.objects["hyperpodpytorchjobs"][0])
+        return self._answer(200, self.server.objects[self.path.split("/")[-2]][0])
 
     def _answer(self, status, body):
         data = (body if isinstance(body, str) else json.dumps(body)).encode()

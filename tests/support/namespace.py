@@ -14,6 +14,11 @@ from tools.sandbox import cluster
 from tools.waiting import until
 
 
+def claim_folder(claim):
+    """It is on the node's disk. A job is rightly called unprotected under /run, which is in memory."""
+    return f"/var/lib/kubelet/{claim}"
+
+
 class Pod(WatchedPod):
     def __init__(self, namespace, body):
         super().__init__(body, namespace.folder)

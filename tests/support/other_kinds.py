@@ -1,6 +1,5 @@
 """Builds and runs two-pod jobs of the kinds that have no agent. Each job is named `job`."""
 
-import copy
 import json
 import re
 
@@ -99,7 +98,7 @@ class RunningJob:
         self.kind, self.name = KINDS[body["kind"]], body["metadata"]["name"]
         self._reference = f"{self.kind.plural}.{self.kind.api_group}/{self.name}"
         for spec in _pod_specs(objects):
-            spec["volumes"] = copy.deepcopy(namespace.volumes)
+            spec["volumes"] = [*spec.get("volumes", ()), *namespace.volumes]
         namespace.kubectl("apply", "-f", "-", body={"apiVersion": "v1", "kind": "List", "items": objects})
 
     @property

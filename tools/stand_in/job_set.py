@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 
 from hyperpod_graceful.cluster.kube import Kube
-from hyperpod_graceful.kinds.indexed_job import INDEXED_JOB, JOB_SET_LABEL
+from hyperpod_graceful.kinds.batch_job import BATCH_JOB, JOB_SET_LABEL
 from hyperpod_graceful.kinds.job_set import PART_LABEL
 from hyperpod_graceful.kinds.kind import true_conditions
 from hyperpod_graceful.model.names import Json
@@ -14,7 +14,7 @@ from tools.stand_in import objects
 def reconcile(kube: Kube, job_set: Json) -> None:
     if true_conditions(job_set).keys() & {"Completed", "Failed"}:
         return
-    name, folder = job_set["metadata"]["name"], INDEXED_JOB.path(job_set["metadata"]["namespace"])
+    name, folder = job_set["metadata"]["name"], BATCH_JOB.path(job_set["metadata"]["namespace"])
     jobs, suspend = objects.children(kube, job_set, folder), job_set["spec"].get("suspend", False)
     if not jobs:
         metadata = objects.owned_by(job_set, name)
@@ -62,4 +62,4 @@ def _wanted(job_set: Json) -> Iterator[Json]:
             metadata = objects.owned_by(
                 job_set, f"{name}-{part['name']}-{index}", labels, given.get("annotations")
             )
-            yield INDEXED_JOB.job_body(metadata, spec)
+            yield BATCH_JOB.job_body(metadata, spec)

@@ -25,7 +25,6 @@ Job:
   plural: jobs
   pods:
     - {key: batch.kubernetes.io/job-name, operator: Exists}
-    - {key: batch.kubernetes.io/job-completion-index, operator: Exists}
     - {key: jobset.sigs.k8s.io/jobset-name, operator: DoesNotExist}
 JobSet:
   value: jobSet

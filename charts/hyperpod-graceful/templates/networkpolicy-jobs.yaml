@@ -20,7 +20,7 @@ spec:
           podSelector:
             matchLabels:
               {{- include "graceful.selector" $ | nindent 14 }}
-    # The job link: on the agent's port, and on the port after the sidecar's where there is no agent.
+    # The job link is on the port after the sidecar's. Pods that run since version 0.3 have it on the agent's.
     - ports: [{port: 8080}, {port: {{ add1 $.Values.sidecar.port }}}]
       from:
         - podSelector: *injected

@@ -38,6 +38,22 @@ webhooks:
         {{- range $kind.pods }}
         - {{ toJson . }}
         {{- end }}
+        {{- if eq $name "Job" }}
+        - {key: batch.kubernetes.io/job-completion-index, operator: Exists}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Most plain Jobs do not train, so their pods are never held back.
+  - name: pods.plainjob.hyperpod-graceful.internal
+    {{- include "graceful.webhook" (list $ "/pods") | nindent 4 }}
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    objectSelector:
+      matchExpressions:
+        {{- range $kind.pods }}
+        - {{ toJson . }}
+        {{- end }}
+        - {key: batch.kubernetes.io/job-completion-index, operator: DoesNotExist}
+        {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   {{- end }}
@@ -65,8 +81,11 @@ webhooks:
       matchExpressions:
         - {key: jobset.sigs.k8s.io/jobset-name, operator: DoesNotExist}
     matchConditions:
-      - name: indexed
-        expression: has(object.spec.completionMode) && object.spec.completionMode == 'Indexed'
+      - name: indexed-or-annotated
+        expression: >-
+          has(object.spec.completionMode) && object.spec.completionMode == 'Indexed' ||
+          [object, object.spec.template].exists(each, has(each.metadata) && has(each.metadata.annotations) &&
+            each.metadata.annotations.exists(key, key.startsWith('hyperpod-graceful')))
     {{- end }}
     rules:
       - apiGroups: [{{ $kind.group }}]

@@ -76,7 +76,7 @@ def _look(lookup: Lookup, job: Job, request: str) -> SaveResult | None:
     if not lookup.has_reports and "events" in lookup.forbidden:
         hidden = "to see its answer, you need the right to list jobreports or Events"
         raise _AnswerHidden(f"{job.name} has been asked to save; {hidden}")
-    if not records.job_hidden:
+    if not records.job_hidden and records.verdict != "pending":  # The operator answers for a pending job.
         _require_running(records)
     return None
 

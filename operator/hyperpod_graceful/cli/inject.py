@@ -1,12 +1,15 @@
 """`inject`: prints a manifest with its jobs' pod templates injected."""
 
 import argparse
+import hashlib
+import json
 import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 
 from hyperpod_graceful.cli.output import print_note
 from hyperpod_graceful.injection import pod as injection
+from hyperpod_graceful.kinds.kind import Template
 from hyperpod_graceful.lint.annotations import check_annotations, readable
 from hyperpod_graceful.manifests.manifest import JobEntry, Manifest, read_manifest
 from hyperpod_graceful.manifests.rewrite import Replacement, rewrite
@@ -50,6 +53,7 @@ def _inject_job(
     for finding in check_annotations(job.value, ()):
         warn(finding.path, finding.cause)
     templates = job.kind.templates(job.value)
+    secret, favours_sigkill = _link_secret(run_id, templates), job.kind.favours_sigkill(job.value)
     if not templates:
         warn((), f"this {job.kind.name} is left as it is: it has no pod template, so it needs our webhook")
     for each in templates:
@@ -60,7 +64,15 @@ def _inject_job(
         layers = [readable(field(owner, "metadata", "annotations")) for owner in owners]
         settings, warnings = resolve(layers, Settings(enabled=True))
         try:
-            result = injection.inject(template, settings, sidecar, kind=job.kind, run_id=run_id)
+            result = injection.inject(
+                template,
+                settings,
+                sidecar,
+                kind=job.kind,
+                run_id=run_id,
+                link_secret=secret,
+                favours_sigkill=favours_sigkill,
+            )
         except TypeError:  # the injection extends a few strings, which nothing has checked
             cause = "PYTHONPATH and the annotations of this template must be strings; put them in quotes"
             raise manifest.source.error(manifest.line(job, path), cause) from None
@@ -77,6 +89,13 @@ def _inject_job(
                 f"this job has no name, so its pods could not find their checkpoints; set {PREFIX}run-id",
             )
         yield job, path, result.pod
+
+
+def _link_secret(run_id: str | None, templates: list[Template]) -> str:
+    """Only somebody who has the manifest knows this. A random secret would change the output at each run,
+    and `kubectl apply` would then replace the job's pods or be refused."""
+    text = json.dumps([run_id, [each.body for each in templates]], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _default_run_id(job: JobEntry, namespace: str | None) -> str | None:

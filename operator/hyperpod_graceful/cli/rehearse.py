@@ -60,6 +60,7 @@ def _settle_options(args: argparse.Namespace) -> None:
 
 def _plan(args: argparse.Namespace) -> Plan:
     environ = run.environment(args)
+    environ.setdefault(variables.LINK_SECRET, uuid.uuid4().hex)
     if args.resume:
         environ.setdefault(variables.RUN_ID, f"rehearsal-{uuid.uuid4()}")
     saving = environ.get(variables.CHECKPOINT) == "auto"

@@ -134,10 +134,7 @@ class Watches:
         return partial(changed, None if deleted else mark), partial(changed, None)
 
     def _job(self, body: Json, deleted: bool) -> tuple[Update, Update]:
-        job = self._kind.read_job(body)
-        if not (self._kind.covers(body) or job.owner):  # the webhook finds the owner through this one
-            return _ignore, _ignore
-        changed = partial(self._controller.job_changed, job)
+        changed = partial(self._controller.job_changed, self._kind.read_job(body))
         return partial(changed, deleted), partial(changed, True)
 
     def _namespace(self, body: Json, deleted: bool) -> tuple[Update, Update]:

@@ -31,7 +31,7 @@ def installed_kinds(kube: Kube) -> list[Kind]:
 
 def job_crds(kube: Kube) -> Result:
     if not (names := [kind.name for kind in installed_kinds(kube) if kind.has_crd]):
-        detail = f"{DEFAULT_KIND.name} is not installed, so only indexed Jobs can be protected"
+        detail = f"{DEFAULT_KIND.name} is not installed, so only Kubernetes' own Jobs can be protected"
         return Result(
             "warn", detail, f"install {DEFAULT_KIND.installed_by}, or the controller of another kind"
         )

@@ -67,7 +67,7 @@ def build_pythonpath_saver(spec: Json, sidecar: SidecarSpec, trainer: Json) -> J
 
 
 def link_port(spec: Json, sidecar: SidecarSpec) -> int:
-    """The port on which a job's pods talk to each other where there is no agent."""
+    """The port on which a job's pods talk to each other."""
     return _free_port(spec, _free_port(spec, sidecar.port) + 1)
 
 

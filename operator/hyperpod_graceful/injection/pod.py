@@ -9,6 +9,7 @@ from hyperpod_graceful.injection import containers
 from hyperpod_graceful.injection.containers import pod_field, variable
 from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.kinds.retries import KILLED
 from hyperpod_graceful.model.names import INJECTED_LABEL, KIND_LABEL, PREFIX, SIDECAR, Json
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
@@ -52,12 +53,16 @@ def inject(
     kind: Kind = DEFAULT_KIND,
     run_id: str | None = None,
     job_uid: str | None = None,
+    link_secret: str | None = None,
+    favours_sigkill: bool = False,
     log_text: bool = True,
 ) -> Injection:
     """Injects a pod or a pod template.
 
     Without a `token`, the sidecar takes the pod's UID as its token. The run id is that of the settings,
-    else `run_id`, else `job_uid`. `log_text` lets the kubelet copy the log's end into the pod's status.
+    else `run_id`, else `job_uid`. The job link's secret is the container's own, else `link_secret`, else
+    `job_uid`. For `favours_sigkill`, see `Kind`. `log_text` lets the kubelet copy the log's end into the
+    pod's status.
     """
     if is_injected(pod):
         return Injection(pod, "already-injected")
@@ -83,7 +88,9 @@ def inject(
     if not kind.has_agent:
         env.append(variable(variables.PARENT, variables.ALWAYS))
         _set_env(trainer, variable(variables.PARENT, variables.ALWAYS))
-        _set_env(trainer, variable(variables.LINK_PORT, containers.link_port(spec, sidecar)))
+    _configure_link(trainer, containers.link_port(spec, sidecar), link_secret or job_uid)
+    if favours_sigkill:
+        _set_env(trainer, variable(variables.TIMED_OUT_EXIT, KILLED))
     added = [containers.build_sidecar(spec, sidecar, env)]
     if trainer.get("command"):
         trainer["command"] = [*ENTRYPOINT, *trainer["command"]]
@@ -153,6 +160,12 @@ def _sidecar_env(trainer: Json, timeout: float, token: str | None) -> list[Json]
     return env
 
 
+def _configure_link(trainer: Json, port: int, secret: str | None) -> None:
+    _set_env(trainer, variable(variables.LINK_PORT, port))
+    if secret and all(entry["name"] != variables.LINK_SECRET for entry in trainer["env"]):
+        _set_env(trainer, variable(variables.LINK_SECRET, secret))
+
+
 def _configure_patch(
     trainer: Json, settings: Settings, timeout: float, run_id: str | None, job_uid: str | None
 ) -> None:
@@ -161,6 +174,7 @@ def _configure_patch(
         variables.DRAIN_TIMEOUT: seconds_text(timeout),
         variables.DRAIN_SIGNAL: settings.drain_signal,
         variables.GANG: str(settings.gang).lower(),
+        variables.STAY_TIMEOUT: seconds_text(settings.stay_timeout) if settings.stay_timeout else None,
         variables.RECORD: trainer.get("terminationMessagePath") or "/dev/termination-log",
         variables.CHECKPOINT: "auto" if settings.checkpoint else "off",
         variables.CHECKPOINT_EVERY: settings.timer,

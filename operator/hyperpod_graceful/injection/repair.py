@@ -20,8 +20,9 @@ _SERVE_IF_RESTARTED = (
 )
 
 
-def repair(pod: Json, ranges: Sequence[Json]) -> Injection:
-    """`ranges` are the `limits` of the namespace's LimitRanges. A second run changes nothing."""
+def repair(pod: Json, ranges: Sequence[Json], counts_restarts: bool = False) -> Injection:
+    """A second run changes nothing. `ranges` are the `limits` of the namespace's LimitRanges, and
+    `counts_restarts` says that a restart of the sidecar would spend one of the job's retries."""
     if not is_injected(pod):
         return Injection(pod)
     inits = [dict(item) for item in pod["spec"]["initContainers"]]
@@ -34,12 +35,18 @@ def repair(pod: Json, ranges: Sequence[Json]) -> Injection:
     sidecar = inits[index]
     if not sidecar.get("args"):
         return Injection(pod)  # it already only delivers the patch
-    if why := limits.why_no_room(pod["spec"], sidecar, ranges):
+    is_native, why = (
+        sidecar.get("restartPolicy") == "Always",
+        limits.why_no_room(pod["spec"], sidecar, ranges),
+    )
+    if counts_restarts and not is_native:
+        why = "another webhook drops its restartPolicy, and a restart to mend that would spend backoffLimit"
+    if why:
         # A plain init container's resources are not added to those of the pod's containers.
         trainer = [entry for entry in sidecar.get("env") or [] if entry["name"] == variables.TRAINER]
         inits[index] = {**_delivery(SIDECAR, sidecar), "env": trainer}
         return Injection(pod, warnings=(f"the pod gets the patch but no sidecar: {why}",))
-    if sidecar.get("restartPolicy") == "Always":
+    if is_native:
         return Injection(pod)
 
     # That webhook may be called again after us, so the result has to work with or without restartPolicy.

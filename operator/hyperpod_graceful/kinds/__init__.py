@@ -1,7 +1,7 @@
 """The kinds of job that we protect. To add one, subclass `Kind` in a new file and list it in `KINDS`."""
 
+from hyperpod_graceful.kinds.batch_job import BATCH_JOB
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
-from hyperpod_graceful.kinds.indexed_job import INDEXED_JOB
 from hyperpod_graceful.kinds.job_set import JOB_SET
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.kinds.pytorch_job import PYTORCH_JOB
@@ -10,9 +10,7 @@ from hyperpod_graceful.model.jobs import JobKey
 from hyperpod_graceful.model.names import Json
 
 # A pod belongs to the first kind that claims it, so a kind stands before those whose objects it creates.
-KINDS: dict[str, Kind] = {
-    kind.name: kind for kind in (HYPERPOD, PYTORCH_JOB, TRAIN_JOB, JOB_SET, INDEXED_JOB)
-}
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (HYPERPOD, PYTORCH_JOB, TRAIN_JOB, JOB_SET, BATCH_JOB)}
 DEFAULT_KIND: Kind = HYPERPOD
 
 

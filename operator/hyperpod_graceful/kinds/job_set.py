@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import ClassVar
 
 from hyperpod_graceful.kinds import retries
-from hyperpod_graceful.kinds.indexed_job import (
+from hyperpod_graceful.kinds.batch_job import (
+    BATCH_JOB,
     INDEX_LABEL,
-    INDEXED_JOB,
     JOB_SET_LABEL,
     JOB_SPEC_SHAPE,
     looks_like_training,
     pods_at_once,
+    restarts_in_place,
 )
-from hyperpod_graceful.kinds.kind import Group, Kind, Template, controller_of, with_end
+from hyperpod_graceful.kinds.kind import Group, Kind, Template, controller_of, total_replicas, with_end
 from hyperpod_graceful.model.fields import SCALAR, count, field, items, mapping
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.jobs import Job, JobKey, our_annotations
@@ -63,14 +64,26 @@ class JobSet(Kind):
             parts={part["name"]: our_annotations(part["template"]) for _, part in _training_parts(body)},
             owner=JobKey("TrainJob", job.namespace, owner["name"]) if not self.covers(body) else None,
             owner_uid=owner.get("uid"),
+            counts_restarts=restarts_in_place(self.templates(body)),
         )
 
     def build_job(self, metadata: Json, pod_spec: Json) -> Json:
-        child = {"spec": INDEXED_JOB.build_job({}, pod_spec)["spec"]}
+        child = {"spec": BATCH_JOB.build_job({}, pod_spec)["spec"]}
         return self.job_body(metadata, {"replicatedJobs": [{"name": "pods", "template": child}]})
 
     def covers(self, body: Json) -> bool:
         return controller_of(body).get("kind") != "TrainJob"
+
+    def favours_sigkill(self, job: Json) -> bool:
+        restartable = bool(items(job, "spec", "failurePolicy", "rules"))
+        return any(
+            retries.favours_sigkill(mapping(each.child, "spec"), restartable) for each in self.templates(job)
+        )
+
+    def node_counts(self, group: Group, groups: Sequence[Group]) -> set[int]:
+        """One pod, one Job, one replicated job or all of them may make up a training."""
+        total = total_replicas(groups)
+        return set(filter(None, (1, pods_at_once(group.child), group.replicas, total))) if total else set()
 
     def job_uid(self, pod: Json) -> str | None:
         """Only newer releases of JobSet set this label."""
@@ -83,7 +96,7 @@ class JobSet(Kind):
 
     def check_group(self, job: Json, group: Group, groups: Sequence[Group]) -> Iterator[Finding]:
         spec, path = mapping(group.child, "spec"), (*group.child_path, "spec")
-        fatal = retries.of_indexed_job(spec, path, group, pods_at_once(group.child) or 1)
+        fatal = retries.of_batch_job(spec, path, group, pods_at_once(group.child) or 1)
         part = field(items(job, "spec", "replicatedJobs")[int(group.child_path[2])], "name")
         if fatal and not retries.restarts_job_set(job, part, fatal):
             fix = (

@@ -66,6 +66,7 @@ class Kind(ABC):
     made_of: ClassVar[str | None] = None  # the kind that runs its pods for it
     launcher: ClassVar[str] = "torchrun"  # the program that usually starts the ranks
     has_agent: ClassVar[bool] = False  # otherwise the patch runs as the parent of the pod's command
+    always_trains: ClassVar[bool] = True  # otherwise only the job shows whether a pod of it may train
     installed_by: ClassVar[str]  # what to install where the CRD is missing
     # The fields of `spec` that we read, in the notation of manifests/shape.py, and those that must be there.
     spec_shape: ClassVar[Json]
@@ -89,6 +90,15 @@ class Kind(ABC):
     def covers(self, body: Json) -> bool:
         """Whether an object from this kind's API path is a training job, and not a part of another."""
         return True
+
+    def refusal(self, body: Json) -> str | None:
+        """Why `covers` is false for an object of this kind, if its owner could change that."""
+        return None
+
+    def favours_sigkill(self, job: Json) -> bool:
+        """Whether the job's rules retry exit 137 more readily than 124. Without us the kubelet kills a
+        pod that saves for too long, so a drain that times out must then exit 137 as well."""
+        return False
 
     def job_name(self, pod: Json) -> str | None:
         """The name of the pod's job, or None unless the pod trains for a job of this kind."""
@@ -134,6 +144,10 @@ class Kind(ABC):
         """The field that the controller gives torchrun as its --nproc_per_node, if it gives one."""
         return None
 
+    def node_counts(self, group: Group, groups: Sequence[Group]) -> set[int]:
+        """The numbers of nodes that the group's launcher may rightly be given. Empty if any may be right."""
+        return set() if (total := total_replicas(groups)) is None else {total}
+
     def check_job(self, job: Json) -> Iterable[Finding]:
         """The mistakes that only this kind of job can have, such as in its retry rules."""
         return ()
@@ -166,8 +180,15 @@ class Kind(ABC):
             created=timestamp(metadata.get("creationTimestamp")),
             template_annotations=our_annotations(first.child) | our_annotations(first.body),
             injected=INJECTED_LABEL in mapping(first.body, "metadata", "labels"),
+            covered=self.covers(body),
+            favours_sigkill=self.favours_sigkill(body),
         )
         return self.read_state(body, job)
+
+
+def total_replicas(templates: Sequence[Template]) -> int | None:
+    counts = [each.replicas for each in templates]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def true_conditions(body: Json) -> dict[str, Json]:

@@ -6,7 +6,15 @@ from typing import ClassVar
 
 from hyperpod_graceful.command_line.agent_options import Word
 from hyperpod_graceful.kinds import retries
-from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Group, Kind, Template, true_conditions, with_end
+from hyperpod_graceful.kinds.kind import (
+    POD_TEMPLATE,
+    Group,
+    Kind,
+    Template,
+    total_replicas,
+    true_conditions,
+    with_end,
+)
 from hyperpod_graceful.model.fields import SCALAR, count, field, mapping
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.jobs import Job
@@ -36,21 +44,27 @@ class PyTorchJob(Kind):
             Template(
                 mapping(each, "template"),
                 ("spec", "pytorchReplicaSpecs", role, "template"),
-                count(field(each, "replicas")),
+                count(mapping(each).get("replicas", 1)),
             )
             for role, each in mapping(job, "spec", "pytorchReplicaSpecs").items()
         ]
 
     def read_state(self, body: Json, job: Job) -> Job:
         policy = mapping(body, "spec", "runPolicy")
-        stated = sum(1 if each.replicas is None else each.replicas for each in self.templates(body))
+        stated = total_replicas(self.templates(body)) or 0
         return replace(
             with_end(job, body, "Succeeded"),
             size=max(stated, count(field(body, "spec", "elasticPolicy", "maxReplicas")) or 0),
             suspended=bool(policy.get("suspend")),
             running="Running" in true_conditions(body),
             keeps_pods=policy.get("cleanPodPolicy", "None") == "None",
+            counts_restarts=policy.get("backoffLimit") is not None,
         )
+
+    def favours_sigkill(self, job: Json) -> bool:
+        """ExitCode retries only codes of 128 and above."""
+        groups = mapping(job, "spec", "pytorchReplicaSpecs").values()
+        return any(field(each, "restartPolicy") == "ExitCode" for each in groups)
 
     def build_job(self, metadata: Json, pod_spec: Json) -> Json:
         # The training operator refuses a template that has no container of this name.

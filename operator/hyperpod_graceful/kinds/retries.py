@@ -1,5 +1,6 @@
-"""Finds the retry rules under which one eviction fails a job, by the rules of each controller."""
+"""Reads a job's retry rules as its controller does: above all, whether one eviction would fail the job."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,22 @@ from hyperpod_graceful.model.fields import Path, count, field, items, mapping
 from hyperpod_graceful.model.findings import Finding, Level
 from hyperpod_graceful.model.names import PREFIX, Json
 
+KILLED, _TIMED_OUT = 137, 124  # the exit codes of a pod that saved for too long, without us and with us
+
 _DEFAULT_BACKOFF_LIMIT = 6
 _DRAINED, _CRASHED = 143, 1  # the exit codes of a pod that we drained, and of a launcher that lost a peer
-_FAILS_WITH = {"FailJob": "PodFailurePolicy", "FailIndex": "FailedIndexes"}  # each action's reason
+_HARSHNESS = {"Ignore": 0, "Count": 1, "FailIndex": 2, "FailJob": 3}  # of podFailurePolicy's actions
+_FAILED_INDEXES = ("FailedIndexes", "Job has failed indexes")
+_MOST_PATTERNS = 20
 _KEEP_THE_OTHERS = f'set {PREFIX}enabled and {PREFIX}gang to "true", so that they stay'
+
+
+class PodRule(NamedTuple):
+    """The rule of `podFailurePolicy` that matches a pod."""
+
+    place: int | None  # None if no rule does
+    action: str = "Count"
+    by_code: bool = False  # otherwise by the pod's condition
 
 
 class Fatal(NamedTuple):
@@ -22,7 +35,9 @@ class Fatal(NamedTuple):
     path: Path
     cause: str
     fix: str
-    reason: str = "BackoffLimitExceeded"  # that the failed Job would give, which a JobSet's rules match
+    # What Kubernetes would say of the failed Job, which a JobSet's rules match.
+    reason: str = "BackoffLimitExceeded"
+    message: str = "Job has reached the specified backoff limit"
 
 
 def as_findings(fatal: Fatal | None, group: Group) -> Iterator[Finding]:
@@ -32,24 +47,33 @@ def as_findings(fatal: Fatal | None, group: Group) -> Iterator[Finding]:
         yield Finding("eviction-fails-job", level, fatal.path, cause, fatal.fix)
 
 
-def of_indexed_job(spec: Json, path: Path, group: Group, pods: int) -> Fatal | None:
+def of_batch_job(spec: Json, path: Path, group: Group, pods: int) -> Fatal | None:
     """`spec` is a Job's, at `path`, and `pods` is how many that Job runs at once."""
     others = max(pods - 1, 0) if _others_exit(group) and _spans_pods(group) else 0
-    evicted = _matching_rule(spec, _DRAINED if group.settings.enabled else _CRASHED, evicted=True)
-    left = _matching_rule(spec, _CRASHED, evicted=False) if others else None
-    for match, whose, fix in (
-        (evicted, "the evicted pod", "put a rule first that ignores the condition DisruptionTarget"),
-        (left, "the other pods, which exit 1", _KEEP_THE_OTHERS),
+    own_code = _DRAINED if group.settings.enabled else _CRASHED
+    evicted = _matching_rule(spec, own_code, evicted=True)
+    left = _matching_rule(spec, _CRASHED, evicted=False) if others else PodRule(None)
+    for rule, code, whose, fix in (
+        (
+            evicted,
+            own_code,
+            "the evicted pod",
+            "put a rule first that ignores the condition DisruptionTarget",
+        ),
+        (left, _CRASHED, "the other pods, which exit 1", _KEEP_THE_OTHERS),
     ):
-        if match and match[1] in _FAILS_WITH:
-            place = (*path, "podFailurePolicy", "rules", match[0])
-            return Fatal(place, f"this {match[1]} rule matches {whose}", fix, _FAILS_WITH[match[1]])
-    own = 0 if evicted and evicted[1] == "Ignore" else 1
-    others = 0 if left and left[1] == "Ignore" else others
+        if rule.place is not None and rule.action in ("FailJob", "FailIndex"):
+            place, cause = (
+                (*path, "podFailurePolicy", "rules", rule.place),
+                f"this {rule.action} rule matches {whose}",
+            )
+            return Fatal(place, cause, fix, *_job_failure(rule, code, group))
+    own = 0 if evicted.action == "Ignore" else 1
+    others = 0 if left.action == "Ignore" else others
 
     if count(spec.get("backoffLimitPerIndex")) == 0 and own + others:
         cause, place = "backoffLimitPerIndex is 0, so no pod is replaced", (*path, "backoffLimitPerIndex")
-        return Fatal(place, cause, "raise it to 1 or more", "FailedIndexes")
+        return Fatal(place, cause, "raise it to 1 or more", *_FAILED_INDEXES)
     default = None if "backoffLimitPerIndex" in spec else _DEFAULT_BACKOFF_LIMIT
     limit, place = count(spec.get("backoffLimit", default)), (*path, "backoffLimit")
     if limit is None:
@@ -62,12 +86,34 @@ def of_indexed_job(spec: Json, path: Path, group: Group, pods: int) -> Fatal | N
     return _too_many_exits(place, others, limit) if too_many else None
 
 
+def favours_sigkill(spec: Json, restartable: bool = False) -> bool:
+    """`spec` is a Job's. `restartable` means that a JobSet's rules may answer FailJob with a restart."""
+    if any(
+        _TIMED_OUT in items(each, "onExitCodes", "values")
+        for each in items(spec, "podFailurePolicy", "rules")
+    ):
+        return False  # The job's owner knows our code, and has decided what it does.
+    for evicted in (True, False):
+        killed, timed_out = (_matching_rule(spec, code, evicted) for code in (KILLED, _TIMED_OUT))
+        harshness = [_HARSHNESS.get(rule.action, 1) for rule in (killed, timed_out)]
+        if harshness[0] < harshness[1] or (
+            restartable and killed.action == "FailJob" and killed != timed_out
+        ):
+            return True
+    return False
+
+
 def restarts_job_set(job_set: Json, part: object, fatal: Fatal) -> bool:
     """Whether the JobSet starts again when a Job of that replicated job fails in this way."""
-    policy, action = mapping(job_set, "spec", "failurePolicy"), "RestartJobSet"
+    policy, action, patterns = mapping(job_set, "spec", "failurePolicy"), "RestartJobSet", 0
     for rule in items(policy, "rules"):
         reasons, targets = items(rule, "onJobFailureReasons"), items(rule, "targetReplicatedJobs")
-        if fatal.reason in (reasons or [fatal.reason]) and part in (targets or [part]):
+        if fatal.reason not in (reasons or [fatal.reason]) or part not in (targets or [part]):
+            continue
+        own = items(rule, "onJobFailureMessagePatterns")
+        if (patterns := patterns + len(own)) > _MOST_PATTERNS or not all(map(_is_simple_pattern, own)):
+            return True  # We cannot tell which rule holds, so we raise no alarm.
+        if not own or any(re.search(pattern, fatal.message) for pattern in own):
             action = str(field(rule, "action"))
             break
     may_restart = count(policy.get("maxRestarts", 0)) != 0
@@ -115,13 +161,37 @@ def _spans_pods(group: Group) -> bool:
     return nodes is not None and count(nodes.text) != 1
 
 
-def _matching_rule(spec: Json, code: int, evicted: bool) -> tuple[int, str] | None:
-    """The index and the action of the first rule of `podFailurePolicy` that matches such a pod."""
+def _matching_rule(spec: Json, code: int, evicted: bool) -> PodRule:
     for index, rule in enumerate(items(spec, "podFailurePolicy", "rules")):
         listed = code in items(rule, "onExitCodes", "values")
         by_code = field(rule, "onExitCodes", "operator") == ("In" if listed else "NotIn")
         conditions = [mapping(each) for each in items(rule, "onPodConditions")]
         true_ones = [each.get("type") for each in conditions if each.get("status", "True") == "True"]
         if by_code or (evicted and "DisruptionTarget" in true_ones):
-            return index, str(field(rule, "action"))
-    return None
+            return PodRule(index, str(field(rule, "action")), by_code)
+    return PodRule(None)
+
+
+def _job_failure(rule: PodRule, code: int, group: Group) -> tuple[str, str]:
+    """The reason and the message that Kubernetes gives a Job which this rule fails."""
+    if rule.action == "FailIndex":
+        return _FAILED_INDEXES
+    what = "Pod team/pod has condition DisruptionTarget"
+    if rule.by_code:
+        what = (
+            f"Container {str(group.container.get('name'))[:63]} for pod team/pod failed with exit code {code}"
+        )
+    return "PodFailurePolicy", f"{what} matching FailJob rule at index {rule.place}"
+
+
+def _is_simple_pattern(pattern: object) -> bool:
+    """JobSet's patterns are Go's, which always match quickly. Python's can take for ever, and would stall
+    the webhook, so we try only short ones that have few repeats and mean the same in both languages."""
+    text = pattern if isinstance(pattern, str) and len(pattern) <= 200 else "("
+    if re.search(r"\)[*+?{]|\[:|\[\[", text) or len(re.findall("[*+?{]", text)) > 3 or text.count("|") > 8:
+        return False
+    try:
+        re.compile(text)
+    except (re.error, OverflowError):
+        return False
+    return True

@@ -48,11 +48,13 @@ class TrainJob(Kind):
         return Word(str(count(field(job, *path)) or "auto"), path)
 
     def read_state(self, body: Json, job: Job) -> Job:
+        jobs = items(body, "status", "jobsStatus")  # Kubeflow Trainer 2.0 never fills this in.
         return replace(
             with_end(job, body, "Complete"),
             size=count(field(body, "spec", "trainer", "numNodes")) or 1,
             suspended=bool(field(body, "spec", "suspend")),
-            running=any(each.get("ready") for each in items(body, "status", "jobsStatus")),
+            running=any(each.get("ready") for each in jobs) if jobs else None,
+            counts_restarts=True,  # Its runtime decides, and by default it does.
         )
 
     def build_job(self, metadata: Json, pod_spec: Json) -> Json:

@@ -8,7 +8,7 @@ from hyperpod_graceful.lint.annotations import check_annotations
 from hyperpod_graceful.lint.checkpointing import check_checkpointing, check_output_folder
 from hyperpod_graceful.lint.drain import check_drain
 from hyperpod_graceful.lint.groups import read_groups
-from hyperpod_graceful.lint.launching import check_launch
+from hyperpod_graceful.lint.launching import check_launch, check_nodes
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.settings import Annotations, Settings
@@ -36,6 +36,7 @@ def check_job(
         findings += check_checkpointing(group, elastic)
         if not kind.has_agent:
             findings += check_launch(group, kind.ranks_per_pod(job))
+            findings += check_nodes(group.launch, set() if elastic else kind.node_counts(group, groups))
             findings += check_output_folder(group)
     # A mistake in a field that the groups share is found once for each group, so repeats are dropped.
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "error")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from hyperpod_graceful.command_line.agent_options import NO_PYTHON, NPROC, Word, script_option
+from hyperpod_graceful.command_line.agent_options import NNODES, NO_PYTHON, NPROC, Word, script_option
 from hyperpod_graceful.command_line.launch import Launch
 from hyperpod_graceful.command_line.programs import TORCHRUN
 from hyperpod_graceful.command_line.variables import UNKNOWN
 from hyperpod_graceful.kinds.kind import Group
-from hyperpod_graceful.kinds.ranks import check_against_gpus
+from hyperpod_graceful.kinds.ranks import check_against_gpus, check_against_pods, single_process
 from hyperpod_graceful.model.fields import count, field
 from hyperpod_graceful.model.findings import Finding, Level
 from hyperpod_graceful.model.values import quoted
@@ -32,6 +32,18 @@ def check_launch(group: Group, ranks_of_job: Word | None) -> Iterator[Finding]:
         yield from _compare(group, _name(ranks_of_job), ranks_of_job, "warning")
 
 
+def check_nodes(launch: Launch | None, right: set[int]) -> Iterator[Finding]:
+    """With too many nodes the launcher waits for ever, and with too few some pods never join."""
+    if launch and (nodes := launch.options.values.get(NNODES)):
+        yield from check_against_pods("--nnodes", nodes, right)
+    elif (
+        launch
+        and launch.launcher == "accelerate"
+        and (nodes := script_option(launch.options.script, ("num-machines",)))
+    ):
+        yield from check_against_pods("--num_machines", nodes, right)
+
+
 def _check_torchrun(group: Group, launch: Launch, ranks_of_job: Word | None) -> Iterator[Finding]:
     options = launch.options
     level: Level = "error" if launch.certain else "warning"
@@ -43,12 +55,7 @@ def _check_torchrun(group: Group, launch: Launch, ranks_of_job: Word | None) -> 
     elif ranks_of_job:
         yield from _compare(group, _name(ranks_of_job), ranks_of_job, level)
     elif options.complete and group.gpus.number > 1 and not field(group.container, "envFrom"):
-        gpus = group.gpus.number
-        cause = f"torchrun gets no --nproc_per_node, so it starts one process although there are {gpus} GPUs"
-        fix = f"add --nproc_per_node={gpus} before the script"
-        if options.nproc_after_script:
-            fix = "move --nproc_per_node before the script; what follows the script is the script's"
-        yield Finding("single-process", "warning", launch.path, cause, fix)
+        yield single_process(launch, f"there are {group.gpus.number} GPUs", group.gpus.number)
 
 
 def _compare(group: Group, source: str, ranks: Word | None, level: Level) -> Iterator[Finding]:

@@ -36,8 +36,9 @@ class Manifest:
     def no_jobs_message(self) -> str:
         *most, last = KINDS
         message = f"{self.source.name}: there is no {', '.join(most)} or {last} in it"
-        has_plain_job = any(field(document.value, "kind") == "Job" for document in self.documents)
-        return message + (" that we protect; a Job needs completionMode: Indexed" if has_plain_job else "")
+        objects = (each.value for each in self.documents if str(field(each.value, "kind")) in KINDS)
+        refusal = next(filter(None, (KINDS[each["kind"]].refusal(each) for each in objects)), None)
+        return f"{message} that we protect; {refusal}" if refusal else message
 
     @property
     def placeholder_notes(self) -> list[str]:

@@ -1,6 +1,6 @@
 """What the operator needs to know of a job and of its namespace."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from hyperpod_graceful.model.names import Json
@@ -30,7 +30,8 @@ class Job:
     finished: bool = False
     keeps_pods: bool = False  # whether its controller keeps the pods, given how the job finished
     failed: bool = False
-    running: bool = False  # its controller has started an attempt; this can stay true after the attempt
+    # Its controller has started an attempt, and this can stay true afterwards. None if it does not say.
+    running: bool | None = False
     created: float = 0.0
     finished_at: float | None = None
     template_annotations: Json | None = None  # of its first group of pods
@@ -38,6 +39,13 @@ class Job:
     parts: dict[str, Json] | None = None  # the annotations of a JobSet's replicated jobs that train, by name
     owner: JobKey | None = None  # the job that this one only runs the pods for
     owner_uid: str | None = None
+    covered: bool = True  # as `Kind.covers` says; otherwise it is known only so that its pods are left alone
+    favours_sigkill: bool = False  # as `Kind.favours_sigkill` says
+    counts_restarts: bool = False  # a restart of any container in its pods spends one of its retries
+
+    def with_pods(self, any_runs: bool) -> "Job":
+        """Where the job's controller does not say whether it runs, its pods do."""
+        return replace(self, running=any_runs) if self.running is None else self
 
     def layers(self, namespace: "Namespace") -> dict[str, Json]:
         """The annotations that decide its settings, those that win first."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from hyperpod_graceful.model import values
 from hyperpod_graceful.model.names import INJECTED_LABEL, KIND_NAMES, PREFIX
-from hyperpod_graceful_patch.variables import DEFAULT_CHECKPOINT_DRAIN_TIMEOUT
+from hyperpod_graceful_patch.variables import DEFAULT_CHECKPOINT_DRAIN_TIMEOUT, DEFAULT_STAY_TIMEOUT
 
 DEFAULT_GRACE = 30  # Kubernetes' own default
 MARGIN = 5  # seconds between our deadline and the kubelet's, to kill, flush and report
@@ -19,6 +19,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "drain-timeout": values.duration,
     "drain-signal": values.signal_name,
     "gang": values.switch,
+    "stay-timeout": values.duration,
     "container": values.container_name,
     "checkpoint": values.checkpoint_mode,
     "checkpoint-every": values.checkpoint_interval,
@@ -48,6 +49,7 @@ class Settings:
     checkpoint: bool = False
     run_id: str | None = None  # None: whoever injects the pod supplies one
     release_after: float | None = None
+    stay_timeout: float | None = None  # None: the patch's own default
     checkpoint_every: str = "off"  # or "auto", or a number of seconds
     kinds: tuple[str, ...] = KIND_NAMES[:1]  # those that a namespace's or the chart's `enabled` means
     gang_implied: bool = field(default=False, compare=False)  # `gang` is on only because `checkpoint` is
@@ -132,6 +134,7 @@ def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[Setti
         "drain-timeout": f"{values.seconds_text(settings.timing(None)[0])}s" if timed else "",
         "drain-signal": settings.drain_signal,
         "gang": str(settings.gang).lower(),
+        "stay-timeout": f"{values.seconds_text(settings.stay_timeout or DEFAULT_STAY_TIMEOUT)}s",
         "container": settings.container or "",
         "checkpoint": "auto" if settings.checkpoint else "off",
         "checkpoint-every": settings.checkpoint_every

@@ -60,7 +60,8 @@ class JobRecords:
     @property
     def verdict(self) -> str:
         if self.job:
-            return self.job.verdict
+            reported = self.report is not None and self.report.verdict == "running"
+            return self.job.with_pods(reported or any(pod.running for pod in self.pods)).verdict
         if self.report and (self.job_hidden or self.report.verdict in FINAL_VERDICTS):
             return self.report.verdict
         outcomes = {ending.outcome for ending in self._last_endings()}

@@ -6,7 +6,7 @@ import json
 import logging
 import secrets
 from collections.abc import Awaitable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TypeVar
 
 from hyperpod_graceful.cluster import metrics
@@ -15,7 +15,7 @@ from hyperpod_graceful.cluster.events import Events, on_job
 from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.injection.pod import SKIPS, Injection, inject
 from hyperpod_graceful.injection.repair import repair
-from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS, job_of, kind_of
+from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS, job_of
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.model.config import Config
@@ -56,11 +56,12 @@ class Admission:
         """Sees an injected pod, and sees it again if a LimitRange or a later webhook changes it."""
         try:
             pod, namespace = request["object"], request["namespace"]
-            result = repair(pod, self._limit_ranges(namespace))
-            if result.warnings and (key := job_of(pod)):
-                self._warn_on_job(
-                    request, self._cache.jobs.get(key._replace(namespace=namespace)), result.warnings
-                )
+            key = job_of(pod)
+            job = self._cache.jobs.get(key._replace(namespace=namespace)) if key else None
+            # A job that the watch has not shown yet may count restarts, unless it has AWS's agent.
+            counts_restarts = job.counts_restarts if job else bool(key and not KINDS[key.kind].has_agent)
+            result = repair(pod, self._limit_ranges(namespace), counts_restarts)
+            self._warn_on_job(request, job, result.warnings)
             return _allow(request, list(result.warnings), changes(pod, result.pod))
         except Exception as error:
             log.exception("admitted a pod unrepaired after an error")
@@ -74,12 +75,16 @@ class Admission:
             if explanation := await self._explanation(request):
                 return _allow(request, [], explanation)
             namespace = await self._cache.namespace(request["namespace"])
-            kind = kind_of(job) or DEFAULT_KIND
+            kind = KINDS.get(job.get("kind"), DEFAULT_KIND)
             outer, defaults = inherited(
                 kind.name, namespace.annotations if namespace else {}, self._config.defaults
             )
-            if not (kind.has_agent or _concerns_us(kind, job, resolve([outer], defaults)[0])):
-                return _allow(request, [])
+            asks = _mentions_us(kind, job)
+            if not kind.covers(job):
+                refusal = kind.refusal(job) if asks else None
+                return _allow(request, [f"this job is not protected: {refusal}"] if refusal else [])
+            if not (kind.has_agent or asks or resolve([outer], defaults)[0].enabled):
+                return _allow(request, [])  # The owners of other jobs have not asked for our warnings.
             findings = await asyncio.to_thread(check_job, job, [outer], defaults)
             return _allow(request, [finding.one_line() for finding in findings])
         except Exception as error:
@@ -106,10 +111,12 @@ class Admission:
         if job and job.owner and job.owner.kind in self._config.kinds:
             layers.append(job.annotations or {})
             owner = await _or_none(self._cache.job(job.owner, job.owner_uid), job.owner.kind, unread)
-            job = owner or Job(*job.owner, job.owner_uid or "")
+            job = replace(owner or Job(*job.owner, job.owner_uid or ""), favours_sigkill=job.favours_sigkill)
         kind = job.kind if job else key.kind
-        if kind not in self._config.kinds or (job and job.owner):
-            return Settings(), [], job  # the chart has switched its kind off
+        if kind not in self._config.kinds or (job and not job.covered):
+            return Settings(), [], job
+        if not (job or own or KINDS[kind].always_trains):
+            return Settings(), [], None  # Nothing shows that the namespace's `enabled` means this pod.
         outer, defaults = inherited(kind, namespace.annotations if namespace else {}, self._config.defaults)
         settings, warnings = resolve([*layers, (job.annotations if job else None) or {}, outer], defaults)
         return settings, [*warnings, *unread], job
@@ -137,7 +144,14 @@ class Admission:
         config, uid = self._config, job.uid if job else None
         token = secrets.token_hex(16)
         result = inject(
-            pod, settings, config.sidecar, token, kind=kind, job_uid=uid, log_text=config.log_text
+            pod,
+            settings,
+            config.sidecar,
+            token,
+            kind=kind,
+            job_uid=uid,
+            favours_sigkill=bool(job and job.favours_sigkill),
+            log_text=config.log_text,
         )
         if not result.skipped and uid and self._cache.sidecar_cannot_start(uid):
             warning = (
@@ -178,11 +192,10 @@ async def _or_none(read: Awaitable[T], what: str, unread: list[str]) -> T | None
         return None
 
 
-def _concerns_us(kind: Kind, job: Json, outer: Settings) -> bool:
-    """The owners of other jobs have not asked for our warnings."""
+def _mentions_us(kind: Kind, job: Json) -> bool:
     owners = [job, *(owner for each in kind.templates(job) for owner in (each.body, each.child))]
     keys = (key for owner in owners for key in mapping(owner, "metadata", "annotations"))
-    return kind.covers(job) and (outer.enabled or any(map(meant_for_us, keys)))
+    return any(map(meant_for_us, keys))
 
 
 def changes(before: Json, after: Json) -> list[Json]:

@@ -4,7 +4,9 @@ import pytest
 import yaml
 
 from hyperpod_graceful.kinds import KINDS
+from hyperpod_graceful.kinds.batch_job import INDEX_LABEL
 from hyperpod_graceful.model.config import read_config
+from hyperpod_graceful.model.names import meets
 from tools.plain_install import template
 from tools.toolchain import ROOT
 
@@ -35,7 +37,11 @@ def test_the_chart_and_the_operator_mean_the_same_jobs_and_pods(kind):
 @pytest.mark.parametrize(
     ("off", "plurals", "pods"),
     [
-        ("pyTorchJob,jobSet,trainJob", {"hyperpodpytorchjobs", "jobs"}, {"pods", "pods.job"}),
+        (
+            "pyTorchJob,jobSet,trainJob",
+            {"hyperpodpytorchjobs", "jobs"},
+            {"pods", "pods.job", "pods.plainjob"},
+        ),
         ("hyperPodPyTorchJob,job,pyTorchJob,jobSet", {"trainjobs"}, {"pods.trainjob"}),
     ],
 )
@@ -53,6 +59,21 @@ def test_a_value_removes_a_kinds_rights_watch_and_pods(off, plurals, pods):
 def test_fail_holds_back_only_the_kinds_that_are_listed():
     found = webhooks(render("--set=webhook.failurePolicy=Fail,defaults.kinds={PyTorchJob}"))
     assert {name for name in found if found[name]["failurePolicy"] == "Fail"} == {"pods", "pods.pytorchjob"}
+
+
+def test_a_plain_jobs_pods_reach_the_webhook_and_are_never_held_back():
+    found = webhooks(render("--set=webhook.failurePolicy=Fail,defaults.kinds={Job}"))
+
+    def policies(labels):
+        rules = [
+            (each, each["objectSelector"]["matchExpressions"])
+            for name, each in found.items()
+            if "pods" in name
+        ]
+        return [each["failurePolicy"] for each, own in rules if all(meets(labels, **rule) for rule in own)]
+
+    plain = {KINDS["Job"].pod_label: "job"}
+    assert (policies(plain), policies({**plain, INDEX_LABEL: "0"})) == (["Ignore"], ["Fail"])
 
 
 def test_a_job_namespace_gets_the_sidecars_and_the_links_ports():

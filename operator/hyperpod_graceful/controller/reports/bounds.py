@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ _MOST_ENTRIES = 20  # of each other list, such as attempts or a failure's lines
 _MOST_IDS = 4000
 _LONGEST_TEXT = 400
 _SEE_THE_LOG = "see the training container's log"
+_STAY_TIMED_OUT = re.compile(r"no replacement came within [0-9.]+s")  # This detail quotes nothing.
 
 
 def clipped(value: T) -> T:
@@ -52,7 +54,8 @@ def ending_without_log_text(ending: Ending) -> Ending:
     if ending.failure:
         return replace(ending, failure=_failure_without_log_text(ending.failure))  # the detail is ours
     report = ending.report and attempt_without_log_text(ending.report)
-    return replace(ending, report=report, detail=report.detail if report else "")
+    detail = ending.detail if _STAY_TIMED_OUT.fullmatch(ending.detail) else report.detail if report else ""
+    return replace(ending, report=report, detail=detail)
 
 
 def within_counts(report: Report, endings: int = _MOST_ENDINGS, entries: int = _MOST_ENTRIES) -> Report:

@@ -143,7 +143,7 @@ class JobTracker:
         pods, job = cache.injected_pods(self.job), self.job
         selected = config.injecting and config.selects(namespace.labels)
         layers, defaults = self._layers(namespace)
-        enabled = not job.owner and (
+        enabled = job.covered and (
             job.injected or (selected and resolve(layers.values(), defaults)[0].enabled)
         )
         if self.gone is None:

@@ -32,6 +32,10 @@ class Observation:
     earlier_checkpoints: Sequence[Checkpoint] = ()  # of earlier jobs with the same run id
 
     @property
+    def job_now(self) -> Job:
+        return self.job.with_pods(any(pod.running for pod in self.pods))
+
+    @property
     def states(self) -> set[str | None]:
         return {each.state for each in self.pod_reports} - {"unpatched"}
 
@@ -86,7 +90,7 @@ def phase(report: Report, seen: Observation) -> str:
     if seen.gone or seen.job.suspended:
         return "draining"
     # If no sidecar can be reached, the job's own conditions decide.
-    if "running" in states or (not states and seen.job.running and all(pod.running for pod in seen.pods)):
+    if "running" in states or (not states and seen.job_now.running and all(pod.running for pod in seen.pods)):
         return "training"
     if any(pod.crash_looping for pod in seen.pods):
         return "crash-looping"
@@ -119,7 +123,7 @@ def _with_endings(report: Report, new: list[Ending]) -> Report:
 
 
 def _with_verdict(report: Report, seen: Observation) -> Report:
-    job = seen.job
+    job = seen.job_now
     verdict: Verdict = job.verdict
     if seen.gone and not job.finished:
         verdict = report.verdict if report.verdict in FINAL_VERDICTS else "deleted"

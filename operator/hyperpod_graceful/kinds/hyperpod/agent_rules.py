@@ -15,8 +15,8 @@ from hyperpod_graceful.command_line.agent_options import (
 from hyperpod_graceful.command_line.launch import Launch
 from hyperpod_graceful.command_line.programs import AGENT, PYTHON, TORCHRUN
 from hyperpod_graceful.command_line.variables import UNKNOWN
-from hyperpod_graceful.kinds.kind import Group
-from hyperpod_graceful.kinds.ranks import check_against_gpus
+from hyperpod_graceful.kinds.kind import Group, total_replicas
+from hyperpod_graceful.kinds.ranks import check_against_gpus, check_against_pods, single_process
 from hyperpod_graceful.model.fields import count, field
 from hyperpod_graceful.model.findings import Finding, Level
 from hyperpod_graceful.model.gpus import Gpus
@@ -95,23 +95,18 @@ def _check_ranks(job: Json, group: Group) -> Iterator[Finding]:
 
 def _check_nodes(job: Json, group: Group, groups: Sequence[Group]) -> Iterator[Finding]:
     """Leaving --nnodes out is fine, because the agent then reads NNODES."""
-    replicas = [each.replicas for each in groups]
-    pods = None if None in replicas else sum(filter(None, replicas))
     option = group.launch.options.values.get(NNODES) if group.launch else None
     if not group.launch or not option or UNKNOWN in option.text:
         return
     level = _level(group.launch)
-    bounds = [count(part) for part in option.text.split(":", 1)]
-    low, high = bounds[0], bounds[-1]
-    if None in bounds:
+    low, high = (count(option.text.split(":", 1)[end]) for end in (0, -1))
+    if not (low and high):
         yield _bad_option("--nnodes", option, level)
     elif low != high:
         cause = f"hyperpodrun exits on the range --nnodes={low}:{high}, even in an elastic job"
         yield Finding("nnodes-range", level, option.path, cause, "give one number, or leave --nnodes out")
-    elif pods and low not in (group.replicas, pods) and not field(job, "spec", "elasticPolicy"):
-        cause = f"--nnodes is {low}, but replicas come to {pods}, and replicas decide how many nodes train"
-        fix = "make them equal, or leave --nnodes out"
-        yield Finding("nnodes-mismatch", "warning", option.path, cause, fix)
+    elif (pods := total_replicas(groups)) and not field(job, "spec", "elasticPolicy"):
+        yield from check_against_pods("--nnodes", option, {pods, group.replicas or pods})
 
 
 def _worker_is_launcher(launch: Launch, nproc: Word | None) -> bool:
@@ -151,11 +146,7 @@ def _check_default(launch: Launch, declared: int | None, gpus: Gpus) -> Iterator
     if wanted == 1 and (declared or 1) == 1:
         return
     despite = f"the container has {gpus.number} GPUs" if gpus.number > 1 else f"nprocPerNode is {declared}"
-    fix = f"add --nproc_per_node={wanted} before the script"
-    if launch.options.nproc_after_script:
-        fix = "move --nproc_per_node before the script; what follows the script is the script's"
-    cause = f"hyperpodrun gets no --nproc_per_node, so it starts one process although {despite}"
-    yield Finding("single-process", "warning", launch.path, cause, fix)
+    yield single_process(launch, despite, wanted)
 
 
 def _bad_option(name: str, option: Word, level: Level) -> Finding:

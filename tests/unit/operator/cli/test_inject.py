@@ -1,4 +1,5 @@
 import json
+import re
 from importlib.metadata import version
 
 import pytest
@@ -36,15 +37,16 @@ def annotations(owner):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_output_means_each_template_injected_by_itself_and_nothing_else(inject, name):
+    out, _ = inject(fixture(name))
+    out = re.sub(r"(LINK_SECRET\W+value\W+)[0-9a-f]{32}", r"\1digest", out)
     expected = json.loads(json.dumps(list(yaml.safe_load_all(fixture(name)))))  # with nothing shared
     for job in (item for document in expected for item in document.get("items", [document])):
         for group in job.get("spec", {}).get("replicaSpecs", []):
             settings, _ = resolve([annotations(group["template"]), annotations(job)], Settings(enabled=True))
             run_id = f"default/{job['metadata']['name']}"
             group["template"] = injection.inject(
-                group["template"], settings, SidecarSpec(IMAGE), run_id=run_id
+                group["template"], settings, SidecarSpec(IMAGE), run_id=run_id, link_secret="digest"
             ).pod
-    out, _ = inject(fixture(name))
     assert list(yaml.safe_load_all(out)) == expected
 
 

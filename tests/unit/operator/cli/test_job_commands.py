@@ -388,6 +388,25 @@ def test_checkpoint_prints_the_answer_to_its_own_request(api, cli, refusals):
     assert json.loads(cli("checkpoint llama -o json").out)["checkpoint"]["step"] == 41200
 
 
+def test_a_train_job_whose_controller_lists_no_jobs_is_running_and_can_save(api, cli):
+    def on_patch(changes):
+        save = SaveResult(changes["metadata"]["annotations"]["hyperpod-graceful/checkpoint-request"], SAVED)
+        hold(api, replace(RUNNING, kind="TrainJob", saves=(save,)))
+
+    hold(api, replace(RUNNING, kind="TrainJob"))
+    api.objects["trainjobs"], api.on_patch = [job()], on_patch
+    assert cli("status").out.splitlines()[1].split()[:2] == ["trainjob/llama", "running"]
+    assert "saved step 41200" in cli("checkpoint llama").out
+
+
+def test_of_plain_jobs_only_those_that_ask_for_us_are_listed(api, cli):
+    asks = job("Complete")
+    asks["metadata"]["annotations"] = {"hyperpod-graceful/enabled": "true"}
+    api.objects["jobs"] = [asks, job(name="backup", uid="other")]
+    assert [line.split()[:2] for line in cli("status").out.splitlines()[1:]] == [["job/llama", "completed"]]
+    assert cli("wait llama").out.startswith("job/llama  completed")
+
+
 def test_checkpoint_never_exits_0_without_a_checkpoint(api, cli):
     answers(api, refusal="no supported training loop")
     assert "llama did not save: no supported training loop" in cli("checkpoint llama", code=1).err

@@ -85,8 +85,110 @@ def test_settings_can_name_every_kind():
 def test_a_pod_gets_our_parent_and_the_uid_of_its_outermost_owner(kind):
     pod, warnings = review(pod_of(kind), family(kind, ours(enabled="true", checkpoint="auto")))
     wanted = {variables.PARENT: "always", variables.LINK_PORT: "17071"}
-    wanted |= dict.fromkeys((variables.RUN_ID, variables.JOB), f"{kind}-uid")
+    wanted |= dict.fromkeys((variables.RUN_ID, variables.JOB, variables.LINK_SECRET), f"{kind}-uid")
     assert (env(pod).items() >= wanted.items(), warnings, job_of(pod).kind) == (True, [], kind)
+
+
+@pytest.mark.parametrize("kind", KIND_NAMES)
+def test_every_trainer_gets_the_links_port_and_a_secret_that_its_run_id_does_not_give_away(kind):
+    found = env(review(pod_of(kind), family(kind, ours(enabled="true", run_id="llama")))[0])
+    assert (found[variables.LINK_PORT], found[variables.LINK_SECRET]) == ("17071", f"{kind}-uid")
+    assert {variables.STAY_TIMEOUT, variables.TIMED_OUT_EXIT}.isdisjoint(found)
+
+
+def test_a_link_secret_of_the_users_is_kept():
+    pod, own = pod_of("Job"), {"name": variables.LINK_SECRET, "valueFrom": {"secretKeyRef": {"name": "s"}}}
+    pod["spec"]["containers"][0]["env"] = [own]
+    entries = review(pod, family("Job", ON))[0]["spec"]["containers"][0]["env"]
+    assert [each for each in entries if each["name"] == variables.LINK_SECRET] == [own]
+
+
+def test_stay_timeout_reaches_the_trainer_in_seconds():
+    pod, warnings = review(pod_of("Job"), family("Job", ON), ours(stay_timeout="1h30m"))
+    assert (env(pod)[variables.STAY_TIMEOUT], warnings) == ("5400", [])
+
+
+def on_exit(action, operator, *codes):
+    rule = {"action": action, "onExitCodes": {"operator": operator, "values": list(codes)}}
+    return {"podFailurePolicy": {"rules": [rule]}}
+
+
+def job_set_spec(rules, **fields):
+    return {
+        "replicatedJobs": [{"name": "pods", "template": {"spec": job_spec(["torchrun"], **rules)}}],
+        **fields,
+    }
+
+
+RESTARTS = {"rules": [{"action": "RestartJobSetAndIgnoreMaxRestarts"}]}
+
+
+@pytest.mark.parametrize(
+    ("jobs", "code"),
+    [
+        ([job("PyTorchJob", ON, {"pytorchReplicaSpecs": {"Worker": {"restartPolicy": "ExitCode"}}})], "137"),
+        ([job("Job", ON, on_exit("Ignore", "In", 137, 143))], "137"),
+        ([job("Job", ON, on_exit("FailJob", "NotIn", 137, 143))], "137"),
+        ([job("Job", ON, on_exit("Ignore", "In", 124, 137))], None),
+        ([job("Job", ON, on_exit("FailJob", "In", 137))], None),
+        ([job("Job", ON, on_exit("FailJob", "In", 124))], None),
+        ([job("JobSet", ON, job_set_spec(on_exit("Ignore", "In", 137)))], "137"),
+        ([job("JobSet", ON, job_set_spec(on_exit("FailJob", "In", 137)))], None),
+        ([job("JobSet", ON, job_set_spec(on_exit("FailJob", "In", 137), failurePolicy=RESTARTS))], "137"),
+        (
+            [job("TrainJob", ON), job("JobSet", {}, job_set_spec(on_exit("Ignore", "In", 137)), "TrainJob")],
+            "137",
+        ),
+    ],
+)
+def test_a_timed_out_drain_exits_as_stock_where_only_that_is_retried(jobs, code):
+    assert env(review(pod_of(jobs[0]["kind"]), jobs)[0]).get(variables.TIMED_OUT_EXIT) == code
+
+
+PLAIN = {"completionMode": "NonIndexed"}
+
+
+def plain_pod():
+    pod = pod_of("Job")
+    pod["metadata"]["labels"] = {KINDS["Job"].pod_label: "job"}
+    return pod
+
+
+def test_a_plain_job_of_one_pod_is_injected_and_checked():
+    body = job("Job", ON, PLAIN | {"backoffLimit": 0})
+    assert env(review(plain_pod(), [body])[0])[variables.RUN_ID] == "Job-uid"
+    assert "eviction-fails-job" in review(body, route="review_job")[1][0]
+
+
+@pytest.mark.parametrize("jobs", [[job("Job", spec=PLAIN)], []], ids=["read", "unread"])
+def test_a_namespaces_switch_does_not_reach_a_plain_job_that_has_no_annotation_of_ours(jobs):
+    assert review(plain_pod(), jobs, ON | ours(kinds="all")) == (plain_pod(), [])
+
+
+@pytest.mark.parametrize("size", [{"completions": 3}, {"completions": None, "parallelism": 2}])
+def test_a_plain_job_of_several_pods_is_left_alone_and_told_why(size):
+    body = job("Job", ON, PLAIN | size)
+    assert not is_injected(review(plain_pod(), [body])[0])
+    (warning,) = review(body, route="review_job")[1]
+    assert "completionMode: Indexed" in warning
+
+
+@pytest.mark.parametrize(
+    ("body", "restarted"),
+    [
+        (job("PyTorchJob", ON), True),
+        (job("PyTorchJob", ON, {"runPolicy": {"backoffLimit": 2}}), False),
+        (job("Job", ON), True),
+        (job("Job", ON, {"template": {"spec": {"restartPolicy": "OnFailure"}}}), False),
+    ],
+)
+def test_a_repair_restarts_the_sidecar_only_where_that_spends_no_retry(body, restarted):
+    pod = review(pod_of(body["kind"]), [body])[0]
+    del pod["spec"]["initContainers"][0]["restartPolicy"]
+    repaired, (warning,) = review(pod, cached=[body], route="repair_pod")
+    sidecar = repaired["spec"]["initContainers"][-1]
+    assert ("restartPolicy" in sidecar, "backoffLimit" in warning) == (restarted, not restarted)
+    assert "lifecycle" not in sidecar
 
 
 @pytest.mark.parametrize("kind", OTHERS)
@@ -146,7 +248,7 @@ def test_a_job_sets_helper_is_left_alone_unless_it_asks(annotations, injected):
 @pytest.mark.parametrize(
     "labels",
     [
-        {"batch.kubernetes.io/job-name": "job"},
+        {"batch.kubernetes.io/job-name": "job", "jobset.sigs.k8s.io/jobset-name": "not-indexed"},
         {"training.kubeflow.org/job-name": "job", "training.kubeflow.org/operator-name": "tfjob-controller"},
         {
             **KINDS["Job"].pod_labels("job"),

@@ -6,9 +6,12 @@ import pytest
 import yaml
 
 from hyperpod_graceful.cli.main import main
+from hyperpod_graceful.kinds import KINDS as KINDS_BY_NAME
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.model.findings import path_text
+from hyperpod_graceful_patch import variables
 from tests.support.jobs import ours
+from tools.toolchain import ROOT
 
 ON, GANG = ours(enabled="true"), ours(enabled="true", gang="true")
 TORCHRUN = "torchrun --nnodes=8 --nproc_per_node=4 train.py"
@@ -97,6 +100,41 @@ def test_ranks_and_pipes_are_checked_and_the_agent_is_not_missed(kind, script, e
     assert found(kind(pod(script))) == expected
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("script", "differs"),
+    [
+        ("torchrun --nnodes=4 --nproc_per_node=4 train.py", True),
+        ("torchrun --nnodes 16 --nproc_per_node=4 train.py", True),
+        ("torchrun --nnodes=2:4 --nproc_per_node=4 train.py", True),
+        ("torchrun --nnodes=4:16 --nproc_per_node=4 train.py", False),
+        ("torchrun --nnodes=$NODES --nproc_per_node=4 train.py", False),
+        ("accelerate launch --num_machines 2 train.py", True),
+        ("uv run accelerate launch --num-machines=8 train.py", False),
+    ],
+)
+def test_the_launchers_nodes_must_be_the_jobs_pods(kind, script, differs):
+    assert found(kind(pod(script))) == ["nnodes-mismatch"] * differs
+
+
+def test_one_node_is_a_sweep_in_a_job_and_a_mistake_where_the_controller_joins_the_pods():
+    alone = pod("torchrun --nnodes=1 --nproc_per_node=4 train.py")
+    assert found(indexed(alone)) == found(job_set(alone)) == []
+    assert found(pytorch(alone)) == found(train_job(alone)) == ["nnodes-mismatch"]
+
+
+def test_a_master_counts_as_a_node_and_an_elastic_job_may_differ():
+    job = pytorch(pod(TORCHRUN.replace("=8", "=9")))
+    assert (
+        found({**job, "spec": {**job["spec"], "elasticPolicy": {"minReplicas": 8, "maxReplicas": 9}}}) == []
+    )
+    groups = job["spec"]["pytorchReplicaSpecs"]
+    groups["Master"] = {"template": groups["Worker"]["template"]}
+    assert found(job) == []
+    groups["Worker"]["replicas"] = 9
+    assert set(found(job)) == {"nnodes-mismatch"}
+
+
 def test_the_jobs_own_field_gives_the_ranks_where_the_command_does_not():
     bare = pod("torchrun train.py")
     assert found(indexed(bare)) == found(job_set(bare)) == ["single-process"]
@@ -133,6 +171,11 @@ def test_a_folder_gets_one_finding_and_none_where_the_volumes_are_in_a_runtime()
 FAIL_ON_BACKOFF = {"action": "FailJobSet", "onJobFailureReasons": ["BackoffLimitExceeded"]}
 
 
+def on_message(action, pattern, *pod_rules, maxRestarts=3):
+    rule = {"action": action, "onJobFailureMessagePatterns": [pattern]}
+    return job_set(backoffLimit=0, policy={"maxRestarts": maxRestarts, "rules": [rule]}, **rules(*pod_rules))
+
+
 @pytest.mark.parametrize(
     ("job", "place"),
     [
@@ -144,8 +187,8 @@ FAIL_ON_BACKOFF = {"action": "FailJobSet", "onJobFailureReasons": ["BackoffLimit
         (indexed(**rules(on_exit("FailJob", "NotIn", 137), IGNORE_EVICTION)), "rules[0]"),
         (indexed(**rules(IGNORE_EVICTION, on_exit("FailJob", "NotIn", 137))), None),
         (indexed(annotations=ON, **rules(IGNORE_EVICTION, on_exit("FailJob", "In", 1))), "rules[1]"),
-        (indexed(annotations=ON, pods=7), "backoffLimit"),
-        (indexed(annotations=ON, pods=6), None),
+        (indexed(pod(TORCHRUN.replace("=8", "=7")), ON, pods=7), "backoffLimit"),
+        (indexed(pod(TORCHRUN.replace("=8", "=6")), ON, pods=6), None),
         (indexed(annotations=ON, backoffLimitPerIndex=1), None),
         (indexed(pod(restart="OnFailure"), ON, backoffLimit=7), "backoffLimit"),
         (indexed(pod(restart="OnFailure"), ON, backoffLimit=8), None),
@@ -155,6 +198,17 @@ FAIL_ON_BACKOFF = {"action": "FailJobSet", "onJobFailureReasons": ["BackoffLimit
         (job_set(backoffLimit=0, policy={"maxRestarts": 3}), None),
         (job_set(backoffLimit=0, policy={"maxRestarts": 3, "rules": [FAIL_ON_BACKOFF]}), "backoffLimit"),
         (job_set(backoffLimit=0, policy={"rules": [{"action": "RestartJobSetAndIgnoreMaxRestarts"}]}), None),
+        (on_message("FailJobSet", "backoff limit$"), "backoffLimit"),
+        (on_message("FailJobSet", "exit code 42"), None),
+        (on_message("RestartJobSet", "exit code 42", maxRestarts=0), "backoffLimit"),
+        (on_message("FailJobSet", "exit code 14[0-9]", on_exit("FailJob", "In", 143)), "rules[0]"),
+        (on_message("FailJobSet", "exit code 42", on_exit("FailJob", "In", 42, 143)), None),
+        (
+            on_message("FailJobSet", "condition DisruptionTarget", {**IGNORE_EVICTION, "action": "FailJob"}),
+            "rules[0]",
+        ),
+        (on_message("FailJobSet", "(.*)*x"), None),  # Python would never finish matching this.
+        (on_message("FailJobSet", r"\pL"), None),  # Only Go can read this.
         (pytorch(restart="Never"), "Worker.restartPolicy"),
         (pytorch(restart="ExitCode"), None),
         (pytorch(restart="ExitCode", annotations=ON), "Worker.restartPolicy"),
@@ -193,6 +247,45 @@ def test_an_injected_job_has_the_same_findings_and_is_not_injected_again(kind, c
     assert found(yaml.safe_load(injected)) == found(job) == ["pipe-hides-failure", "idle-gpus"]
 
 
+def trainers_variables(injected):
+    templates = [
+        each["template"] for each in yaml.safe_load(injected)["spec"]["pytorchReplicaSpecs"].values()
+    ]
+    return [{e["name"]: e.get("value") for e in each["spec"]["containers"][0]["env"]} for each in templates]
+
+
+def test_inject_gives_a_jobs_pods_one_secret_that_lasts_until_its_templates_change(command):
+    def secrets(script=TORCHRUN, workers=8):
+        job = pytorch(pod(script))
+        job["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"] = workers
+        job["spec"]["pytorchReplicaSpecs"]["Master"] = {"template": pod("torchrun master.py")}
+        return [each[variables.LINK_SECRET] for each in trainers_variables(command("inject", job)[1])]
+
+    first, second = secrets()
+    assert first == second and len(first) == 32
+    assert secrets(workers=2) == [first, first] != secrets("torchrun other.py")
+
+
+def test_inject_has_a_timed_out_drain_exit_as_stock_under_exit_code(command):
+    (found,) = trainers_variables(command("inject", pytorch(restart="ExitCode"))[1])
+    assert found[variables.TIMED_OUT_EXIT] == "137"
+
+
+@pytest.mark.parametrize("annotations", [ON, {}])
+def test_a_plain_job_of_one_pod_is_checked_and_injected(command, annotations):
+    job = body("batch/v1", "Job", annotations, {"template": pod("torchrun --nproc_per_node=8 train.py")})
+    assert "too-many-ranks" in command("check", job)[1]
+    injected = command("inject", job)[1]
+    assert "launch.sh" in injected and KINDS_BY_NAME["Job"].covers(yaml.safe_load(injected))
+
+
+def test_a_plain_job_that_shows_no_sign_of_training_is_left_alone(command):
+    template = {"spec": {"containers": [{"name": "copy", "command": ["aws", "s3", "sync"]}]}}
+    helper = body("batch/v1", "Job", {}, {"template": template})
+    assert "hyperpod-graceful/enabled" in command("check", helper)[2]
+    assert next(yaml.safe_load_all(command("inject", yaml.safe_dump_all([helper, pytorch()]))[1])) == helper
+
+
 def test_a_job_sets_settings_may_stand_on_one_of_its_jobs(command):
     job = job_set(annotations=ON, backoffLimit=9)
     job["spec"]["replicatedJobs"][0]["template"]["metadata"]["annotations"] = ours(
@@ -218,11 +311,14 @@ def test_placeholders_are_kept_and_what_depends_on_them_is_not_checked(command):
     def filled(text):
         return text.replace("$NODES", "8").replace("${GPUS}", "4")
 
-    assert filled(command("inject", text)[1]) == command("inject", filled(text))[1]
+    # The link's secret is a digest of the templates as they are given.
+    early, late = filled(command("inject", text)[1]), command("inject", filled(text))[1]
+    secrets = [trainers_variables(each)[0][variables.LINK_SECRET] for each in (early, late)]
+    assert early.replace(*secrets) == late
     assert "helm template" in command("check", text.replace("$NODES", '"{{ .Values.nodes }}"'))[2]
 
 
-def test_a_job_that_is_not_indexed_or_has_lost_its_indentation_is_refused_with_the_cause(command):
+def test_several_pods_with_no_index_and_lost_indentation_are_refused_with_the_cause(command):
     code, _, err = command("check", indexed(completionMode="NonIndexed"))
     assert code == 2 and "completionMode: Indexed" in err
     broken = pytorch()
@@ -247,3 +343,10 @@ def test_a_field_of_any_wrong_type_raises_nothing(kind):
             owner[key] = wrong
             assert all(len(each.one_line()) <= 250 for each in check_job(job))
         owner[key] = value
+
+
+@pytest.mark.parametrize("name", ["job", "indexed-job", "job-set", "pytorch-job", "train-job"])
+def test_each_shipped_manifest_saves_to_a_shared_volume_and_has_no_findings(name, command):
+    text = (ROOT / f"manifests/{name}.yaml").read_text()
+    assert "hyperpod-graceful/checkpoint: auto" in text and "persistentVolumeClaim" in text
+    assert command("check", text) == (0, "1 job checked: 0 errors, 0 warnings\n", "")

@@ -140,6 +140,7 @@ def test_each_setting_is_explained_by_the_layer_that_decided_it():
         "namespace": ours(enabled="yes", checkpoint="off", release_after="15m"),
     }
     assert {each.name: (each.value, each.source) for each in explain(layers, Settings())} == {
+        "stay-timeout": ("1800s", "chart"),
         "enabled": ("true", "namespace"),
         "drain-timeout": ("300s", "checkpoint"),
         "drain-signal": ("SIGTERM", "chart"),

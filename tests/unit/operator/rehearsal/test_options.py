@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
+from hyperpod_graceful.cli import rehearse
 from hyperpod_graceful.cli.main import main
+from hyperpod_graceful.rehearsal.result import Result
+from hyperpod_graceful_patch import variables
 
 
 @pytest.mark.parametrize(
@@ -27,3 +32,14 @@ def test_a_count_must_be_a_whole_number(flag, value, capsys):
     with pytest.raises(SystemExit):
         main(["rehearse", "--compare", f"{flag}={value}", "--", "true"])
     assert "expected a whole number from 1 to" in capsys.readouterr().err
+
+
+def test_each_rehearsal_gives_its_nodes_a_link_secret_of_its_own_and_the_stay_timeout(monkeypatch):
+    plans = []
+    monkeypatch.setattr(rehearse, "evict_and_resume", lambda plan, *_: plans.append(plan) or Result(True))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    for _ in range(2):
+        assert main(["rehearse", "--nodes=2", "--run-id=llama", "--stay-timeout=2m", "--", "true"]) == 0
+    first, second = (plan.environ for plan in plans)
+    assert first[variables.LINK_SECRET] != second[variables.LINK_SECRET]
+    assert first[variables.STAY_TIMEOUT] == "120"

@@ -9,13 +9,16 @@ import pytest
 from hyperpod_graceful.controller.reports import bounds, writer
 from hyperpod_graceful.controller.reports.expiry import expired
 from hyperpod_graceful.controller.reports.update import Observation, phase, resumed, updated
+from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.endings import Ending, read_ending
 from hyperpod_graceful.model.reports import Gap, Preemptions, Report, read_report, report_body
+from hyperpod_graceful_patch.protocol import codec
 from hyperpod_graceful_patch.protocol.records import (
     AttemptReport,
     Checkpoint,
     Failure,
     Incident,
+    OutcomeRecord,
     PodReport,
     Protection,
 )
@@ -268,3 +271,28 @@ def test_a_loops_last_checkpoint_is_remembered_however_many_the_next_loop_saves(
     later = [replace(SAVED, step=100 + n, at=1100 + n, loop="tune") for n in range(40)]
     saving = [seen(replace(RUNNING, checkpoints=(each,))) for each in later]
     assert incident_kinds(fold(seen(HAD_SAVED), *saving, seen(FRESH))) == [[], ["checkpoint-lost"]]
+
+
+@pytest.mark.parametrize("log_text", [True, False])
+def test_a_pod_that_gave_up_waiting_for_a_replacement_says_so(log_text):
+    detail = "no replacement came within 1800s"
+    record = json.dumps(codec.to_json(OutcomeRecord("interrupted", 143, detail=detail, report=PREEMPTED)))
+    ending = read_ending("a", {"containerID": "c://1", "exitCode": 143, "message": record}, 2900)
+    report = fold(seen(PREEMPTED), seen(endings=[ending], now=2901), log_text=log_text)
+    assert [(each.outcome, each.exit, each.detail) for each in report.endings] == [
+        ("interrupted", 143, detail)
+    ]
+    assert (report.first_failure, report.preemptions.unsaved) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"), [({}, "running"), ({"jobsStatus": [{"ready": 0}]}, "pending")]
+)
+def test_a_train_job_whose_controller_lists_no_jobs_runs_when_its_pods_do(status, expected):
+    job = KINDS["TrainJob"].read_job(
+        {"metadata": {"name": "j", "namespace": "n", "uid": "u"}, "status": status}
+    )
+    observation = seen(job=job, state=None)
+    assert fold(observation).verdict == expected
+    assert (phase(BLANK, observation) == "training") == (expected == "running")
+    assert fold(seen(job=job, state=None, pods=[replace(POD, running=False)])).verdict == "pending"
