@@ -6,6 +6,7 @@ import pytest
 from hyperpod_graceful.controller.ending_events import LARGE_JOB
 from hyperpod_graceful.model.endings import stored
 from tests.support.jobs import WORKER, agent, bare_pod, job, ours, template, unattended_job
+from tests.support.reports import report_when
 from tools.sandbox import cluster
 
 
@@ -39,6 +40,7 @@ def test_status_shows_a_live_job_and_then_one_that_is_gone(namespace):
     spare.ends("idle", 0)
     assert [namespace.event(reason)["type"] for reason in ("PodTimedOut", "PodIdle")] == ["Warning", "Normal"]
     assert namespace.event("PodIdle")["involvedObject"]["kind"] == "HyperPodPyTorchJob"
+    report_when(namespace, lambda report: len(report.endings) == 2, "both endings")
     lines = status(namespace).stdout.splitlines()
     header, first, second = lines[[line[:4] for line in lines].index("POD ") :][:3]
     assert header.split() == ["POD", "RANK", "STATE", "EXIT", "DRAIN", "CAUSE"]
@@ -65,6 +67,7 @@ def test_a_large_jobs_endings_share_an_event_and_each_is_logged_once(namespace):
     event = namespace.event("PodInterrupted")
     assert len(stored(event)) == len(logged_endings(namespace)) == count
     assert event["message"].startswith(f"{count} pods ended interrupted")
+    report_when(namespace, lambda report: len(report.endings) == count, "every ending")
     assert [row["rank"] for row in json.loads(status(namespace, "-o", "json").stdout)["pods"]] == list(
         range(count)
     )

@@ -18,10 +18,11 @@ from hyperpod_graceful.controller.sidecar_client import SidecarClient
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.model.jobs import Job, Namespace
-from hyperpod_graceful.model.pods import Address, Pod
+from hyperpod_graceful.model.pods import Pod, SidecarAddress
 from hyperpod_graceful.model.reports import read_report
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful_patch.protocol import codec
+from hyperpod_graceful_patch.protocol.records import PodReport
 
 JOB = Job(HYPERPOD.name, "team", "job", "job-uid")
 POD = Pod("team", "a", "uid-a", JOB.key, True, None, True, 0, None, None, ())
@@ -80,7 +81,8 @@ class SimulatedSidecars:
 
     def __init__(self):
         self.questions, self.notices, self.saves = [], [], []
-        self.reports = {}  # by pod; one that has none answers as version 0.1 does
+        self.reports = {}  # by pod; the others have nothing to report yet
+        self.polls = 0  # requests for a report
         self.answers = {}  # by pod: raw HTTP answers that come before the usual ones
 
     async def listen(self):
@@ -105,10 +107,9 @@ class SimulatedSidecars:
         elif route == "/v1/state":
             self.questions.append(pod)
             answer = http_answer({"v": 1, "agent": "patched", "training": None if "spare" in pod else "0/2"})
-        elif pod not in self.reports:
-            answer = http_answer({}, 404)
         elif route == "/v1/report":
-            answer = http_answer(codec.to_json(self.reports[pod]))
+            self.polls += 1
+            answer = http_answer(codec.to_json(self.reports.get(pod, PodReport())))
         else:
             self.saves.append((pod, json.loads(sent)))
         writer.write(self.answers[pod].pop(0) if self.answers.get(pod) and route != "/v1/report" else answer)
@@ -143,7 +144,7 @@ class OperatorHarness:
         new = {
             "name": name,
             "uid": f"uid-{name}",
-            "address": Address(self._url, name),
+            "address": SidecarAddress(self._url, name),
             "node": f"node-{name}",
         }
         pod = self.pods.get(name) or replace(POD, namespace=self.job.namespace, job=self.job.key, **new)

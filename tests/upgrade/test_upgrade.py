@@ -109,6 +109,7 @@ def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgrade
         assert json.loads(pod.terminated()["message"]).keys() >= {"v", "outcome", "exit", "seconds", "rank"}
     namespace.event("PodInterrupted")
     namespace.wait(lambda: len(namespace.events("PodCompleted")) == 2, "both Events", period=0.5)
+    report_when(namespace, lambda report: len(report.endings) == 3, "every ending")
     assert sorted(row["outcome"] for row in cli(namespace, "status", "job")["pods"]) == [
         "completed",
         "completed",

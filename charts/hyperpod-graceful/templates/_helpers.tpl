@@ -39,7 +39,7 @@ labels:
 {{ set (deepCopy .Values.namespaceSelector) "matchExpressions" $rules | toYaml }}
 {{- end }}
 
-{{/* Values that version 0.1 lacks. `helm upgrade --reuse-values` leaves them out, so each has its default here too. */}}
+{{/* `helm upgrade --reuse-values` leaves out any value that the stored release lacks, so each has its default here too. */}}
 {{- define "graceful.features" -}}
 {{- $values := pick .Values "reports" "nodeHealth" "release" -}}
 reports:

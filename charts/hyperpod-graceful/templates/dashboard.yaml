@@ -1,4 +1,4 @@
-{{- /* An upgrade from 0.1 with --reuse-values has no metrics.dashboard. */ -}}
+{{- /* Values that --reuse-values brings along may have no metrics.dashboard. */ -}}
 {{- $dashboard := .Values.metrics.dashboard | default dict -}}
 {{- if $dashboard.enabled }}
 apiVersion: v1

@@ -1,8 +1,8 @@
 """`checkpoint`: has a running job save now, and prints what it saved."""
 
 import argparse
-import contextlib
 import secrets
+from collections.abc import Iterator
 
 from hyperpod_graceful.cli import job_data
 from hyperpod_graceful.cli.connection import Poller, api_errors
@@ -16,6 +16,7 @@ from hyperpod_graceful.model.names import NAME
 from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST, SAVE_RESULT
 from hyperpod_graceful.status.lookup import NOT_ENABLED, JobName, Lookup, job_name
 from hyperpod_graceful.status.records import JobRecords
+from hyperpod_graceful_patch.log import suppress
 from hyperpod_graceful_patch.protocol import codec
 from hyperpod_graceful_patch.protocol.records import SaveResult
 
@@ -63,14 +64,8 @@ def _ask(kube: Kube, wanted: JobName, request: str) -> Job:
 
 
 def _look(lookup: Lookup, job: Job, request: str) -> SaveResult | None:
-    """The operator answers in the report, and in an Event for clusters that have no reports."""
     records = lookup.job(JobName(job.name, job.kind), job.uid, with_pods=False)
-    results = list(records.report.saves if records.report else ())
-    for event in records.events:
-        with contextlib.suppress(ValueError):
-            results.append(
-                codec.decode(SaveResult, field(event, "metadata", "annotations", SAVE_RESULT) or "")
-            )
+    results = records.report.saves if records.report else _answers_in_events(records)
     if result := next((each for each in results if each.id == request), None):
         return result
     if not lookup.has_reports and "events" in lookup.forbidden:
@@ -79,6 +74,13 @@ def _look(lookup: Lookup, job: Job, request: str) -> SaveResult | None:
     if not records.job_hidden and records.verdict != "pending":  # The operator answers for a pending job.
         _require_running(records)
     return None
+
+
+def _answers_in_events(records: JobRecords) -> Iterator[SaveResult]:
+    for event in records.events:
+        if text := field(event, "metadata", "annotations", SAVE_RESULT):
+            with suppress(ValueError):
+                yield codec.decode(SaveResult, text)
 
 
 def _require_running(records: JobRecords) -> None:

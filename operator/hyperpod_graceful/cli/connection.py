@@ -13,6 +13,7 @@ from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.model.errors import CommandError, InputError, TimedOut
 from hyperpod_graceful.model.values import quoted
 from hyperpod_graceful.status.lookup import Lookup
+from hyperpod_graceful_patch.log import ignored, suppress
 
 T = TypeVar("T")
 
@@ -61,6 +62,7 @@ class Poller:
             try:
                 return look(Lookup(self.kube, timeout))
             except ApiError as error:
+                ignored()
                 if not error.transient:
                     raise CommandError(explained(error)) from None
                 if not told:
@@ -68,7 +70,7 @@ class Poller:
                     told = True
                 self.pause(error.retry_after)
                 if error.status == 401:  # a new login may have put another token in the kubeconfig
-                    with contextlib.suppress(InputError):
+                    with suppress(InputError):
                         self.kube = connect(self._args)
 
     def pause(self, at_least: float = 0) -> None:

@@ -9,9 +9,9 @@ from hyperpod_graceful.cli.output import coloured, print_data
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor import installation, real_pod
 from hyperpod_graceful.doctor.dry_run import DryRun
-from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
 
-Check = Callable[[], Result | None]  # None: an earlier check has left it nothing to look at
+Check = Callable[[], CheckResult | None]  # None: an earlier check has left it nothing to look at
 
 
 def main(args: argparse.Namespace) -> int:
@@ -45,7 +45,7 @@ def main(args: argparse.Namespace) -> int:
     return 0 if healthy else 1
 
 
-def _run_checks(checks: dict[str, Check]) -> Iterator[tuple[str, Result]]:
+def _run_checks(checks: dict[str, Check]) -> Iterator[tuple[str, CheckResult]]:
     for name, check in checks.items():
         try:
             result = check()
@@ -53,14 +53,17 @@ def _run_checks(checks: dict[str, Check]) -> Iterator[tuple[str, Result]]:
             result = error.result
         except ApiError as error:
             if error.status != 403:
-                yield name, Result("fail", str(error), "check that `kubectl get pods` works in this context")
+                yield (
+                    name,
+                    CheckResult("fail", str(error), "check that `kubectl get pods` works in this context"),
+                )
                 return
-            result = Result("skip", f"you may not read this ({error})")
+            result = CheckResult("skip", f"you may not read this ({error})")
         if result:
             yield name, result
 
 
-def _print(name: str, result: Result) -> None:
+def _print(name: str, result: CheckResult) -> None:
     status = f"{'FAIL' if result.status == 'fail' else result.status:<5}"
     if result.status != "skip":
         status = coloured(status, {"ok": "green", "warn": "yellow", "fail": "red"}[result.status])

@@ -9,6 +9,7 @@ from types import ModuleType
 from hyperpod_graceful.cli.parser import parse
 from hyperpod_graceful.model.errors import CommandError
 from hyperpod_graceful.model.names import NAME
+from hyperpod_graceful_patch.log import ignored
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -17,18 +18,21 @@ def main(argv: list[str] | None = None) -> int:
         code: int = _load(args.module).main(args)
         sys.stdout.flush()
     except CommandError as error:
+        ignored()
         print(f"{NAME}: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
+        ignored()
         return 130
     except BrokenPipeError:  # as under `| head`; without the dup2, Python would complain again as it exits
+        ignored()
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return code
 
 
 def _load(module: str) -> ModuleType:
-    """What an import creates stays for good, so the collector need not look at it, now or at the exit."""
+    """Objects from an import are never freed, so hiding them from the garbage collector saves time."""
     if module in sys.modules:
         return sys.modules[module]
     gc.disable()

@@ -13,8 +13,8 @@ from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job
 from hyperpod_graceful.status.lookup import JobName, Lookup, job_name
 from hyperpod_graceful.status.records import JobRecords
 
-# How long a look that is not conclusive is repeated. The operator writes a report within seconds, and an
-# API server that has just started can refuse for a moment what it will allow.
+# For this long we keep reading a job whose end is not yet certain. The operator writes a report within
+# seconds, and an API server that has just started can briefly refuse a request that it will allow.
 SETTLE_SECONDS = 15.0
 
 

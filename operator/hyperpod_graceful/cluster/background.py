@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 
 log = logging.getLogger(__name__)
 
-_running: dict["asyncio.Task[object]", bool] = {}  # the event loop holds its tasks only weakly
+_running: dict["asyncio.Task[object]", bool] = {}  # The event loop holds its tasks only weakly.
 
 
 def spawn(work: Coroutine[object, object, object], awaited: bool = True) -> None:

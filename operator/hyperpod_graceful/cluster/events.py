@@ -12,6 +12,7 @@ from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.model.pods import Pod
+from hyperpod_graceful_patch.log import ignored
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +126,7 @@ class Events:
                     await asyncio.to_thread(write)
                 return True
             except ApiError as error:
+                ignored()
                 if pause is None or not error.transient:
                     log.warning("cannot write an Event: %s", error)
                     break

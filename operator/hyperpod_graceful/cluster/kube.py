@@ -12,6 +12,7 @@ from kubernetes import client, config
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import count
 from hyperpod_graceful.model.names import Json
+from hyperpod_graceful_patch.log import debug, ignored
 
 _PAGE = 250
 _LONGEST_RETRY_AFTER = 60
@@ -52,7 +53,7 @@ class Kube:
         try:
             config.load_kube_config(files, context, configuration, persist_config=False)
             contexts, current = config.list_kube_config_contexts(files)
-        except Exception as error:  # it lets through whatever a broken file causes
+        except Exception as error:  # The client raises errors of any type for a broken file.
             raise InputError(f"cannot use the kubeconfig: {' '.join(str(error).split())}") from None
         chosen = next((entry for entry in contexts if entry["name"] == context), current)
         return cls(configuration, namespace or chosen["context"].get("namespace") or "default")
@@ -125,6 +126,7 @@ class Kube:
         except (urllib3.exceptions.HTTPError, client.ApiException) as error:
             host, why = self._client.configuration.host, " ".join(str(error).split())
             raise ApiError(0, f"no answer from the API server at {host}: {why}") from None
+        debug("%s %s %s: %s", method, path, query, response.status)
         if response.status >= 300:
             asked = count(response.getheader("Retry-After")) if response.status in (429, 503) else None
             message = _message(text) or f"the API server answered {response.status}"
@@ -136,4 +138,5 @@ def _message(text: str) -> str:
     try:
         return str(json.loads(text)["message"])
     except (ValueError, KeyError, TypeError):
+        ignored()
         return text.strip()[:200]

@@ -1,7 +1,6 @@
 """A Lease that makes one replica the writer of endings and reports. Every replica admits and notifies."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
@@ -9,6 +8,7 @@ from datetime import datetime, timezone
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.model.names import Json
+from hyperpod_graceful_patch.log import ignored, suppress
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ _DURATION = 15  # seconds with no renewal, by the clock of the replica that wait
 _MARGIN = 3.0  # the holder stops writing this much sooner
 _RENEW_SECONDS = 3.0
 _POLL_SECONDS = 1.0
-_WRITER_SECONDS = 60.0  # for a live holder to store what it has seen
+_WRITER_SECONDS = 60.0  # A live holder stores what it has seen within this time.
 
 
 class Lease:
@@ -32,9 +32,9 @@ class Lease:
     def held(self) -> bool:
         return time.monotonic() < self._held_until
 
-    def other_has_stored(self, moment: float) -> bool:
-        """Whether another replica held the Lease for long enough after `moment` to store what it saw."""
-        return self._other_alive_at > moment + _WRITER_SECONDS
+    def other_has_stored(self, seen_at: float) -> bool:
+        """Whether another replica held the Lease for long enough after `seen_at` to store what it saw."""
+        return self._other_alive_at > seen_at + _WRITER_SECONDS
 
     async def keep(self) -> None:
         last_error = None
@@ -45,6 +45,7 @@ class Lease:
                         await asyncio.to_thread(self.contend)
                 last_error = None
             except ApiError as error:
+                ignored()
                 if error.status != 409 and str(error) != last_error:  # 409: another replica was first
                     log.warning("cannot get the Lease that a writer of endings and reports needs: %s", error)
                 last_error = str(error)
@@ -56,7 +57,7 @@ class Lease:
         async with self._lock:
             held, self._held_until, self._released = self.held, -math.inf, True
             if held and self._seen:
-                with contextlib.suppress(ApiError):
+                with suppress(ApiError):
                     body = {**self._seen, "spec": {}}
                     await asyncio.to_thread(self._kube.send, "PUT", f"{self._folder}/{self._name}", body, 2)
 

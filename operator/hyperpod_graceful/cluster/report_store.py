@@ -19,6 +19,7 @@ from hyperpod_graceful.model.reports import (
     reports_path,
     run_label,
 )
+from hyperpod_graceful_patch.log import ignored
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +88,7 @@ class ReportStore:
         try:
             return await self.call(request) if self._enabled else None
         except ApiError as error:
+            ignored()
             if error.transient:
                 raise
             if error.status not in self._logged_statuses:

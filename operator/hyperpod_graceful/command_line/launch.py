@@ -15,6 +15,7 @@ from hyperpod_graceful.command_line.programs import (
 from hyperpod_graceful.command_line.shell_words import Unreadable
 from hyperpod_graceful.command_line.variables import UNKNOWN, Variables
 from hyperpod_graceful.model.fields import Path, count, items
+from hyperpod_graceful_patch.log import ignored
 from hyperpod_graceful_patch.protocol import pod_files
 
 _PIPES = ("|", "|&")
@@ -90,6 +91,7 @@ def _programs(container: object, path: Path, variables: Variables) -> tuple[list
     try:
         return list(programs(words, variables)), bool(command)
     except Unreadable:
+        ignored()
         return [], False
 
 

@@ -93,7 +93,7 @@ def _program_index(words: list[Word]) -> int:
             return at  # the words after it are the script's own
         if _name(words[at]) in (AGENT, TORCHRUN, PYTHON, *_SHELLS) and words[at - 1].text != "--python":
             return at
-    # These come last, because packages and environments have the same names.
+    # Other launchers are looked for last, because packages and environments have the same names.
     return next((at for at in range(len(words) - 1, first, -1) if _is_other_launcher(words, at)), first)
 
 

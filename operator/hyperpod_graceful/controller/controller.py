@@ -21,6 +21,7 @@ from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.pods import Pod
+from hyperpod_graceful_patch.log import debug
 
 _ROUND_SECONDS = 2.0
 
@@ -79,6 +80,7 @@ class Controller:
 
     def _perform(self, job: Job, actions: Iterable[decisions.Action]) -> None:
         for action in actions:
+            debug("job %s/%s: %s", job.namespace, job.name, action)
             if isinstance(action, decisions.Notify):
                 background.spawn(self._notices.send(job, action))
             elif isinstance(action, decisions.Warn):

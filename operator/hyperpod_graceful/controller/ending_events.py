@@ -1,7 +1,7 @@
 """Announces each ending once, with an Event on the job, a log line and metrics.
 
-The JobReport is the store. An Event also lists its endings in an annotation, so that no replica announces one
-twice, and so that `status` has them where reports are switched off or a large job's report has dropped them.
+The JobReport is the store. An Event lists its endings in an annotation so that no replica announces one
+twice. `status` reads that list only where reports are switched off, or a report has dropped endings.
 """
 
 import asyncio

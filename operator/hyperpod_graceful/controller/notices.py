@@ -12,11 +12,12 @@ from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.fields import count
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.pods import Pod
+from hyperpod_graceful_patch.log import debug
 from hyperpod_graceful_patch.protocol.sidecar_link import ANY_ATTEMPT, NOTICE_SECONDS, Notice
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = (0.2, 0.2, 0.5, 1, 2, 4, 8, 8)  # outlasts a restart of the sidecar
+_RETRY_SECONDS = (0.2, 0.2, 0.5, 1, 2, 4, 8, 8)  # Together they outlast a restart of the sidecar.
 _QUESTIONS_PER_JOB = 8  # when a whole job is deleted, the notices must not queue behind the questions
 
 
@@ -32,6 +33,7 @@ class Notices:
         attempt = notify.attempt or await self._ask(job, notify.pod)
         now, source = time.time(), notify.pod
         if not attempt or now - notify.at > NOTICE_SECONDS:
+            debug("no notice of %s: it is too late, or the pod did not train", notify.why)
             return
         if attempt == ANY_ATTEMPT:
             pods = [source] if source else self._cache.injected_pods(job)
@@ -40,13 +42,14 @@ class Notices:
             newest = source.terminating_since or float("inf")
             pods = [pod for pod in self._cache.injected_pods(job) if pod.created <= newest]
             if not _spans(job, attempt, [pod for pod in pods if pod.running or pod.uid == source.uid]):
+                debug("no notice of %s: attempt %s is not that of all the pods", notify.why, attempt)
                 return
             self._sent = {key: sent for key, sent in self._sent.items() if now - sent < NOTICE_SECONDS}
             self._sent.update({(pod.uid, attempt): now for pod in (source, *pods)})
         else:
             return
         pods = [pod for pod in pods if pod.address and pod.running]
-        notice = Notice(attempt, notify.why, notify.at)
+        notice = Notice(attempt=attempt, why=notify.why, at=notify.at, age=now - notify.at)
         if reached := await asyncio.gather(*(self._deliver(pod, notice) for pod in pods)):
             counts = {"pods": len(pods), "unreached": reached.count(False)}
             log.info("peer notice", extra={"why": notify.why, "attempt": attempt, **counts})
@@ -69,5 +72,5 @@ class Notices:
 
 def _spans(job: Job, attempt: str, pods: list[Pod]) -> bool:
     """Whether all these pods are in the attempt. With no agent, a job may be a sweep of separate trainings
-    whose attempts have equal keys. The job link then tells the right pods, which we cannot."""
+    whose attempts have equal keys. Only the job link knows which pods train together, so we send nothing."""
     return KINDS[job.kind].has_agent or (count(attempt.rpartition("/")[2]) or 0) >= len(pods)

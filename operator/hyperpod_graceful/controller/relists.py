@@ -1,11 +1,11 @@
 """Forgets the objects that were deleted while a watch was down, which kopf does not report."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 
 from hyperpod_graceful.cluster import background
 from hyperpod_graceful.cluster.kube import ApiError, Kube
+from hyperpod_graceful_patch.log import suppress
 
 Update = Callable[[], object]
 
@@ -35,7 +35,7 @@ class RelistTracker:
         while True:
             await asyncio.sleep(LISTING_SECONDS)
             known = dict(self._forgetters)
-            with contextlib.suppress(ApiError):
+            with suppress(ApiError):
                 if bool(known) and await asyncio.to_thread(self._none_is_left):
                     await self._forget_unless_seen_again(known)
 

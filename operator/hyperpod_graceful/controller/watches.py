@@ -20,6 +20,7 @@ from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model.jobs import our_annotations, read_namespace
 from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.model.pods import read_pod
+from hyperpod_graceful_patch.log import ignored
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +103,7 @@ class Watches:
                 settings = kopf_settings(self._kind, self._selectors)
                 asyncio.run(kopf.operator(registry=self._registry, settings=settings, **options))
             except Exception as error:
+                ignored()
                 log.warning("the watches stopped and will start again: %r", error)
             time.sleep(_RESTART_SECONDS)
 

@@ -4,7 +4,7 @@ import json
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor.installation import installed_kinds
-from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
 from hyperpod_graceful.injection import limits
 from hyperpod_graceful.injection.containers import DELIVERY
 from hyperpod_graceful.injection.pod import is_injected
@@ -14,6 +14,7 @@ from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model.names import GOVERNED_PREFIX, PREFIX, QUEUE_LABEL, SIDECAR, Json
 from hyperpod_graceful.model.settings import EXPLANATION, Setting
 from hyperpod_graceful.model.values import quoted
+from hyperpod_graceful_patch.log import ignored
 
 _REFUSALS = (400, 403, 422)  # by RBAC, a quota or an admission policy
 _SOURCES = {"namespace": "the namespace", "chart": "the chart", "checkpoint": "checkpoint=auto"}
@@ -41,7 +42,7 @@ class DryRun:
         found = (self._explanation or {}).get("settings", [])
         return [Setting(each["name"], each["value"], each["source"]) for each in found]
 
-    def injection(self) -> Result:
+    def injection(self) -> CheckResult:
         self._suit_namespace()
         try:
             pod = self._submit_pod()
@@ -55,26 +56,23 @@ class DryRun:
                 f"a dry-run pod in namespace {self._kube.namespace} was not injected", _UNREACHED
             )
         self.admitted, self._explanation = pod, _read_explanation(pod)
-        return Result("ok", f"a dry-run pod in namespace {self._kube.namespace} was injected")
+        return CheckResult("ok", f"a dry-run pod in namespace {self._kube.namespace} was injected")
 
-    def sidecar(self) -> Result | None:
+    def sidecar(self) -> CheckResult | None:
         return judge_sidecar(self.admitted) if self.admitted else None
 
-    def kinds(self) -> Result | None:
+    def kinds(self) -> CheckResult | None:
         """Tries a pod of each kind of job that the cluster has."""
         if not self.admitted:
             return None
         injected = {kind.name: bool(self._pod_of(kind)) for kind in installed_kinds(self._kube)}
         on, off = (", ".join(name for name in injected if injected[name] == each) for each in (True, False))
         detail = f"dry-run pods of these kinds of job were injected: {on or 'none'}"
-        return Result(
-            "ok", f"{detail}. The chart's `kinds` or its version leaves out: {off}" if off else detail
-        )
+        return CheckResult("ok", f"{detail}. The chart's `kinds` leaves out: {off}" if off else detail)
 
-    def settings(self) -> Result | None:
+    def settings(self) -> CheckResult | None:
         if not self._explanation:
-            older = Result("skip", "the operator is older than this command, and does not tell them")
-            return older if self.admitted else None
+            return None
         namespace = self._kube.namespace
         enabled, *others = self.in_force
         state = "on" if enabled.value == "true" else f"off unless they have {PREFIX}enabled"
@@ -84,8 +82,8 @@ class DryRun:
                 detail += f"; from {words}: {', '.join(listed)}"
         if problems := self._explanation["problems"]:
             fix = f"correct the annotations that `kubectl describe namespace {namespace}` shows"
-            return Result("fail", f"{detail}. But: {'; '.join(problems)}", fix)
-        return Result("ok", detail)
+            return CheckResult("fail", f"{detail}. But: {'; '.join(problems)}", fix)
+        return CheckResult("ok", detail)
 
     def _suit_namespace(self) -> None:
         """Makes the trial pod one that the namespace's own rules accept."""
@@ -95,6 +93,7 @@ class DryRun:
         try:
             found = self._kube.get(f"/api/v1/namespaces/{self._kube.namespace}/limitranges")["items"]
         except ApiError:
+            ignored()
             return  # most namespaces have none, and the dry run shows any other fault
         (trainer,) = self.trial["spec"]["containers"]
         ranges = [limit for each in found for limit in each["spec"].get("limits") or []]
@@ -122,7 +121,7 @@ class DryRun:
     def _submit(self, path: str, body: Json) -> Json:
         return self._kube.send("POST", path, body, 40, dryRun="All")
 
-    def _after_refusal(self, error: ApiError) -> Result:
+    def _after_refusal(self, error: ApiError) -> CheckResult:
         """A refusal is our fault only if the same pod is accepted without us."""
         if error.status not in _REFUSALS:
             fix = "fix any failure above, or name a namespace where you can run jobs, with -n"
@@ -131,13 +130,14 @@ class DryRun:
         try:
             self._submit(self.pods_path, {**self.trial, "metadata": metadata})
         except ApiError:
+            ignored()
             return self._try_a_job(error)
         raise CheckFailed(
             f"a pod is refused when it is injected, and accepted when it is not: {error}",
             f"make room for the container {SIDECAR} in that quota or policy, or turn {PREFIX}enabled off",
         )
 
-    def _try_a_job(self, refusal: ApiError) -> Result:
+    def _try_a_job(self, refusal: ApiError) -> CheckResult:
         """Many users may create jobs but not pods. A job goes to the same server, by the same selector."""
         namespace = self._kube.namespace
         errors = []
@@ -149,21 +149,22 @@ class DryRun:
             except ApiError as error:
                 errors.append(error)
         else:
-            return Result(
+            return CheckResult(
                 "skip", f"you can create neither a trial pod ({refusal}) nor a trial job ({errors[0]})"
             )
         self._explanation = _read_explanation(job)
         if not self._explanation:
-            fix = f"{_UNREACHED}. An operator older than this command does not answer either"
-            raise CheckFailed(f"the operator did not answer for a dry-run job in namespace {namespace}", fix)
+            raise CheckFailed(
+                f"the operator did not answer for a dry-run job in namespace {namespace}", _UNREACHED
+            )
         if not self._explanation["injecting"]:
             fix = "run `helm upgrade --reuse-values --set injection.enabled=true`"
             raise CheckFailed("injection is switched off", fix)
         detail = f"the operator answered for a dry-run job in namespace {namespace}"
-        return Result("ok", f"{detail}; no pod was tried, since you cannot create one ({refusal})")
+        return CheckResult("ok", f"{detail}; no pod was tried, since you cannot create one ({refusal})")
 
 
-def judge_sidecar(pod: Json) -> Result:
+def judge_sidecar(pod: Json) -> CheckResult:
     """What LimitRanges and other webhooks have made of an injected pod's sidecar."""
     by_name = {item["name"]: item for item in pod["spec"]["initContainers"]}
     sidecar = by_name[SIDECAR]
@@ -172,16 +173,20 @@ def judge_sidecar(pod: Json) -> Result:
     upgrade = "find it with `kubectl get mutatingwebhookconfigurations`, and upgrade it"
     if not sidecar.get("args"):
         fix = "allow a container with no device, and leave room under a pod's maximum"
-        return Result("warn", f"a LimitRange leaves no room for it: {lost}", fix)
+        return CheckResult("warn", f"a LimitRange leaves no room for it: {lost}", fix)
     if DELIVERY in by_name:
-        effect = "pods still get the patch and the sidecar" if native else lost
-        return Result("warn", f"another webhook drops its restartPolicy: {effect}", upgrade)
+        consequence = "pods still get the patch and the sidecar" if native else lost
+        return CheckResult("warn", f"another webhook drops its restartPolicy: {consequence}", upgrade)
     if not native:
-        return Result("fail", "another webhook drops its restartPolicy, so pods never start", upgrade)
+        return CheckResult("fail", "another webhook drops its restartPolicy, so pods never start", upgrade)
     if devices := limits.devices(sidecar.get("resources") or {}):
         detail = f"it is given {', '.join(devices)}, so pods may not fit on a node"
-        return Result("fail", detail, "upgrade the chart, or fix the LimitRange or webhook that adds them")
-    return Result("ok", f"it is a native sidecar with the image {sidecar['image']}, and asks for no device")
+        return CheckResult(
+            "fail", detail, "upgrade the chart, or fix the LimitRange or webhook that adds them"
+        )
+    return CheckResult(
+        "ok", f"it is a native sidecar with the image {sidecar['image']}, and asks for no device"
+    )
 
 
 def _read_explanation(admitted: Json) -> Json | None:

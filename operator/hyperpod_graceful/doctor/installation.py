@@ -5,7 +5,7 @@ import re
 import time
 
 from hyperpod_graceful.cluster.kube import Kube
-from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
 from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model import reports
@@ -16,11 +16,11 @@ _OLDEST = (1, 29)  # the first with native sidecars on by default
 _CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
 
-def version(kube: Kube) -> Result:
+def version(kube: Kube) -> CheckResult:
     text = kube.get("/version")["gitVersion"]
     if tuple(map(int, re.findall(r"\d+", text)[:2])) < _OLDEST:
         raise CheckFailed(f"{text} has no native sidecars", "upgrade the cluster to 1.29 or newer")
-    return Result("ok", text)
+    return CheckResult("ok", text)
 
 
 def installed_kinds(kube: Kube) -> list[Kind]:
@@ -29,23 +29,23 @@ def installed_kinds(kube: Kube) -> list[Kind]:
     ]
 
 
-def job_crds(kube: Kube) -> Result:
+def job_crds(kube: Kube) -> CheckResult:
     if not (names := [kind.name for kind in installed_kinds(kube) if kind.has_crd]):
         detail = f"{DEFAULT_KIND.name} is not installed, so only Kubernetes' own Jobs can be protected"
-        return Result(
+        return CheckResult(
             "warn", detail, f"install {DEFAULT_KIND.installed_by}, or the controller of another kind"
         )
-    return Result("ok", f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} installed")
+    return CheckResult("ok", f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} installed")
 
 
-def report_crd(kube: Kube) -> Result:
+def report_crd(kube: Kube) -> CheckResult:
     if _is_served(kube, reports.API_VERSION, "jobreports"):
-        return Result("ok", "JobReport is installed")
+        return CheckResult("ok", "JobReport is installed")
     detail = (
         "the JobReport CRD is not installed. Jobs drain and save all the same, but `status` forgets a job "
         "once its pods and Events have gone. The chart installs it with reports.enabled=true"
     )
-    return Result("warn", detail)
+    return CheckResult("warn", detail)
 
 
 def _is_served(kube: Kube, api_version: str, plural: str) -> bool:
@@ -66,7 +66,7 @@ def _client_config(kube: Kube) -> Json:
     )
 
 
-def replicas(kube: Kube) -> Result:
+def replicas(kube: Kube) -> CheckResult:
     service = _client_config(kube)["service"]
     path = f"/apis/discovery.k8s.io/v1/namespaces/{service['namespace']}/endpointslices"
     slices = kube.get(path, labelSelector=f"kubernetes.io/service-name={service['name']}")["items"]
@@ -77,10 +77,10 @@ def replicas(kube: Kube) -> Result:
         raise CheckFailed(
             "no replica of the operator is ready", f"see `kubectl -n {service['namespace']} describe pods`"
         )
-    return Result("ok", f"{len(ready)} replica(s) ready in namespace {service['namespace']}")
+    return CheckResult("ok", f"{len(ready)} replica(s) ready in namespace {service['namespace']}")
 
 
-def certificate(kube: Kube) -> Result:
+def certificate(kube: Kube) -> CheckResult:
     client = _client_config(kube)
     trusted = certificates.parse(base64.b64decode(client.get("caBundle", "")))
     left = max((each.expires for each in trusted), default=0) - time.time()
@@ -89,4 +89,4 @@ def certificate(kube: Kube) -> Result:
         raise CheckFailed(
             "it has expired" if trusted else "none is trusted", f"see `{logs}`, or cert-manager's log"
         )
-    return Result("ok", f"trusted for another {left / 86400:.0f} days")
+    return CheckResult("ok", f"trusted for another {left / 86400:.0f} days")

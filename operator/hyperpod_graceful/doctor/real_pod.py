@@ -2,16 +2,17 @@
 
 import copy
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor.dry_run import DryRun
-from hyperpod_graceful.doctor.results import CheckFailed, Result
+from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
 from hyperpod_graceful.injection.trial import without_job_label
 from hyperpod_graceful.model.fields import count, field
 from hyperpod_graceful.model.gpus import GPU, NEURON
 from hyperpod_graceful.model.names import NAME, SIDECAR, Json
 from hyperpod_graceful.model.values import seconds_text
+from hyperpod_graceful_patch.log import ignored, suppress
 from hyperpod_graceful_patch.protocol import pod_files
 
 _ARCHITECTURE = "kubernetes.io/arch"
@@ -19,9 +20,9 @@ _STARTING = ("PodInitializing", "ContainerCreating")
 _PERIOD = 0.5
 
 
-def run(kube: Kube, dry_run: DryRun, timeout: float) -> Result:
+def run(kube: Kube, dry_run: DryRun, timeout: float) -> CheckResult:
     if not dry_run.admitted:
-        return Result("skip", "it needs a dry-run pod that was injected; see above")
+        return CheckResult("skip", "it needs a dry-run pod that was injected; see above")
     deadline = time.monotonic() + timeout
     with ExitStack() as cleanup:
         paths = []
@@ -30,7 +31,7 @@ def run(kube: Kube, dry_run: DryRun, timeout: float) -> Result:
             paths.append(f"{dry_run.pods_path}/{_create(kube, dry_run.pods_path, pod)}")
             cleanup.callback(_delete, kube, paths[-1])
         nodes = [_await_success(kube, path, deadline, timeout) for path in paths]
-    return Result("ok", f"a pod started our image and received the patch, on {' and '.join(nodes)}")
+    return CheckResult("ok", f"a pod started our image and received the patch, on {' and '.join(nodes)}")
 
 
 def build_pod(trial: Json, admitted: Json, architecture: str | None, timeout: float) -> Json:
@@ -80,6 +81,7 @@ def _architectures(kube: Kube) -> list[str | None]:
     try:
         nodes = kube.get("/api/v1/nodes", 30)["items"]
     except ApiError:
+        ignored()
         return [None]
     usable = [node["metadata"].get("labels") or {} for node in nodes if not node["spec"].get("unschedulable")]
     return [*sorted({labels[_ARCHITECTURE] for labels in usable if _ARCHITECTURE in labels})] or [None]

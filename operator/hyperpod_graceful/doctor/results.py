@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     status: Literal["ok", "warn", "skip", "fail"]  # only "fail" makes the command exit 1
     detail: str
     fix: str | None = None
@@ -16,4 +16,4 @@ class CheckFailed(Exception):
 
     def __init__(self, detail: str, fix: str) -> None:
         super().__init__(detail)
-        self.result = Result("fail", detail, fix)
+        self.result = CheckResult("fail", detail, fix)

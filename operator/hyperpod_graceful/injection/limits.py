@@ -12,7 +12,7 @@ from kubernetes.utils.quantity import parse_quantity
 from hyperpod_graceful.model.names import Json
 
 _STORAGE = "ephemeral-storage"
-_NEEDED = {"cpu": "100m", "memory": "64Mi", _STORAGE: "64Mi"}  # any other resource is a device
+_NEEDED = {"cpu": "100m", "memory": "64Mi", _STORAGE: "64Mi"}  # Any other resource is a device.
 _RATIO = "maxLimitRequestRatio"
 _RULES = ("min", "max", "default", "defaultRequest", _RATIO)
 

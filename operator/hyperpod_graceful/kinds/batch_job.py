@@ -12,8 +12,7 @@ from hyperpod_graceful.model.fields import SCALAR, count, field, items, mapping
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.gpus import gpus_of
 from hyperpod_graceful.model.jobs import Job
-from hyperpod_graceful.model.names import INJECTED_LABEL, PREFIX, Json
-from hyperpod_graceful.model.settings import meant_for_us
+from hyperpod_graceful.model.names import PREFIX, Json
 
 INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"  # on a JobSet's Jobs and on their pods
@@ -73,10 +72,11 @@ class BatchJob(Kind):
             return None
         if not _has_one_pod(body):  # Its pods could not be told apart, and would resume each other's work.
             return "a Job of several pods needs completionMode: Indexed"
-        template = mapping(body, "spec", "template")
-        keys = [key for owner in (body, template) for key in mapping(owner, "metadata", "annotations")]
-        asks = any(map(meant_for_us, keys)) or INJECTED_LABEL in mapping(template, "metadata", "labels")
-        return None if asks else f"a Job that is not indexed needs the annotation {PREFIX}enabled"
+        return (
+            None
+            if self.mentions_us(body)
+            else f"a Job that is not indexed needs the annotation {PREFIX}enabled"
+        )
 
     def favours_sigkill(self, job: Json) -> bool:
         return retries.favours_sigkill(mapping(job, "spec"))

@@ -111,7 +111,7 @@ class JobSet(Kind):
 
 
 def _training_parts(job_set: Json) -> list[tuple[int, Json]]:
-    """The replicated jobs that train, with their places. If none shows it, any of them may."""
+    """The replicated jobs that train, with their indexes. If none shows a sign of training, all count."""
     candidates = [
         (at, mapping(part))
         for at, part in enumerate(items(job_set, "spec", "replicatedJobs"))

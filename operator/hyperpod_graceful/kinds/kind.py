@@ -15,7 +15,7 @@ from hyperpod_graceful.model.gpus import Gpus
 from hyperpod_graceful.model.jobs import Job, our_annotations
 from hyperpod_graceful.model.names import INJECTED_LABEL, Json, label_value, meets
 from hyperpod_graceful.model.pods import timestamp
-from hyperpod_graceful.model.settings import Settings
+from hyperpod_graceful.model.settings import Settings, meant_for_us
 
 POD_TEMPLATE = object()  # stands for a pod template in `Kind.spec_shape`
 
@@ -32,7 +32,7 @@ class Template:
     # In a JobSet, the template of the Jobs that own these pods. It has annotations and retry rules too.
     child: Json = default(default_factory=dict, kw_only=True)
     child_path: Path = default(default=(), kw_only=True)
-    # It stands for a few fields of one container, which are at `path`. The rest is in another object.
+    # A partial template holds only a few fields of one container, as a TrainJob's `trainer` does.
     partial: bool = default(default=False, kw_only=True)
 
 
@@ -137,7 +137,7 @@ class Kind(ABC):
         return container_variables(container)
 
     def checked_templates(self, job: Json) -> list[Template]:
-        """What `check` reads, which may be more than can be injected."""
+        """The templates that `check` reads. They include partial ones, which cannot be injected."""
         return self.templates(job)
 
     def ranks_per_pod(self, job: Json) -> Word | None:
@@ -172,6 +172,13 @@ class Kind(ABC):
     def job_body(self, metadata: Json, spec: Json) -> Json:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, "spec": spec}
 
+    def mentions_us(self, job: Json) -> bool:
+        """Whether the job or one of its templates has an annotation of ours, or was given to `inject`."""
+        owners = [job, *(owner for each in self.templates(job) for owner in (each.body, each.child))]
+        keys = (key for owner in owners for key in mapping(owner, "metadata", "annotations"))
+        is_injected = any(INJECTED_LABEL in mapping(owner, "metadata", "labels") for owner in owners)
+        return is_injected or any(map(meant_for_us, keys))
+
     def read_job(self, body: Json) -> Job:
         metadata = body["metadata"]
         first = next(iter(self.templates(body)), Template({}, (), 0))
@@ -198,10 +205,10 @@ def true_conditions(body: Json) -> dict[str, Json]:
     }
 
 
-def with_end(job: Job, body: Json, success: str) -> Job:
-    """Adds how and when the job has ended. `success` is the type of the condition that says it went well."""
+def with_end(job: Job, body: Json, *successes: str) -> Job:
+    """Adds how and when the job has ended. `successes` are the types of condition that say it went well."""
     conditions = true_conditions(body)
-    end = conditions.get("Failed") or conditions.get(success)
+    end = next(filter(None, map(conditions.get, ("Failed", *successes))), None)
     at = timestamp(field(end, "lastTransitionTime")) or None
     return replace(job, finished=bool(end), failed="Failed" in conditions, finished_at=at)
 

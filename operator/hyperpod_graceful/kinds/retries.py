@@ -10,6 +10,7 @@ from hyperpod_graceful.kinds.kind import Group
 from hyperpod_graceful.model.fields import Path, count, field, items, mapping
 from hyperpod_graceful.model.findings import Finding, Level
 from hyperpod_graceful.model.names import PREFIX, Json
+from hyperpod_graceful_patch.log import ignored
 
 KILLED, _TIMED_OUT = 137, 124  # the exit codes of a pod that saved for too long, without us and with us
 
@@ -29,7 +30,7 @@ class PodRule(NamedTuple):
     by_code: bool = False  # otherwise by the pod's condition
 
 
-class Fatal(NamedTuple):
+class FatalRule(NamedTuple):
     """A rule under which one eviction is too many."""
 
     path: Path
@@ -40,14 +41,14 @@ class Fatal(NamedTuple):
     message: str = "Job has reached the specified backoff limit"
 
 
-def as_findings(fatal: Fatal | None, group: Group) -> Iterator[Finding]:
+def as_findings(fatal: FatalRule | None, group: Group) -> Iterator[Finding]:
     if fatal:
         level: Level = "error" if group.settings.enabled else "warning"
         cause = f"one eviction fails the job: {fatal.cause}"
         yield Finding("eviction-fails-job", level, fatal.path, cause, fatal.fix)
 
 
-def of_batch_job(spec: Json, path: Path, group: Group, pods: int) -> Fatal | None:
+def of_batch_job(spec: Json, path: Path, group: Group, pods: int) -> FatalRule | None:
     """`spec` is a Job's, at `path`, and `pods` is how many that Job runs at once."""
     others = max(pods - 1, 0) if _others_exit(group) and _spans_pods(group) else 0
     own_code = _DRAINED if group.settings.enabled else _CRASHED
@@ -67,19 +68,21 @@ def of_batch_job(spec: Json, path: Path, group: Group, pods: int) -> Fatal | Non
                 (*path, "podFailurePolicy", "rules", rule.place),
                 f"this {rule.action} rule matches {whose}",
             )
-            return Fatal(place, cause, fix, *_job_failure(rule, code, group))
+            return FatalRule(place, cause, fix, *_job_failure(rule, code, group))
     own = 0 if evicted.action == "Ignore" else 1
     others = 0 if left.action == "Ignore" else others
 
     if count(spec.get("backoffLimitPerIndex")) == 0 and own + others:
         cause, place = "backoffLimitPerIndex is 0, so no pod is replaced", (*path, "backoffLimitPerIndex")
-        return Fatal(place, cause, "raise it to 1 or more", *_FAILED_INDEXES)
+        return FatalRule(place, cause, "raise it to 1 or more", *_FAILED_INDEXES)
     default = None if "backoffLimitPerIndex" in spec else _DEFAULT_BACKOFF_LIMIT
     limit, place = count(spec.get("backoffLimit", default)), (*path, "backoffLimit")
     if limit is None:
         return None
     if own > limit:
-        return Fatal(place, "backoffLimit is 0, and an evicted pod counts as failed", "raise it to 1 or more")
+        return FatalRule(
+            place, "backoffLimit is 0, and an evicted pod counts as failed", "raise it to 1 or more"
+        )
     # Restarts in place have a count of their own, and for them it is enough to reach the limit.
     in_place = field(group.body, "spec", "restartPolicy") != "Never"
     too_many = others >= max(limit, 1) if in_place else own + others > limit
@@ -103,7 +106,7 @@ def favours_sigkill(spec: Json, restartable: bool = False) -> bool:
     return False
 
 
-def restarts_job_set(job_set: Json, part: object, fatal: Fatal) -> bool:
+def restarts_job_set(job_set: Json, part: object, fatal: FatalRule) -> bool:
     """Whether the JobSet starts again when a Job of that replicated job fails in this way."""
     policy, action, patterns = mapping(job_set, "spec", "failurePolicy"), "RestartJobSet", 0
     for rule in items(policy, "rules"):
@@ -120,30 +123,30 @@ def restarts_job_set(job_set: Json, part: object, fatal: Fatal) -> bool:
     return action.endswith("IgnoreMaxRestarts") or (action != "FailJobSet" and may_restart)
 
 
-def of_pytorch_job(job: Json, group: Group, groups: Sequence[Group]) -> Fatal | None:
+def of_pytorch_job(job: Json, group: Group, groups: Sequence[Group]) -> FatalRule | None:
     spec, role = mapping(job, "spec"), str(group.path[-2])
     policy, place = (
         field(spec, "pytorchReplicaSpecs", role, "restartPolicy"),
         (*group.path[:-1], "restartPolicy"),
     )
     if policy == "Never":
-        return Fatal(place, "under restartPolicy Never, an evicted pod counts as failed", "use OnFailure")
+        return FatalRule(place, "under restartPolicy Never, an evicted pod counts as failed", "use OnFailure")
 
     pods = sum(1 if each.replicas is None else each.replicas for each in groups)
     launcher_restarts = count(mapping(spec, "elasticPolicy").get("maxRestarts", 0)) != 0
     others = max(pods - 1, 0) if _others_exit(group) and not launcher_restarts else 0
     if policy == "ExitCode" and others:
         cause = "the other pods exit 1, which restartPolicy ExitCode does not retry"
-        return Fatal(place, cause, f"use OnFailure, or {_KEEP_THE_OTHERS}")
+        return FatalRule(place, cause, f"use OnFailure, or {_KEEP_THE_OTHERS}")
     limit = count(field(spec, "runPolicy", "backoffLimit"))
     if limit is not None and others >= max(limit, 1):
         return _too_many_exits(("spec", "runPolicy", "backoffLimit"), others, limit)
     return None
 
 
-def _too_many_exits(place: Path, others: int, limit: int) -> Fatal:
+def _too_many_exits(place: Path, others: int, limit: int) -> FatalRule:
     cause = f"every other pod ({others}) then exits too, and backoffLimit is {limit}"
-    return Fatal(place, cause, f"raise it above {others}, or {_KEEP_THE_OTHERS}")
+    return FatalRule(place, cause, f"raise it above {others}, or {_KEEP_THE_OTHERS}")
 
 
 def _others_exit(group: Group) -> bool:
@@ -193,5 +196,6 @@ def _is_simple_pattern(pattern: object) -> bool:
     try:
         re.compile(text)
     except (re.error, OverflowError):
+        ignored()
         return False
     return True

@@ -12,6 +12,7 @@ from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.settings import TIMER_NEEDS_CHECKPOINT
 from hyperpod_graceful.model.values import quoted, switch
+from hyperpod_graceful_patch.log import ignored
 
 # Volumes of these kinds are read-only, or are deleted with their pod.
 _TRANSIENT = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI", "image", "gitRepo"}
@@ -123,4 +124,5 @@ def _is_on(value: str) -> bool:
     try:
         return not value or switch(value)
     except ValueError:
+        ignored()
         return False

@@ -12,6 +12,7 @@ from hyperpod_graceful.lint.launching import check_launch, check_nodes
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.settings import Annotations, Settings
+from hyperpod_graceful_patch.log import debug
 
 _DEFAULTS = Settings()
 
@@ -29,6 +30,7 @@ def check_job(
 
     findings = [*check_annotations(job, ()), *kind.check_job(job), *check_queue(job)]
     for group in groups:
+        debug("%s starts %s, with %s", group.path, group.launch and group.launch.launcher, group.settings)
         findings += check_annotations(group.child, group.child_path)
         findings += check_annotations(group.body, group.path)
         findings += kind.check_group(job, group, groups)

@@ -80,6 +80,6 @@ def _problems(kind: Kind, job: Json) -> Iterator[tuple[Path, str]]:
     if job.get("kind") != kind.name:
         yield ("kind",), f"kind must be exactly {kind.name}, not {quoted(job.get('kind', ''))}"
     unfilled = dict(placeholders(job))
-    # The other kinds are read with their variables. For this one, scripts rely on the released exit code.
+    # A HyperPodPyTorchJob with an unexpanded variable is refused, because scripts rely on that exit code.
     yield from ((path, why) for path, why in unfilled.items() if kind.has_agent or why == UNRENDERED)
     yield from ((path, unfilled.get(path, why)) for path, why in shape_problems(kind, job))

@@ -1,6 +1,5 @@
 """A manifest's text with new values at some places in its jobs."""
 
-import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from hyperpod_graceful.manifests.manifest import JobEntry, Manifest
 from hyperpod_graceful.manifests.tree import Node, parse
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import Path
+from hyperpod_graceful_patch.log import suppress
 
 Replacement = tuple[JobEntry, Path, object]  # the new value at a path within a job
 
@@ -34,8 +34,8 @@ def rewrite(manifest: Manifest, replacements: Sequence[Replacement], output: str
     text = "".join(parts) + source.text[done:]
     if manifest.is_json or not replacements:
         return text
-    # YAML has many corners, and a job that silently means something else is worse than none.
-    with contextlib.suppress(InputError):
+    # The edited text is parsed again, so that an unusual layout can never silently change the job.
+    with suppress(InputError):
         if [node.value for node in parse(replace(source, text=text), 0, len(text))] == [*values.values()]:
             return text
     cause = "this job's YAML layout cannot be edited in place; convert the file to JSON or plain block style"

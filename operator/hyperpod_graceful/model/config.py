@@ -17,12 +17,12 @@ METRICS_PORT = 9090
 @dataclass(frozen=True)
 class Config:
     namespace: str
-    name: str  # of the Service and the webhook configuration
+    name: str  # The Service and the webhook configuration both have it.
     sidecar: SidecarSpec
     defaults: settings.Settings = field(default_factory=settings.Settings)
     injecting: bool = True
     namespace_selector: Json = field(default_factory=dict)
-    read_seconds: float = 1.5  # for the API server, within the webhook's timeout
+    read_seconds: float = 1.5  # A read of the API server must fit in the webhook's timeout.
     certificate_secret: str = ""
     certificate_lifetime: float | None = None  # None: cert-manager renews it
     store_reports: bool = True

@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
+from hyperpod_graceful.model.fields import mapping
 from hyperpod_graceful.model.names import PREFIX, Json
+from hyperpod_graceful_patch.log import ignored, suppress
 from hyperpod_graceful_patch.protocol import codec
 from hyperpod_graceful_patch.protocol.records import COMMAND_ENDED, TAG, AttemptReport, Failure, OutcomeRecord
 
@@ -18,7 +20,7 @@ _LAST_LINES = 20
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    id: str  # of the container
+    id: str  # the end of the container's id
     pod: str
     at: float
     outcome: str
@@ -31,7 +33,7 @@ class Ending:
     training: str | None = None
     # These two go into the report's attempts, and are not stored with the ending.
     report: AttemptReport | None = field(default=None, compare=False, repr=False)
-    failure: Failure | None = field(default=None, compare=False, repr=False)  # if it left no record
+    failure: Failure | None = field(default=None, compare=False, repr=False)  # set if it left no record
 
     def row(self) -> Json:
         return {name: getattr(self, name) for name in _STORED}
@@ -45,11 +47,12 @@ _STORED = [each.name for each in fields(Ending) if each.compare]
 
 
 def read_ending(pod: str, terminated: Json, at: float) -> Ending:
-    """The exit code is the kubelet's. The pod wrote the message, so each of its fields is checked."""
+    """The exit code comes from the kubelet. The message comes from the pod, so each field is checked."""
     identity, code = terminated["containerID"][-12:], terminated.get("exitCode")
     try:
         record = codec.decode(OutcomeRecord, terminated.get("message") or "")
     except ValueError:
+        ignored()
         record = OutcomeRecord(UNKNOWN)
     if record.outcome not in OUTCOMES:
         kind, detail, lines = _without_record(terminated)
@@ -72,11 +75,13 @@ def store(endings: Iterable[Ending]) -> str:
 
 
 def stored(event: Json) -> list[Ending]:
-    try:
-        rows = json.loads(event["metadata"]["annotations"][ANNOTATION])["endings"]
-        return [Ending(**{key: row[key] for key in row.keys() & _STORED}) for row in rows]
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return []  # some other Event
+    if text := mapping(event, "metadata", "annotations").get(ANNOTATION):
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            return [
+                Ending(**{key: row[key] for key in row.keys() & _STORED})
+                for row in json.loads(text)["endings"]
+            ]
+    return []
 
 
 def _without_record(terminated: Json) -> tuple[str, str, tuple[str, ...]]:

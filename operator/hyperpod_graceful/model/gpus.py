@@ -1,4 +1,4 @@
-"""Counts a container's accelerators. We call them all GPUs: whole ones, MIG slices and Trainium's."""
+"""Counts a container's accelerators. Whole GPUs, MIG slices and Trainium devices all count as GPUs."""
 
 import re
 from typing import NamedTuple

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.settings import meant_for_us
 
-Verdict = Literal["pending", "running", "suspended", "completed", "failed", "deleted"]
+JobVerdict = Literal["pending", "running", "suspended", "completed", "failed", "deleted"]
 FINAL_VERDICTS = ("completed", "failed", "deleted")
 
 
@@ -35,9 +35,9 @@ class Job:
     created: float = 0.0
     finished_at: float | None = None
     template_annotations: Json | None = None  # of its first group of pods
-    injected: bool = False  # by `inject`, before it was submitted
+    injected: bool = False  # `inject` changed its templates before it was submitted.
     parts: dict[str, Json] | None = None  # the annotations of a JobSet's replicated jobs that train, by name
-    owner: JobKey | None = None  # the job that this one only runs the pods for
+    owner: JobKey | None = None  # A JobSet that runs a TrainJob's pods names that TrainJob here.
     owner_uid: str | None = None
     covered: bool = True  # as `Kind.covers` says; otherwise it is known only so that its pods are left alone
     favours_sigkill: bool = False  # as `Kind.favours_sigkill` says
@@ -57,7 +57,7 @@ class Job:
         return JobKey(self.kind, self.namespace, self.name)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> JobVerdict:
         if self.finished:
             return "failed" if self.failed else "completed"
         return "suspended" if self.suspended else "running" if self.running else "pending"

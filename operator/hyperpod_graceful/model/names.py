@@ -11,7 +11,7 @@ INJECTED_LABEL = f"{PREFIX}injected"
 KIND_LABEL = f"{PREFIX}kind"  # on an injected pod whose own labels would name another kind of job
 SIDECAR = NAME
 
-# The kinds of job that settings can name. The first is the only one that the first releases knew.
+# The kinds of job that settings can name. A namespace's `enabled` always means the first.
 KIND_NAMES = ("HyperPodPyTorchJob", "PyTorchJob", "TrainJob", "JobSet", "Job")
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"

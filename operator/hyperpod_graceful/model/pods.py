@@ -1,6 +1,6 @@
 """What the operator and `status` need to know of a pod, and no more: thousands are kept in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from hyperpod_graceful.model.endings import UNKNOWN, Ending, read_ending
@@ -12,9 +12,9 @@ from hyperpod_graceful_patch import variables
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class SidecarAddress:
     url: str
-    token: str
+    token: str = field(repr=False)  # The debug log prints pods.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Pod:
     uid: str
     job: JobKey
     injected: bool
-    address: Address | None  # of its sidecar
+    address: SidecarAddress | None  # of its sidecar
     running: bool  # whether its training container runs
     holds_gpus: int
     terminating_since: float | None
@@ -36,7 +36,7 @@ class Pod:
     restarts: int = 0  # of its training container
     pulling: bool = False  # its training container waits for something other than its next restart
     run_id: str | None = None
-    ended: bool = False  # for good, though most controllers keep such a pod for its log
+    ended: bool = False  # It will not run again, though most controllers keep it for its log.
     job_uid: str | None = None  # if the pod tells it
     part: str | None = None  # its key in `Job.parts`
 
@@ -66,7 +66,7 @@ def read_pod(pod: Json, job: JobKey, job_uid: str | None = None, part: str | Non
         uid=metadata["uid"],
         job=job,
         injected=bool(sidecar),
-        address=_address(pod, env) if sidecar.get("restartPolicy") else None,  # a plain one has ended
+        address=_address(pod, env) if sidecar.get("restartPolicy") else None,  # only a native sidecar runs
         running=running,
         holds_gpus=sum(gpus_of(each).number for each in spec["containers"]) if placed else 0,
         terminating_since=_terminating_since(metadata, status),
@@ -108,18 +108,18 @@ def _sidecar_fault(sidecar: Json, spec: Json, status: Json) -> SidecarFault | No
     return next(filter(None, (read_fault(each, _named(statuses, each["name"])) for each in ours)), None)
 
 
-def _address(pod: Json, env: Json) -> Address | None:
+def _address(pod: Json, env: Json) -> SidecarAddress | None:
     host, port = (pod.get("status") or {}).get("podIP"), str(env.get(variables.PORT))
     if not host or not port.isdecimal():  # the port is the pod author's text, and goes into a URL
         return None
     host = f"[{host}]" if ":" in host else host
-    return Address(f"http://{host}:{port}", env.get(variables.TOKEN) or pod["metadata"]["uid"])
+    return SidecarAddress(f"http://{host}:{port}", env.get(variables.TOKEN) or pod["metadata"]["uid"])
 
 
 def _terminating_since(metadata: Json, status: Json) -> float | None:
-    if metadata.get("deletionTimestamp"):  # which is the end of the grace period
+    if metadata.get("deletionTimestamp"):  # This time is the end of the grace period.
         return timestamp(metadata["deletionTimestamp"]) - int(metadata.get("deletionGracePeriodSeconds") or 0)
     for condition in status.get("conditions") or []:
-        if condition.get("reason") == "TerminationByKubelet":  # node pressure or shutdown: no deletion
+        if condition.get("reason") == "TerminationByKubelet":  # Node pressure and shutdown delete no pod.
             return timestamp(condition.get("lastTransitionTime"))
     return None

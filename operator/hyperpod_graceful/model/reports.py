@@ -3,15 +3,15 @@
 Reports are stored, so fields are only ever added. Times are seconds since the epoch.
 """
 
-import contextlib
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from hyperpod_graceful.model.endings import Ending
-from hyperpod_graceful.model.jobs import Job, JobKey, Verdict
+from hyperpod_graceful.model.jobs import Job, JobKey, JobVerdict
 from hyperpod_graceful.model.names import NAME, PREFIX, Json, label_value
 from hyperpod_graceful.model.settings import Setting
+from hyperpod_graceful_patch.log import suppress
 from hyperpod_graceful_patch.protocol import codec
 from hyperpod_graceful_patch.protocol.records import Checkpoint, Failure, Incident, Protection, SaveResult
 
@@ -122,10 +122,10 @@ class Dropped:
 class Report:
     namespace: str
     job: str
-    uid: str  # the job's
-    created: float  # when the job was
+    uid: str  # the job's UID
+    created: float  # when the job was created
     updated: float = 0
-    verdict: Verdict = "pending"
+    verdict: JobVerdict = "pending"
     finished: float | None = None  # when the verdict became completed, failed or deleted
     gone: float | None = None  # when the job was deleted
     pods_left: bool = False  # whether it had pods when the report was last updated
@@ -151,7 +151,7 @@ class Report:
     dropped_ids: tuple[str, ...] = field(default=(), repr=False)  # of the latest endings that were dropped
     counted_until: float = 0  # an ending up to this time may have been counted and its id forgotten
     writer: str = ""
-    kind: str = "HyperPodPyTorchJob"  # the only kind of job when reports did not name theirs
+    kind: str = "HyperPodPyTorchJob"  # A stored report that names no kind is of this one.
 
     @property
     def job_key(self) -> JobKey:
@@ -202,6 +202,6 @@ def readable_reports(bodies: Iterable[Json]) -> list[Report]:
     """Leaves out any object that the operator did not write."""
     reports = []
     for body in bodies:
-        with contextlib.suppress(ValueError):
+        with suppress(ValueError):
             reports.append(read_report(body))
     return reports

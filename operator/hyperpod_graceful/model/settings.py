@@ -8,6 +8,7 @@ from typing import Any
 
 from hyperpod_graceful.model import values
 from hyperpod_graceful.model.names import INJECTED_LABEL, KIND_NAMES, PREFIX
+from hyperpod_graceful_patch.log import suppress
 from hyperpod_graceful_patch.variables import DEFAULT_CHECKPOINT_DRAIN_TIMEOUT, DEFAULT_STAY_TIMEOUT
 
 DEFAULT_GRACE = 30  # Kubernetes' own default
@@ -153,11 +154,9 @@ def _decide(layers: list[Annotations]) -> dict[str, tuple[int, Any]]:
     decided = {}
     for name, read in READERS.items():
         found = [index for index, layer in enumerate(layers) if PREFIX + name in layer]
-        try:
-            if found:
+        if found:
+            with suppress(ValueError):  # `problems` reports a bad value.
                 decided[name] = found[0], read(str(layers[found[0]][PREFIX + name]))
-        except ValueError:
-            continue  # problems() reports it
     return decided
 
 

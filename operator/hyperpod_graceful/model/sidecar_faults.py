@@ -9,7 +9,7 @@ from hyperpod_graceful_patch.protocol.codec import printable
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _CREATE_FAILURES = {"CreateContainerError", "CreateContainerConfigError"}
 _WRONG_ARCHITECTURE = ("exec format error", "no match for platform", "no matching manifest")
-_CRASHES = 2  # one crash may be bad luck
+_CRASHES = 2  # A single crash may not recur, so it is not yet a fault.
 
 
 @dataclass(frozen=True, slots=True)

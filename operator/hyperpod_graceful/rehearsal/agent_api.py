@@ -6,11 +6,12 @@ import socket
 from dataclasses import dataclass
 
 from hyperpod_graceful.model.names import Json
+from hyperpod_graceful_patch.log import ignored
 
 
 def free_port() -> int:
-    """An agent takes seconds to bind it. So it is left in TIME_WAIT, where for a minute the kernel
-    gives it to nobody who asks for any port, while a server that names it can still have it."""
+    """An agent takes seconds to bind its port, so the port is left in TIME_WAIT to reserve it. For a minute
+    the kernel does not hand it out as a free port, but a server can still bind it by its number."""
     with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
         probe.accept()[0].close()  # the side that closes first is the one that waits
         port: int = probe.getsockname()[1]
@@ -37,6 +38,7 @@ class AgentApi:
         try:
             return str(json.loads(self.call("GET", "/status")[1])["status"])
         except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError):
+            ignored()
             return None
 
     def start(self, **fields: object) -> int:

@@ -1,6 +1,5 @@
 """A local job that runs under AWS's agent, for which we play the training operator."""
 
-import contextlib
 import glob
 import math
 import os
@@ -11,11 +10,12 @@ from hyperpod_graceful.command_line.address import stated_address
 from hyperpod_graceful.command_line.programs import AGENT
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.rehearsal.agent_api import AgentApi, free_port
-from hyperpod_graceful.rehearsal.ending import JobState
 from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Narrate
 from hyperpod_graceful.rehearsal.node import Node
 from hyperpod_graceful.rehearsal.pods import Pods
+from hyperpod_graceful.rehearsal.termination import JobState
 from hyperpod_graceful_patch import variables, waiting
+from hyperpod_graceful_patch.log import suppress
 
 _AGENT_NAMES = (AGENT, "hyperpod_elastic_agent")
 _LISTENING = "0A"  # a socket's state in /proc/net/tcp
@@ -51,9 +51,7 @@ class AgentJob(LocalJob):
 
     def replace(self) -> None:
         for api in self._apis[:-1]:
-            with contextlib.suppress(
-                OSError
-            ):  # `begin` finds out what became of an agent that does not answer
+            with suppress(OSError):  # `begin` finds out why an agent does not answer.
                 api.call("POST", "/stop")
         super().replace()
 
@@ -101,6 +99,6 @@ def _open_files(node: Node) -> set[str]:
     files = set()
     for process in node.processes():
         for link in glob.glob(f"/proc/{process.pid}/fd/*"):
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 files.add(os.readlink(link))
     return files

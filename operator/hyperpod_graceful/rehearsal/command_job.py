@@ -1,12 +1,12 @@
 """A local job whose command starts its ranks by itself, as `torchrun` and plain `python` do."""
 
-import contextlib
 from pathlib import Path
 
 from hyperpod_graceful.rehearsal.agent_job import names_agent
-from hyperpod_graceful.rehearsal.ending import JobState
 from hyperpod_graceful.rehearsal.local_job import LocalJob
 from hyperpod_graceful.rehearsal.node import Node
+from hyperpod_graceful.rehearsal.termination import JobState
+from hyperpod_graceful_patch.log import suppress
 
 
 class CommandJob(LocalJob):
@@ -19,7 +19,7 @@ class CommandJob(LocalJob):
         return "completed" if all(map(_completed, ended)) else "faulted"
 
     def begin(self) -> None:
-        """The command needs no telling."""
+        """The command starts its ranks by itself."""
 
 
 def has_ranks(node: Node, stock: bool) -> bool:
@@ -37,7 +37,7 @@ def runs_torch_without_agent(node: Node) -> bool:
 
 
 def _has_loaded_torch(pid: int) -> bool:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         return b"libtorch" in Path(f"/proc/{pid}/maps").read_bytes()
     return False
 

@@ -14,7 +14,8 @@ from hyperpod_graceful.rehearsal.trace import Run, Saved, Step
 
 # What rounding can do to a norm in one step. The optimizer's state follows the gradients more closely.
 TOLERANCE = {"weights": 0.0005, "optimizer": 0.003}
-# Training magnifies a rounding error, most of all at a spike of the gradients. A fault appears all at once.
+# Training magnifies a rounding error step by step, whereas a fault appears at once. So a deviation may be
+# this many times the largest one of the earlier steps.
 GROWTH = 100
 _WHOLLY = 1.0  # the deviation of a norm that one run lacks, or has as NaN; no rounding explains it
 

@@ -8,11 +8,11 @@ import dataclasses
 from dataclasses import dataclass
 
 from hyperpod_graceful.rehearsal.comparison import Comparison, compare
-from hyperpod_graceful.rehearsal.ending import Ending
 from hyperpod_graceful.rehearsal.local_job import Narrate
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.result import Result, findings
 from hyperpod_graceful.rehearsal.start import started
+from hyperpod_graceful.rehearsal.termination import Termination
 from hyperpod_graceful.rehearsal.trace import RESUMED, UNDISTURBED, Run, Trace, temporary_trace
 from hyperpod_graceful.rehearsal.verdicts import what_happened
 from hyperpod_graceful_patch.protocol import codec, records
@@ -25,7 +25,7 @@ class Recording:
     undisturbed: Run
     resumed: Run
     report: records.AttemptReport | None = None
-    ending: Ending | None = None  # if the job ended before it had recorded everything
+    termination: Termination | None = None  # if the job ended before it had recorded everything
 
 
 def compare_runs(plan: Plan, save_at: int, steps: int, say: Narrate) -> Result:
@@ -48,7 +48,7 @@ def judge(first: Recording, second: Recording | None) -> Result:
     saves = first.report.checkpoints if first.report else ()
     saved = next((each for each in saves if each.step == step), None)
     reports = (first.report, second.report if second else None)
-    failed = Result(False, ending=first.ending, reports=reports, saved=saved)
+    failed = Result(False, termination=first.termination, reports=reports, saved=saved)
     if second is None or step is None:
         return dataclasses.replace(failed, reason=f"CANNOT COMPARE: {_without_reference(first)}")
     if why := _not_resumed(step, second):
@@ -70,19 +70,19 @@ def _record(plan: Plan, trace: Trace, say: Narrate) -> Recording:
     trace.clear()
     with started(plan, say) as job:
         job.wait(recorded)
-        ending = None if recorded() else job.terminate()
+        termination = None if recorded() else job.terminate()
         job.kill()  # the ranks stand still inside their loop, so that no code after the training runs
-        report = ending.report if ending else job.pods.nodes[0].attempt
-    return Recording(trace.read(UNDISTURBED), trace.read(RESUMED), report, ending)
+        report = termination.report if termination else job.pods.nodes[0].attempt
+    return Recording(trace.read(UNDISTURBED), trace.read(RESUMED), report, termination)
 
 
 def _without_reference(first: Recording) -> str | None:
     """Why the first start gave no undisturbed steps to compare with."""
     if first.resumed.steps:
         return "the first start resumed an earlier run. Leave out --run-id, and use an empty output folder"
-    if first.ending and first.ending.went_wrong:
-        return f"the first start did not go well: {what_happened(first.ending)}"
-    if first.ending:
+    if first.termination and first.termination.went_wrong:
+        return f"the first start did not go well: {what_happened(first.termination)}"
+    if first.termination:
         return "the job ended, and no loop that --checkpoint auto can save had recorded its steps"
     if first.undisturbed.starts_from is None or first.undisturbed.first_step is None:
         return "the loop took no step after a save. Choose an earlier step with --at-step"
@@ -90,8 +90,8 @@ def _without_reference(first: Recording) -> str | None:
 
 
 def _not_resumed(saved: int, second: Recording) -> str | None:
-    if second.ending:
-        return f"the second start ended before it had taken its steps: {what_happened(second.ending)}"
+    if second.termination:
+        return f"the second start ended before it had taken its steps: {what_happened(second.termination)}"
     resumed = second.resumed.starts_from
     if resumed is None:
         return "the second start did not resume from it"

@@ -5,9 +5,9 @@ import math
 import time
 from collections.abc import Callable
 
-from hyperpod_graceful.rehearsal.ending import Ending, JobState
 from hyperpod_graceful.rehearsal.node import Node, terminate
 from hyperpod_graceful.rehearsal.pods import Pods
+from hyperpod_graceful.rehearsal.termination import JobState, Termination
 from hyperpod_graceful_patch import waiting
 from hyperpod_graceful_patch.protocol import records
 
@@ -38,7 +38,7 @@ class LocalJob(abc.ABC):
             lambda: condition() or self.state() != "running", time.monotonic() + seconds, POLL_SECONDS
         )
 
-    def evict(self) -> Ending:
+    def evict(self) -> Termination:
         """Terminates the last pod, and leaves the others alone."""
         return self._terminate(self.pods.nodes[-1:])
 
@@ -47,19 +47,21 @@ class LocalJob(abc.ABC):
         self.pods.replace_last()
         self.begin()
 
-    def terminate(self) -> Ending:
-        """Terminates every pod. The ending is that of the first that went wrong, or else of the first."""
+    def terminate(self) -> Termination:
+        """Terminates every pod. Returns how the first to go wrong ended, or else how the first pod did."""
         return self._terminate(self.pods.nodes)
 
     def kill(self) -> None:
         for node in self.pods.nodes:
             node.kill()
 
-    def _terminate(self, nodes: list[Node]) -> Ending:
+    def _terminate(self, nodes: list[Node]) -> Termination:
         state = self.state()
         if any(node.exit_code is None for node in nodes):
             which = "" if nodes == self.pods.nodes else f" to node {len(self.pods.nodes) - 1}"
             self.say(f"the job is {state or 'over'}; sending SIGTERM{which}")
         seconds = terminate(nodes, self.pods.plan.grace)
-        endings = [Ending(state, node.exit_code or 0, seconds, node.record, node.attempt) for node in nodes]
-        return next((ending for ending in endings if ending.went_wrong), endings[0])
+        terminations = [
+            Termination(state, node.exit_code or 0, seconds, node.record, node.attempt) for node in nodes
+        ]
+        return next((termination for termination in terminations if termination.went_wrong), terminations[0])

@@ -1,6 +1,5 @@
 """One pod of a local job: its command runs as a process here, and we play its sidecar and its kubelet."""
 
-import contextlib
 import os
 import signal
 import socket
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful_patch import variables, waiting
+from hyperpod_graceful_patch.log import ignored, suppress
 from hyperpod_graceful_patch.processes import proc
 from hyperpod_graceful_patch.protocol import codec, pod_files, records, sidecar_link
 
@@ -42,6 +42,7 @@ class Node:
         try:
             return codec.decode(records.OutcomeRecord, self._record.read_bytes())
         except (OSError, ValueError):
+            ignored()
             return None
 
     @property
@@ -72,7 +73,7 @@ class Node:
 
     def close(self) -> None:
         self.kill()
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             self._sidecar.shutdown(socket.SHUT_RDWR)  # this wakes the thread that waits in accept()
         self._sidecar.close()
         self._scratch.cleanup()
@@ -82,13 +83,13 @@ class Node:
 
     def _accept(self) -> None:
         """Both a script's parent and the agent that the script starts may connect."""
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             while True:
                 connection = self._sidecar.accept()[0]
                 threading.Thread(target=self._read_reports, args=(connection,), daemon=True).start()
 
     def _read_reports(self, connection: socket.socket) -> None:
-        with contextlib.suppress(OSError, ValueError), connection, connection.makefile("rb") as lines:
+        with suppress(OSError, ValueError), connection, connection.makefile("rb") as lines:
             for line in lines:
                 state = codec.decode_line(line, sidecar_link.AgentState)
                 if state and state.report:

@@ -13,7 +13,7 @@ from hyperpod_graceful.rehearsal.verdicts import Restart, steps_lost, summary
 
 # How long a job trains before its eviction: by default, and at the least when --after has run out sooner.
 _TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 10.0, 3.0
-# The ranks of these always record their steps. A loop that calls only should_stop does not.
+# Ranks in these frameworks always record their steps. A loop that calls only should_stop does not.
 _FRAMEWORKS = ("transformers", "lightning")
 
 
@@ -21,9 +21,14 @@ def terminate_once(plan: Plan, after: float | None, say: Narrate) -> Result:
     """With no `after`, the job is terminated when it has ended."""
     with started(plan, say) as job:
         job.wait(seconds=after or math.inf)
-        ending = job.terminate()
-    result = Result(not ending.went_wrong, ending=ending, reports=(ending.report,), saved=ending.saved)
-    for line in (*summary(ending), *findings(result)):
+        termination = job.terminate()
+    result = Result(
+        not termination.went_wrong,
+        termination=termination,
+        reports=(termination.report,),
+        saved=termination.saved,
+    )
+    for line in (*summary(termination), *findings(result)):
         say(line)
     return result
 
@@ -40,7 +45,7 @@ def evict_and_resume(plan: Plan, after: float | None, say: Narrate) -> Result:
             restart = _restart(job, trace) if interrupted else None
 
     lost, reason = steps_lost(first, restart)
-    reports = (first.report, restart.ending.report if restart else None)
+    reports = (first.report, restart.termination.report if restart else None)
     result = Result(lost == 0, reason, first, reports, lost, saved=first.saved)
     for line in findings(result):
         say(line)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.rehearsal.comparison import Comparison
-from hyperpod_graceful.rehearsal.ending import Ending
+from hyperpod_graceful.rehearsal.termination import Termination
 from hyperpod_graceful_patch.protocol import codec, records
 
 
@@ -12,7 +12,7 @@ from hyperpod_graceful_patch.protocol import codec, records
 class Result:
     passed: bool
     reason: str | None = None  # why the second start passed or did not
-    ending: Ending | None = None  # of the first start, unless it was killed as --compare does
+    termination: Termination | None = None  # of the first start, unless it was killed as --compare does
     reports: tuple[records.AttemptReport | None, ...] = ()  # one for each start
     steps_lost: int | None = None
     comparison: Comparison | None = None
@@ -42,13 +42,13 @@ def findings(result: Result) -> list[str]:
 
 
 def as_data(result: Result) -> Json:
-    ending, saved = result.ending, result.saved
-    record = ending.record if ending else None
+    termination, saved = result.termination, result.saved
+    record = termination.record if termination else None
     return {
         "passed": result.passed,
         "outcome": record.outcome if record else None,
-        "exit": ending.code if ending else None,
-        "seconds": round(ending.seconds, 2) if ending else None,
+        "exit": termination.code if termination else None,
+        "seconds": round(termination.seconds, 2) if termination else None,
         "detail": record.detail if record else None,
         "checkpoint": {"step": saved.step, "path": saved.path} if saved else None,
         "stepsLost": result.steps_lost,

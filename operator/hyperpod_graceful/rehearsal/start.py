@@ -15,6 +15,7 @@ from hyperpod_graceful.rehearsal.local_job import POLL_SECONDS, LocalJob, Narrat
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.pods import Pods
 from hyperpod_graceful_patch import waiting
+from hyperpod_graceful_patch.log import debug
 
 # A plain script may never show a rank. A program that imports the agent listens within this time.
 _SILENT_SECONDS = 15.0
@@ -29,6 +30,7 @@ def started(plan: Plan, say: Narrate) -> Iterator[LocalJob]:
             check_addresses(agent_apis(pods))
         pods.start()
         job = AgentJob(pods, say) if shown or _starts_agent(pods) else CommandJob(pods, say)
+        debug("the command runs as a %s", type(job).__name__)
         job.begin()
         yield job
 

@@ -28,6 +28,7 @@ from hyperpod_graceful.model.settings import Settings, resolve
 from hyperpod_graceful.model.values import quoted
 from hyperpod_graceful.status.pods import read_pods
 from hyperpod_graceful.status.records import JobRecords, event_uid, latest_uid
+from hyperpod_graceful_patch.log import ignored
 
 _HOW_TO_ENABLE = (
     f'annotate it with {PREFIX}enabled: "true" and submit it again. If it is annotated, run `{NAME} doctor`'
@@ -208,6 +209,7 @@ class Lookup:
         except ApiError as error:
             if error.status not in (403, 404):
                 raise
+            ignored()
             (self.forbidden if error.status == 403 else self.missing).add(plural)
             return None
 

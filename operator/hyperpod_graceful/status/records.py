@@ -50,11 +50,11 @@ class JobRecords:
 
     @cached_property
     def endings(self) -> list[Ending]:
-        """The report's endings, oldest first, and any that only an Event has."""
-        found = [
-            *(ending for event in self.events for ending in stored(event)),
-            *(self.report.endings if self.report else ()),
-        ]
+        """Oldest first. Events are read only where there is no report, or it has had to drop endings."""
+        if self.report and not self.report.dropped.endings:
+            return list(self.report.endings)
+        found = [ending for event in self.events for ending in stored(event)]
+        found += self.report.endings if self.report else ()
         return sorted({(each.pod, each.id): each for each in found}.values(), key=lambda each: each.at)
 
     @property
@@ -118,9 +118,8 @@ def latest_uid(job: Job | None, reports: list[Report], events: list[Json]) -> st
     """Of the jobs that have had one name, the live one, or else the one that was seen last."""
     if job:
         return job.uid
-    reported = {report.uid for report in reports}
-    seen = [(report.created, report.uid) for report in reports]
-    # A job that has Events but no report ran under a release without reports.
-    unreported = (event for event in events if event_uid(event) not in {*reported, None})
-    seen += [(timestamp(event.get("firstTimestamp")), str(event_uid(event))) for event in unreported]
-    return max(seen)[1] if seen else None
+    if reports:
+        return max(reports, key=lambda report: report.created).uid
+    owned = (event for event in events if event_uid(event))
+    latest = max(owned, key=lambda event: timestamp(event.get("firstTimestamp")), default=None)
+    return event_uid(latest) if latest else None

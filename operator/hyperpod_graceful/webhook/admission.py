@@ -19,7 +19,6 @@ from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS, job_of
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.model.config import Config
-from hyperpod_graceful.model.fields import mapping
 from hyperpod_graceful.model.jobs import Job, JobKey, our_annotations
 from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.model.settings import (
@@ -27,10 +26,10 @@ from hyperpod_graceful.model.settings import (
     Settings,
     explain,
     inherited,
-    meant_for_us,
     problems,
     resolve,
 )
+from hyperpod_graceful_patch.log import debug
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +60,7 @@ class Admission:
             # A job that the watch has not shown yet may count restarts, unless it has AWS's agent.
             counts_restarts = job.counts_restarts if job else bool(key and not KINDS[key.kind].has_agent)
             result = repair(pod, self._limit_ranges(namespace), counts_restarts)
+            debug("the repair of a pod of %s: %s", key, result.warnings or "none beyond its resources")
             self._warn_on_job(request, job, result.warnings)
             return _allow(request, list(result.warnings), changes(pod, result.pod))
         except Exception as error:
@@ -79,7 +79,7 @@ class Admission:
             outer, defaults = inherited(
                 kind.name, namespace.annotations if namespace else {}, self._config.defaults
             )
-            asks = _mentions_us(kind, job)
+            asks = kind.mentions_us(job)
             if not kind.covers(job):
                 refusal = kind.refusal(job) if asks else None
                 return _allow(request, [f"this job is not protected: {refusal}"] if refusal else [])
@@ -132,7 +132,8 @@ class Admission:
         if not (kind.has_agent or settings.enabled or our_annotations(pod) or (job and job.annotations)):
             warnings = []  # a job that has nothing to do with us gets no Event about its namespace
         result = self._injection(KINDS[job.kind] if job else kind, pod, settings, job)
-        # `repair_pod` does this too, but a failed call to it is ignored.
+        debug("a pod of %s is %s, with %s", key, result.skipped or "injected", settings)
+        # `repair_pod` does this too, but the API server ignores a failed call to it.
         repaired = repair(result.pod, self._limit_ranges(namespace))
         warnings += [*result.warnings, *repaired.warnings]
         if not request.get("dryRun"):
@@ -190,12 +191,6 @@ async def _or_none(read: Awaitable[T], what: str, unread: list[str]) -> T | None
     except ApiError as error:
         unread.append(f"could not read the {what}'s annotations: {error}")
         return None
-
-
-def _mentions_us(kind: Kind, job: Json) -> bool:
-    owners = [job, *(owner for each in kind.templates(job) for owner in (each.body, each.child))]
-    keys = (key for owner in owners for key in mapping(owner, "metadata", "annotations"))
-    return any(map(meant_for_us, keys))
 
 
 def changes(before: Json, after: Json) -> list[Json]:

@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from hyperpod_graceful_patch.log import ignored
+
 _CLOCK_SKEW = 3600
 _BLOCK = re.compile(
     rb"(-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n?)"
@@ -50,6 +52,7 @@ def parse(text: bytes) -> list[Certificate]:
         try:
             certificate = x509.load_pem_x509_certificate(pem)
         except ValueError:
+            ignored()
             continue
         names = [e.value for e in certificate.extensions if isinstance(e.value, x509.SubjectAlternativeName)]
         hostnames = tuple(names[0].get_values_for_type(x509.DNSName)) if names else ()

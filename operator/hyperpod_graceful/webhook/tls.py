@@ -13,6 +13,7 @@ from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.model.config import Config
 from hyperpod_graceful.webhook import certificates
 from hyperpod_graceful.webhook.certificates import Certificate
+from hyperpod_graceful_patch.log import ignored
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Tls:
                 self._serve(await asyncio.to_thread(self._fetch))
                 last_error = None
             except (ApiError, ssl.SSLError, ValueError) as error:
+                ignored()
                 lost_race = isinstance(error, ApiError) and error.status == 409  # the other replica won
                 if not lost_race and str(error) != last_error:
                     log.warning("cannot refresh the certificate: %s", error)

@@ -27,7 +27,8 @@ def merge(report: Report, reported: AttemptReport, nodes: Mapping[str, str]) -> 
     attempts.append(_merged(attempt, reported, failures.with_node(reported.failure, nodes)))
     attempts.sort(key=lambda attempt: attempt.began)
 
-    # The numbers skip the dropped attempts, which came just after the first. A successor ends an attempt.
+    # The numbers skip the dropped attempts, which came just after the first. An attempt that no pod has
+    # reported as ended is closed when the next one begins.
     for index, each in enumerate(attempts):
         each = replace(each, number=index + 1 + (report.dropped.attempts if index else 0))
         attempts[index] = closed(each, attempts[index + 1].began) if index + 1 < len(attempts) else each
@@ -61,7 +62,6 @@ def _merged(attempt: Attempt, reported: AttemptReport, failure: FirstFailure | N
             outcome, detail = "interrupted", "a pod was terminated, and ranks on others lost it"
     drained = [checkpoint for checkpoint in reported.checkpoints if checkpoint.reason == "drain"]
     checks = filter(None, (attempt.resume_check, reported.resume_check))
-    listed_seconds = round(sum(each.seconds for each in reported.checkpoints), 3)
     return replace(
         attempt,
         ended=ended,
@@ -74,8 +74,7 @@ def _merged(attempt: Attempt, reported: AttemptReport, failure: FirstFailure | N
         resume_check=max(checks, key=lambda each: each.startswith(INEXACT), default=None),
         fresh_loops=tuple(dict.fromkeys((*attempt.fresh_loops, *reported.fresh_loops))),
         incidents=_distinct((*attempt.incidents, *reported.incidents)),
-        # A pod of version 0.2 keeps no total, so the checkpoints that it lists have to do.
-        saving_seconds=max(attempt.saving_seconds, reported.saving_seconds or listed_seconds),
+        saving_seconds=max(attempt.saving_seconds, reported.saving_seconds),
         unsaved_since=_unsaved_since(attempt, reported),
     )
 
@@ -87,7 +86,8 @@ def _distinct(incidents: tuple[Incident, ...]) -> tuple[Incident, ...]:
 
 
 def _unsaved_since(attempt: Attempt, reported: AttemptReport) -> float | None:
-    """A loop that has looked for a checkpoint to resume is one whose saves we would see."""
+    """Work counts as unsaved from the attempt's start only if its loop has looked for a checkpoint,
+    because that shows that we would see its saves."""
     times = [attempt.unsaved_since, *(each.at for each in reported.checkpoints)]
     if reported.resumed_step is not None or reported.fresh_loops:
         times.append(attempt.began)

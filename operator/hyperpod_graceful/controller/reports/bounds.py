@@ -52,7 +52,7 @@ def attempt_without_log_text(attempt: AttemptReport) -> AttemptReport:
 
 def ending_without_log_text(ending: Ending) -> Ending:
     if ending.failure:
-        return replace(ending, failure=_failure_without_log_text(ending.failure))  # the detail is ours
+        return replace(ending, failure=_failure_without_log_text(ending.failure))  # We wrote its detail.
     report = ending.report and attempt_without_log_text(ending.report)
     detail = ending.detail if _STAY_TIMED_OUT.fullmatch(ending.detail) else report.detail if report else ""
     return replace(ending, report=report, detail=detail)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.model.reports import FINISHED_AT, GONE_AT
+from hyperpod_graceful_patch.log import suppress
 
 
 def expired(listed: list[Json], now: float, retention: float, most: int) -> Iterator[Json]:
@@ -23,7 +24,6 @@ def expired(listed: list[Json], now: float, retention: float, most: int) -> Iter
 
 
 def time_of(metadata: Json, key: str) -> float:
-    try:
-        return float(metadata["annotations"][key])
-    except (KeyError, ValueError):
-        return 0.0
+    with suppress(ValueError):
+        return float((metadata.get("annotations") or {}).get(key, 0))
+    return 0.0

@@ -9,7 +9,7 @@ from hyperpod_graceful_patch.protocol.records import AttemptReport, PodReport
 _PODS_PER_ROUND = 3
 
 
-class Poller:
+class ReportPoller:
     def __init__(self, sidecars: SidecarClient) -> None:
         self.trainer: Pod | None = None  # a pod that was training when it was last asked
         self._sidecars = sidecars

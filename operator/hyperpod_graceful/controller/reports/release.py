@@ -15,22 +15,23 @@ from hyperpod_graceful.model.names import PREFIX
 from hyperpod_graceful.model.pods import Pod, read_pod
 from hyperpod_graceful.model.settings import resolve
 from hyperpod_graceful.model.values import seconds_text
+from hyperpod_graceful_patch.log import debug
 
 
 @dataclass(frozen=True)
-class Idle:
+class IdleGpus:
     why: str
     gpus: int
     certain: bool  # false while a crash-looping container is making another try, which may work
 
 
-def idleness(job: Job, pods: Sequence[Pod], busy: bool) -> Idle | None:
+def idleness(job: Job, pods: Sequence[Pod], busy: bool) -> IdleGpus | None:
     """Whether the job holds GPUs for nothing. `busy` means that a pod says that it trains or drains."""
     gpus = sum(pod.holds_gpus for pod in pods)
     if not gpus or busy or any(pod.terminating_since for pod in pods):
         return None
     if job.finished:
-        return Idle("has finished", gpus, True)
+        return IdleGpus("has finished", gpus, True)
     looping = [pod for pod in pods if pod.crash_looping]
     never_started = any(pod.pulling and not pod.endings for pod in pods)  # queued, or pulling its image
     # Other controllers call a job running as soon as its containers are, so only an agent's word counts.
@@ -38,10 +39,10 @@ def idleness(job: Job, pods: Sequence[Pod], busy: bool) -> Idle | None:
     if job.suspended or (job.running and has_agent) or never_started or not looping:
         return None
     certain = not all(pod.running for pod in looping) and not any(pod.pulling for pod in pods)
-    return Idle(f"crash-loops before {'its agent' if has_agent else 'training'} starts", gpus, certain)
+    return IdleGpus(f"crash-loops before {'its agent' if has_agent else 'training'} starts", gpus, certain)
 
 
-def is_due(idle: Idle | None, seconds: float, release_after: float | None) -> bool:
+def is_due(idle: IdleGpus | None, seconds: float, release_after: float | None) -> bool:
     return bool(idle and idle.certain and release_after and seconds >= release_after)
 
 
@@ -62,6 +63,7 @@ class Releaser:
         job, subject = seen.job, on_job(seen.job)
         busy, after = bool(seen.states & {"running", "draining"}), self._release_after(seen.job, namespace)
         idle = idleness(job, seen.pods, busy) if after and not seen.gone else None
+        debug("job %s/%s: release after %s, idle: %s", job.namespace, job.name, after, idle)
         if not (idle and after):
             self._warned = None
         elif not self._config.release:
@@ -79,7 +81,7 @@ class Releaser:
             await self._release(job, idle, seconds, record)
 
     async def _release(
-        self, job: Job, idle: Idle, seconds: float, record: Callable[[str | None], Awaitable[bool]]
+        self, job: Job, idle: IdleGpus, seconds: float, record: Callable[[str | None], Awaitable[bool]]
     ) -> None:
         if not (version := await self._store.call(lambda: self._confirm(job, idle, seconds))):
             return
@@ -100,7 +102,7 @@ class Releaser:
         metrics.released_jobs.labels(job.namespace).inc()
         self._events.warn(on_job(job), "JobReleased", f"deleted, as {PREFIX}release-after asks: {why}")
 
-    def _confirm(self, job: Job, idle: Idle, seconds: float) -> str | None:
+    def _confirm(self, job: Job, idle: IdleGpus, seconds: float) -> str | None:
         """The job's version, if the decision also holds for what the API server has now: watches can lag."""
         kube, base = self._store.kube, f"/api/v1/namespaces/{job.namespace}"
         body = kube.find(path_of(job.key))

@@ -14,6 +14,7 @@ from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, JobKey
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import GONE_AT, JOB_NAME_LABEL, Report, report_name
+from hyperpod_graceful_patch.log import ignored
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ class Reporter:
 
     async def _run(self, tracker: JobTracker) -> None:
         try:
-            await asyncio.sleep(_TICK_SECONDS)  # a job's pods change together
+            await asyncio.sleep(_TICK_SECONDS)  # A job's pods change together, so wait for all of them.
             await tracker.run()
         finally:
             del self._trackers[tracker.job.uid]
@@ -111,6 +112,7 @@ class Reporter:
                 return []
             return await self._services.store.named(key.namespace, key.name)
         except ApiError:
+            ignored()
             return []
         finally:
             del self._lookups[key]
@@ -120,7 +122,7 @@ class Reporter:
         while True:
             was_held, held = held, self._services.lease.held
             if held and not was_held:
-                cache = self._services.cache  # its pods' owners include jobs that are gone
+                cache = self._services.cache  # Pods may still name owners that have been deleted.
                 for job in {job.uid: job for job in (*cache.owners.values(), *cache.jobs.values())}.values():
                     if job.uid:
                         self._track(job)

@@ -14,6 +14,7 @@ from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import Report
 from hyperpod_graceful.model.settings import CHECKPOINT_REQUEST, SAVE_RESULT
+from hyperpod_graceful_patch.log import debug
 from hyperpod_graceful_patch.protocol import codec
 from hyperpod_graceful_patch.protocol.records import SaveResult
 from hyperpod_graceful_patch.protocol.sidecar_link import SaveNow
@@ -52,6 +53,7 @@ class Saver:
             each.id: each for answer in seen.pod_reports for each in answer.saves if each.id in self._asked
         }
         for request in wanted:
+            debug("job %s is to save: %s", seen.job.name, request)
             if request.id not in results and (refusal := await self._send(request, seen, pod)):
                 results[request.id] = SaveResult(request.id, refusal=refusal)
         self.waiting = any(request.id not in results for request in wanted)
@@ -74,7 +76,7 @@ class Saver:
         if running and self._failures[request.id] < _TRIES:
             return None
         if pod:
-            return f"the sidecar of pod {pod.name} did not take the request; one of version 0.1 cannot"
+            return f"the sidecar of pod {pod.name} did not take the request"
         if running and not seen.pod_reports:
             return "no sidecar of the job answers the operator; a NetworkPolicy may be in the way"
         return "the job is not training"

@@ -1,7 +1,6 @@
 """Follows one job while it has pods: asks them, updates the report, acts on it and writes it."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from hyperpod_graceful.cluster.kube import ApiError
 from hyperpod_graceful.cluster.lease import Lease
 from hyperpod_graceful.cluster.report_store import ReportStore
 from hyperpod_graceful.controller.reports import incidents, save_now, update
-from hyperpod_graceful.controller.reports.polling import Poller
+from hyperpod_graceful.controller.reports.polling import ReportPoller
 from hyperpod_graceful.controller.reports.release import Releaser
 from hyperpod_graceful.controller.reports.writer import ReportWriter
 from hyperpod_graceful.controller.sidecar_client import SidecarClient
@@ -23,12 +22,13 @@ from hyperpod_graceful.model.endings import Ending
 from hyperpod_graceful.model.jobs import Job, Namespace
 from hyperpod_graceful.model.reports import Report
 from hyperpod_graceful.model.settings import Annotations, Setting, Settings, explain, inherited, resolve
+from hyperpod_graceful_patch.log import debug
 from hyperpod_graceful_patch.protocol.records import Checkpoint
 
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 5.0  # between questions to a job's pods, if nothing else happens
-PAUSE_SECONDS = 0.5  # at least, so that a burst of changes is one step
+PAUSE_SECONDS = 0.5  # Steps are at least this far apart, so a burst of changes takes one.
 _RECENT_SECONDS = 3600.0  # a job that finished earlier, and has no report, gets none: it may have expired
 
 
@@ -53,7 +53,7 @@ class JobTracker:
         self._folded: set[Ending] = set()  # the unstored endings that `report` already has
         self._earlier_checkpoints: list[Checkpoint] | None = None  # None until they have been looked up
         self._woken, self._woken_at, self._closing = asyncio.Event(), time.monotonic(), False
-        self._poller, self._writer = Poller(services.sidecars), ReportWriter(services.store)
+        self._poller, self._writer = ReportPoller(services.sidecars), ReportWriter(services.store)
         self._saver = save_now.Saver(services.sidecars, services.events)
         self._releaser = Releaser(services.config, services.store, services.events)
 
@@ -83,12 +83,13 @@ class JobTracker:
                     self.report = None
                 await asyncio.sleep(error.retry_after)
             await asyncio.sleep(PAUSE_SECONDS)
-            with contextlib.suppress(asyncio.TimeoutError):
-                seconds = PAUSE_SECONDS if self._saver.waiting or not self.report else ROUND_SECONDS
-                await asyncio.wait_for(self._woken.wait(), seconds)
+            seconds = PAUSE_SECONDS if self._saver.waiting or not self.report else ROUND_SECONDS
+            timer = asyncio.get_running_loop().call_later(seconds, self._woken.set)
+            await self._woken.wait()
+            timer.cancel()
 
     async def _become_writer(self) -> bool:
-        """A replica that is not the writer keeps only what would be lost if the writer died now."""
+        """Waits for the Lease, but only while this replica has news that the writer may not have stored."""
         lease = self._services.lease
         while not lease.held:
             self.report = None
@@ -119,6 +120,7 @@ class JobTracker:
         )
         before, report = report, update.updated(report, seen, config.log_text)
         self.report = report
+        debug("job %s/%s is %s; its pods say %s", report.namespace, report.job, report.verdict, seen.states)
 
         for attempt, incident in incidents.added(before, report):
             reason, message = incidents.event_reason(incident), attempt.describe(incident)
@@ -160,7 +162,7 @@ class JobTracker:
             report = Report(job.namespace, job.name, job.uid, job.created, kind=job.kind)
         metrics.open_namespace(job.namespace)
         self._folded = {each for each in self._endings if each.at <= report.counted_until}
-        return update.resumed(report, pods, now)
+        return update.with_gap(report, pods, now)
 
     async def _checkpoints_of_earlier_jobs(self) -> list[Checkpoint]:
         """A job can continue an earlier job's run only if its run id is not its own UID."""

@@ -7,7 +7,7 @@ from typing import TypeVar
 from hyperpod_graceful.controller.reports import attempts, bounds, costs, incidents
 from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import Ending
-from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job, Verdict
+from hyperpod_graceful.model.jobs import FINAL_VERDICTS, Job, JobVerdict
 from hyperpod_graceful.model.pods import Pod
 from hyperpod_graceful.model.reports import Gap, GpuSeconds, Outcomes, Report
 from hyperpod_graceful.model.settings import Setting
@@ -40,7 +40,7 @@ class Observation:
         return {each.state for each in self.pod_reports} - {"unpatched"}
 
 
-def resumed(report: Report, pods: Sequence[Pod], now: float) -> Report:
+def with_gap(report: Report, pods: Sequence[Pod], now: float) -> Report:
     """Called when a writer loads the report. Any time in which nobody watched the pods becomes a gap."""
     unwatched = report.updated if report.pods_left else min((pod.created for pod in pods), default=now)
     began = max(unwatched, report.updated)
@@ -124,7 +124,7 @@ def _with_endings(report: Report, new: list[Ending]) -> Report:
 
 def _with_verdict(report: Report, seen: Observation) -> Report:
     job = seen.job_now
-    verdict: Verdict = job.verdict
+    verdict: JobVerdict = job.verdict
     if seen.gone and not job.finished:
         verdict = report.verdict if report.verdict in FINAL_VERDICTS else "deleted"
     elif verdict == "pending" and "running" in seen.states:

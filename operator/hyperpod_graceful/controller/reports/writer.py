@@ -17,7 +17,7 @@ _PODS_PER_SECOND = 50  # a job of 1,000 pods is written at most every 20 s, unle
 
 
 def is_due(stored: Report | None, report: Report, seconds: float, size: int) -> bool:
-    """Whether to write, `seconds` after the write before."""
+    """Whether to write the report, when `seconds` have passed since the last write."""
     if stored is None or any(
         getattr(stored, name) != getattr(report, name) for name in ("verdict", "gone", "saves", "pods_left")
     ):
@@ -43,7 +43,7 @@ class ReportWriter:
     async def load(self, job: Job) -> Report | None:
         stored, self._version = await self._store.load(job)
         if stored and self._counted and stored.writer == _PROCESS:
-            _count(self._counted, stored)  # a write took action although its answer was lost
+            _count(self._counted, stored)  # Our last write succeeded, although its answer was lost.
         self._counted = stored
         return stored
 

@@ -9,12 +9,11 @@ from hyperpod_graceful.command_line.address import command_text
 from hyperpod_graceful.command_line.programs import AGENT
 from hyperpod_graceful.command_line.variables import UNKNOWN, Variables
 from hyperpod_graceful.kinds.hyperpod import agent_rules, job_rules
-from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Group, Kind, Template, true_conditions
+from hyperpod_graceful.kinds.kind import POD_TEMPLATE, Group, Kind, Template, true_conditions, with_end
 from hyperpod_graceful.model.fields import SCALAR, count, field, items, mapping
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.jobs import Job
 from hyperpod_graceful.model.names import Json
-from hyperpod_graceful.model.pods import timestamp
 
 _AGENT = re.compile(f"{AGENT}|hyperpod_elastic_agent")
 
@@ -46,20 +45,16 @@ class HyperPodPyTorchJob(Kind):
 
     def read_state(self, body: Json, job: Job) -> Job:
         policy, conditions = mapping(body, "spec", "runPolicy"), true_conditions(body)
-        end = conditions.get("Failed") or conditions.get("Completed") or conditions.get("Complete")
-        failed, cleans = "Failed" in conditions, policy.get("cleanPodPolicy")
+        cleans = policy.get("cleanPodPolicy")
         return replace(
-            job,
+            with_end(job, body, "Completed", "Complete"),
             size=sum(
                 (group.get("maxReplicas") or group.get("replicas") or 1) + (group.get("spares") or 0)
                 for group in items(body, "spec", "replicaSpecs")
             ),
             suspended=bool(policy.get("suspend")),
             running="Running" in conditions,
-            finished=bool(end),
-            finished_at=timestamp(field(end, "lastTransitionTime")) or None,
-            failed=failed,
-            keeps_pods=cleans == "None" or (cleans == "OnlyComplete" and failed),
+            keeps_pods=cleans == "None" or (cleans == "OnlyComplete" and "Failed" in conditions),
         )
 
     def build_job(self, metadata: Json, pod_spec: Json) -> Json:

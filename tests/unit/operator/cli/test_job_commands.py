@@ -249,6 +249,12 @@ def test_with_no_crd_the_events_give_the_verdict(api, cli, endings, verdict):
     assert cli("status").out.splitlines()[1].split()[:2] == ["llama", verdict]
 
 
+@pytest.mark.parametrize(("dropped", "pods"), [(0, ["llama-1"]), (1, ["llama-0", "llama-1"])])
+def test_events_add_endings_only_to_a_report_that_has_dropped_some(api, cli, dropped, pods):
+    hold(api, replace(FAILED, dropped=Dropped(endings=dropped)), events=[ended((0, 3, "interrupted"))])
+    assert [row["pod"] for row in json.loads(cli("status llama -o json").out)["pods"]] == pods
+
+
 def test_an_ending_shows_once_and_a_restarted_pod_twice():
     (ending,) = FAILED.endings
     assert merge([ended_row(ending)], [ending]) == [ended_row(ending)]

@@ -1,6 +1,5 @@
 import time
 from dataclasses import replace
-from email.utils import formatdate
 
 import pytest
 
@@ -103,14 +102,6 @@ def test_a_notice_that_reached_no_agent_is_sent_again_even_to_a_terminating_pod(
     state = http_answer({"v": 1, "agent": "patched", "training": "0/2"})
     heard = after(evict, a=[state, refusal], spare=[refusal] * 3)
     assert sorted(pod for pod, _, _ in heard.notices) == ["a", "a", "b"] + ["spare"] * 4
-
-
-@pytest.mark.parametrize("lead", [-600, 45])
-def test_a_pod_whose_clock_differs_is_told_the_time_by_that_clock(lead):
-    header = f"Date: {formatdate(time.time() + lead, usegmt=True)}"
-    heard = after(evict, b=[http_answer({"v": 1, "delivered": True}, header=header)])
-    _, (_, notice, received) = [each for each in heard.notices if each[0] == "b"]
-    assert abs(received + lead - notice["at"]) < 15
 
 
 @pytest.mark.parametrize("lead", [-600, 600])

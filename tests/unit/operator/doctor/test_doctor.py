@@ -20,7 +20,7 @@ def injected(pod):
     return inject(pod, Settings(enabled=True), SidecarSpec("ours:1", pull_secrets=("registry",))).pod
 
 
-def older_operator(namespace, answer=injected):
+def api_server(namespace, answer=injected):
     return SimpleNamespace(
         namespace=namespace,
         find=lambda _: None,
@@ -34,13 +34,9 @@ def test_a_missing_report_crd_is_a_warning():
     assert (result.status, "JobReport CRD is not installed" in result.detail) == ("warn", True)
 
 
-def test_a_governed_namespace_gets_its_queue_and_an_older_operator_is_no_failure():
-    dry_run = DryRun(older_operator("hyperpod-ns-a"))
-    assert [check().status for check in (dry_run.injection, dry_run.sidecar, dry_run.settings)] == [
-        "ok",
-        "ok",
-        "skip",
-    ]
+def test_a_governed_namespace_gets_its_queue():
+    dry_run = DryRun(api_server("hyperpod-ns-a"))
+    assert (dry_run.injection().status, dry_run.sidecar().status) == ("ok", "ok")
     assert dry_run.admitted["metadata"]["labels"][QUEUE_LABEL] == "hyperpod-ns-a-localqueue"
 
 
@@ -48,7 +44,7 @@ def test_a_user_who_may_create_nothing_is_told_that_nothing_was_tried():
     def refuse(_):
         raise ApiError(403, "forbidden")
 
-    result = DryRun(older_operator("team", refuse)).injection()
+    result = DryRun(api_server("team", refuse)).injection()
     assert (result.status, "neither a trial pod" in result.detail) == ("skip", True)
 
 

@@ -7,7 +7,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from hyperpod_graceful.injection import pod as injection
-from hyperpod_graceful.lint import Finding, check_job
+from hyperpod_graceful.lint import check_job
+from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.settings import Settings
 from hyperpod_graceful.model.sidecar import SidecarSpec
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from hyperpod_graceful.rehearsal.ending import Ending
 from hyperpod_graceful.rehearsal.exactness import Recording, judge
 from hyperpod_graceful.rehearsal.result import as_data, findings
+from hyperpod_graceful.rehearsal.termination import Termination
 from hyperpod_graceful.rehearsal.trace import Run, Step
 from hyperpod_graceful_patch.protocol.records import AttemptReport, Checkpoint, Incident, OutcomeRecord
 
@@ -22,7 +22,9 @@ def run(starts_from=5, count=3, **weights):
 
 
 def ended(outcome, state, detail=""):
-    return Recording(Run(), Run(), ending=Ending(state, 0, 0.0, OutcomeRecord(outcome, detail=detail)))
+    return Recording(
+        Run(), Run(), termination=Termination(state, 0, 0.0, OutcomeRecord(outcome, detail=detail))
+    )
 
 
 FIRST = Recording(run(), Run(), replace(REPORT, checkpoints=(Checkpoint(5, "/out/checkpoint-5", 0.1),)))

@@ -1,13 +1,13 @@
 import pytest
 
-from hyperpod_graceful.rehearsal.ending import Ending
+from hyperpod_graceful.rehearsal.termination import Termination
 from hyperpod_graceful.rehearsal.verdicts import Restart, steps_lost, summary
 from hyperpod_graceful_patch.protocol.records import AttemptReport, Checkpoint, OutcomeRecord
 
 
 def ended(outcome="interrupted", state="running", resumed=None, **fields):
     report = AttemptReport("key", 1, 1, 0, 0.0, resumed_step=resumed)
-    return Ending(state, 143, 1.0, OutcomeRecord(outcome, **fields), report)
+    return Termination(state, 143, 1.0, OutcomeRecord(outcome, **fields), report)
 
 
 def restarted(*words, took_step=True, others_stayed=True, **fields):
@@ -40,7 +40,7 @@ SAVED = ended(checkpoint=Checkpoint(39, "/out/checkpoint-39", 0.5))
         (SAVED, restarted(resumed=39, others_stayed=False), None, "not evicted has exited too"),
         (
             SAVED,
-            Restart(Ending(None, 2, 0.0, None), False),
+            Restart(Termination(None, 2, 0.0, None), False),
             None,
             "did not go well: the command exited with 2",
         ),

@@ -315,7 +315,7 @@ def test_a_job_is_left_alone(job, obstacle):
         finished_job(kube, job.namespace, **unseen.get(obstacle, {}))
         refused = {"no report": "jobreports", "no event": "events"}
         kube.failures[refused.get(obstacle)] = [403] * 10_000
-        send, rounds = kube.send, []
+        send = kube.send
 
         def send_and_change(method, path, *arguments, **query):
             answer = send(method, path, *arguments, **query)
@@ -326,11 +326,11 @@ def test_a_job_is_left_alone(job, obstacle):
         kube.send = send_and_change
         harness = start("", kube, watched, release=obstacle != "off")
         harness.change("a", holds_gpus=8)
-        await eventually(lambda: sidecars.questions)
+        await eventually(lambda: sidecars.polls)
         due = time.monotonic() + 0.5
         await eventually(lambda: time.monotonic() > due)
-        sidecars.questions = rounds
-        await eventually(lambda: len(rounds) > 5)
+        sidecars.polls = 0
+        await eventually(lambda: sidecars.polls > 5)
         assert kube.of_kind("hyperpodpytorchjobs") and not metric(job, "released_jobs_total")
         if obstacle in ("off", "no report"):
             await eventually(lambda: harness.events("ReleaseBlocked"))

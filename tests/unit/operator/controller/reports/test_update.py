@@ -8,7 +8,7 @@ import pytest
 
 from hyperpod_graceful.controller.reports import bounds, writer
 from hyperpod_graceful.controller.reports.expiry import expired
-from hyperpod_graceful.controller.reports.update import Observation, phase, resumed, updated
+from hyperpod_graceful.controller.reports.update import Observation, phase, updated, with_gap
 from hyperpod_graceful.kinds import KINDS
 from hyperpod_graceful.model.endings import Ending, read_ending
 from hyperpod_graceful.model.reports import Gap, Preemptions, Report, read_report, report_body
@@ -153,14 +153,14 @@ def test_the_phase(observation, attempts, expected):
 @pytest.mark.parametrize(("now", "seconds", "gaps"), [(105, 80, ()), (400, 0, (Gap(100, 400),))])
 def test_a_new_writer_bridges_a_handover_and_states_a_gap(now, seconds, gaps):
     pods = [replace(POD, holds_gpus=8)] * 2
-    report = fold(seen(now=now, pods=pods), report=resumed(fold(seen(now=100, pods=pods)), pods, now))
+    report = fold(seen(now=now, pods=pods), report=with_gap(fold(seen(now=100, pods=pods)), pods, now))
     assert (report.gpu_seconds.training, report.gaps) == (seconds, gaps)
 
 
 def test_time_with_no_pods_is_no_gap_but_pods_that_came_unwatched_are():
     queued = fold(seen(now=100, pods=[], state=None))
-    assert resumed(queued, [], 900).gaps == ()
-    assert resumed(queued, [replace(POD, created=700)], 900).gaps == (Gap(700, 900),)
+    assert with_gap(queued, [], 900).gaps == ()
+    assert with_gap(queued, [replace(POD, created=700)], 900).gaps == (Gap(700, 900),)
 
 
 def test_without_log_text_nothing_of_the_script_is_stored():

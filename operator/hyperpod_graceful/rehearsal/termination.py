@@ -1,16 +1,16 @@
-"""How a pod of a local job ended."""
+"""How a pod of a local job ended when the rehearsal terminated it."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from hyperpod_graceful_patch.protocol import records
 
-# The agent's words serve every job. None means that the command exited when it should not have.
+# Jobs with no agent use the agent's states too. None means that the command exited unexpectedly.
 JobState = Literal["running", "completed", "faulted"] | None
 
 
 @dataclass(frozen=True)
-class Ending:
+class Termination:
     state: JobState  # the job's, just before the pod was terminated
     code: int
     seconds: float  # from SIGTERM to the exit
