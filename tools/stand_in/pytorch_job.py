@@ -48,7 +48,7 @@ def _verdict(job: Json, pods: list[Json]) -> str | None:
     restarts = sum(
         status["restartCount"]
         for pod in pods
-        if _phase(pod) == "Running" and _policy(job, pod) == "OnFailure"
+        if _phase(pod) == "Running" and _policy(job, pod) != "Never"
         for key in ("initContainerStatuses", "containerStatuses")
         for status in pod["status"].get(key, [])
     )

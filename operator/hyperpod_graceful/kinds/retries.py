@@ -191,7 +191,8 @@ def _is_simple_pattern(pattern: object) -> bool:
     """JobSet's patterns are Go's, which always match quickly. Python's can take for ever, and would stall
     the webhook, so we try only short ones that have few repeats and mean the same in both languages."""
     text = pattern if isinstance(pattern, str) and len(pattern) <= 200 else "("
-    if re.search(r"\)[*+?{]|\[:|\[\[", text) or len(re.findall("[*+?{]", text)) > 3 or text.count("|") > 8:
+    repeats, choices = len(re.findall("[*+?{]", text)), text.count("|")
+    if re.search(r"\)[*+?{]|\[:|\[\[", text) or repeats + bool(choices) > 3 or choices > 5:
         return False
     try:
         re.compile(text)

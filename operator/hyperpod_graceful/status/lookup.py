@@ -66,6 +66,7 @@ class Lookup:
         self.forbidden: set[str] = set()  # resources, by their plural names
         self.missing: set[str] = set()
         self._kinds_in_use = {DEFAULT_KIND.name}
+        self._refusals: dict[JobKey, str] = {}  # why we do not cover a job that exists
 
     def job(self, wanted: JobName, uid: str | None = None, with_pods: bool = True) -> JobRecords:
         """The latest job of that name, or the one with that UID. Raises InputError if two kinds have one."""
@@ -110,12 +111,16 @@ class Lookup:
         if not records.job and any(job and job.kind == records.kind for job in live):
             return records  # The name, and with it the pods, now belong to a later job.
         key = JobKey(records.kind, records.namespace, records.name)
+        if key in self._refusals:
+            return records
         size = records.job.size if records.job else 0
         return replace(records, pods=read_pods(partial(self._get, "pods"), key, size))
 
     def live_job(self, key: JobKey, uid: str | None = None) -> Job | None:
         kind = KINDS[key.kind]
         body = self._get(kind.plural, path_of(key))
+        if body and (refusal := kind.refusal(body)):
+            self._refusals[key] = refusal
         return (
             kind.read_job(body)
             if body and kind.covers(body) and uid in (None, body["metadata"]["uid"])
@@ -129,6 +134,8 @@ class Lookup:
             return records
         if records.job_hidden:
             raise CommandError(self._no_right(KINDS[records.kind].plural))
+        if refusal := next(iter(self._refusals.values()), None):
+            raise InputError(f"{name} is not protected: {refusal}")
         others = self.jobs()
         for other in others:
             if other.report and report_name(other.report) == name:

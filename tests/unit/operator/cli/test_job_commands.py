@@ -413,6 +413,14 @@ def test_of_plain_jobs_only_those_that_ask_for_us_are_listed(api, cli):
     assert cli("wait llama").out.startswith("job/llama  completed")
 
 
+@pytest.mark.parametrize("command", ["status", "wait --timeout 1s"])
+def test_a_plain_job_that_does_not_ask_for_us_is_told_how_to(api, cli, command):
+    its_pod = pod("llama-x", injected=False)
+    its_pod["metadata"]["labels"] = {"batch.kubernetes.io/job-name": "llama"}
+    api.objects.update(jobs=[job()], pods=[its_pod])
+    assert "needs the annotation hyperpod-graceful/enabled" in cli(f"{command} llama", code=2).err
+
+
 def test_checkpoint_never_exits_0_without_a_checkpoint(api, cli):
     answers(api, refusal="no supported training loop")
     assert "llama did not save: no supported training loop" in cli("checkpoint llama", code=1).err
