@@ -43,6 +43,7 @@ def test_the_quick_start_installs_and_its_job_loses_no_step_to_an_eviction(
     assert "not protected" not in done.stdout
     for pod in namespace.pods(3):
         pod.terminated()
-    steps = sorted(int(step) for pod in namespace.seen for step in re.findall(r"^step (\d+)$", pod.log, re.M))
+    # The agent's log can come between a step's number and its line break.
+    steps = sorted(int(step) for pod in namespace.seen for step in re.findall(r"^step (\d+)", pod.log, re.M))
     assert len(steps) >= saved >= 10
     assert steps == list(range(1, len(steps) + 1))
