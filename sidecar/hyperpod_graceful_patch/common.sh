@@ -8,27 +8,16 @@ _hg_running() {
   [ "$1" != Z ] && _hg_start=${20}
 }
 
-_hg_any_running() {
-  for _hg_pid; do _hg_running "$_hg_pid" && return; done
-  return 1
+# Sets _hg_parent if the parent has registered, and has not finished yet.
+_hg_parent_running() {
+  { read -r _hg_parent _hg_born <"$HYPERPOD_GRACEFUL_STATE/parent"; } 2>/dev/null &&
+    _hg_running "$_hg_parent" && [ "$_hg_start" = "$_hg_born" ]
 }
 
-# Sets _hg_agent if a patched agent has registered and is still running.
-_hg_agent_running() {
-  { read -r _hg_agent _hg_born <"$HYPERPOD_GRACEFUL_STATE/agent"; } 2>/dev/null &&
-    _hg_running "$_hg_agent" && [ "$_hg_start" = "$_hg_born" ]
-}
-
-# Waits while the command $2... succeeds, for at most $1 seconds.
-_hg_while() {
-  read -r _hg_now _hg_line </proc/uptime
-  _hg_end=$((${_hg_now%.*}${_hg_now#*.} + $1 * 100))
-  shift
-  while "$@"; do
-    read -r _hg_now _hg_line </proc/uptime
-    [ "${_hg_now%.*}${_hg_now#*.}" -lt "$_hg_end" ] || return 1
-    sleep 0.01
-  done
+# Waits for process $1 to end, for at most two seconds.
+_hg_wait_for() {
+  _hg_tries=0
+  while _hg_running "$1" && [ $((_hg_tries += 1)) -le 100 ]; do sleep 0.02; done
 }
 
 _hg_add_patch_to_pythonpath() {

@@ -16,9 +16,13 @@ class PatchConfig:
     checkpoint: bool
     run_id: str | None
     pod: str
-    state: str | None  # The folder that is shared with the entrypoint and the sidecar.
+    state: str | None  # The folder that is shared with the hooks and the sidecar.
     record: str | None  # The file of the container's termination message.
-    entrypoint: str | None  # The identity of launch.sh's process, if that has stayed above us.
+    expects_agent: bool
+    link_port: int | None
+    link_secret: str | None
+    stay_timeout: float
+    timed_out_exit: int
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> "PatchConfig":
@@ -26,6 +30,7 @@ class PatchConfig:
         timeout = (
             variables.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT if checkpoint else variables.DEFAULT_DRAIN_TIMEOUT
         )
+        port = environ.get(variables.LINK_PORT, "")
         return cls(
             drain_timeout=float(environ.get(variables.DRAIN_TIMEOUT, timeout)),
             drain_signal=signal.Signals[environ.get(variables.DRAIN_SIGNAL, "SIGTERM")],
@@ -35,5 +40,9 @@ class PatchConfig:
             pod=environ.get(variables.POD_NAME) or os.uname().nodename,
             state=environ.get(variables.STATE),
             record=environ.get(variables.RECORD),
-            entrypoint=environ.get(variables.LAUNCHER),
+            expects_agent=variables.PARENT not in environ,
+            link_port=int(port) if port.isdecimal() and int(port) < 2**16 else None,
+            link_secret=environ.get(variables.LINK_SECRET) or environ.get(variables.RUN_ID) or None,
+            stay_timeout=float(environ.get(variables.STAY_TIMEOUT, variables.DEFAULT_STAY_TIMEOUT)),
+            timed_out_exit=int(environ.get(variables.TIMED_OUT_EXIT, 124)),
         )

@@ -5,11 +5,11 @@
 _hg_status=0
 [ $# -eq 0 ] || "$@" || _hg_status=$?
 
-# As PID 1 the agent gets SIGTERM itself.
-if _hg_agent_running && [ "$_hg_agent" -ne 1 ]; then
+# As PID 1 the parent gets SIGTERM itself.
+if _hg_parent_running && [ "$_hg_parent" -ne 1 ]; then
   _hg_running $$
   echo "$$ $_hg_start" >"$HYPERPOD_GRACEFUL_STATE/hook"
-  kill "$_hg_agent"
-  while _hg_agent_running && [ ! -e "$HYPERPOD_GRACEFUL_STATE/result" ]; do sleep 0.05; done
+  kill "$_hg_parent"
+  while _hg_parent_running; do sleep 0.05; done
 fi
 exit "$_hg_status"

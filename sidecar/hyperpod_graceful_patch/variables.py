@@ -7,27 +7,24 @@ DRAIN_SIGNAL = "HYPERPOD_GRACEFUL_DRAIN_SIGNAL"
 GANG = "HYPERPOD_GRACEFUL_GANG"
 CHECKPOINT = "HYPERPOD_GRACEFUL_CHECKPOINT"  # Any value but "auto" turns it off.
 CHECKPOINT_EVERY = "HYPERPOD_GRACEFUL_CHECKPOINT_EVERY"  # "auto" or seconds. Without it, there is no timer.
-RUN_ID = "HYPERPOD_GRACEFUL_RUN_ID"  # Without it, the supervisor makes one up for its ranks.
+RUN_ID = "HYPERPOD_GRACEFUL_RUN_ID"  # Without it, the parent makes one up for its ranks.
 JOB = "HYPERPOD_GRACEFUL_JOB"  # the job's UID; several jobs can share a run id
 POD_NAME = "HYPERPOD_GRACEFUL_POD"  # Without it, the host name is used.
 TRACE = "HYPERPOD_GRACEFUL_TRACE"  # from `rehearse`: the folder in which the ranks record their steps
 TRACE_STEPS = "HYPERPOD_GRACEFUL_TRACE_STEPS"  # "N,K": save at step N (0 is never) and record K steps
 RECORD = "HYPERPOD_GRACEFUL_RECORD"
-LAUNCHER = "HYPERPOD_GRACEFUL_LAUNCHER"  # The "PID START" of an entrypoint script that stays.
-PARENT = "HYPERPOD_GRACEFUL_PARENT"  # ALWAYS or AUTO gives the command our parent. An agent needs none.
-ALWAYS, AUTO = "always", "auto"  # With AUTO the command may still start an agent, which then takes charge.
+PARENT, ALWAYS = "HYPERPOD_GRACEFUL_PARENT", "always"  # It has this value unless the job is the agent's.
 LINK_PORT = "HYPERPOD_GRACEFUL_LINK_PORT"  # The port of the parent's job link. Without it, we choose one.
 LINK_SECRET = "HYPERPOD_GRACEFUL_LINK_SECRET"  # What a peer must prove. Without it, the run id is used.
 STAY_TIMEOUT = "HYPERPOD_GRACEFUL_STAY_TIMEOUT"  # The seconds for which a pod waits for a replacement.
 TIMED_OUT_EXIT = "HYPERPOD_GRACEFUL_TIMED_OUT_EXIT"  # In place of 124, where that would not be retried.
 LOG = "HYPERPOD_GRACEFUL_LOG"  # "debug" shows each decision and each error that we go on after.
 PYTHON = "HYPERPOD_GRACEFUL_PYTHON"  # `run` names the interpreter for the parent.
-TEMPORARY = "HYPERPOD_GRACEFUL_TEMPORARY"  # The entrypoint names a state folder that the parent must remove.
 
-# Set by the parent for its command: the names of all that it has added, which an agent takes out again.
-ADDED = "HYPERPOD_GRACEFUL_ADDED"
+# Set by an entrypoint script that stays above the parent: its pid.
+ENTRYPOINT = "HYPERPOD_GRACEFUL_ENTRYPOINT"
 
-# Set by the supervisor for the workers.
+# Set by the parent for its command.
 RANK_SOCKET = "HYPERPOD_GRACEFUL_RANK_SOCKET"  # The name of an abstract Unix socket.
 STACKS = "HYPERPOD_GRACEFUL_STACKS"  # The file to which a rank writes its stack when it is asked.
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.agent import CLI, PROGRAMS, WORKER
+from tests.support.agent import CLI, PROGRAMS, WORKER, changed_patch
 from tests.support.closing import closing
 from tests.support.gang import SAVING
 from tests.support.ranks import FRAMEWORKS, OFFLINE
@@ -105,7 +105,7 @@ def test_stacks_are_grouped_before_the_kill_even_of_a_rank_that_holds_the_gil(re
 
 def test_a_command_that_fails_before_the_agent_says_so_in_a_pod_and_leaves_the_message_to_the_log(folder):
     environ = {"PATH": "/usr/bin:/bin", "HYPERPOD_GRACEFUL_RECORD": str(folder / "record")}
-    command = [CLI, "run", "--", "sh", "-c", "echo no such package; exit 3"]
+    command = [CLI, "run", "--", "sh", "-c", "echo no such package; exit 3; hyperpodrun"]
     done = subprocess.run(command, env=environ, text=True, capture_output=True, timeout=60)
     assert (done.returncode, *closing(done.stdout)) == (
         3,
@@ -118,11 +118,8 @@ def test_a_command_that_fails_before_the_agent_says_so_in_a_pod_and_leaves_the_m
 
 @pytest.mark.long
 def test_ranks_with_no_handler_get_an_early_warning_and_others_do_not(agent, folder):
-    (folder / "sitecustomize.py").write_text(
-        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.supervisor.protection'):\n"
-        " ours._FIRST_LOOK_SECONDS /= 9"
-    )
-    options = {"ranks": 1, "env": {"PYTHONPATH": str(folder)}}
+    hasty = changed_patch(folder, "supervisor/protection.py", "LOOK_SECONDS = 45.0", "LOOK_SECONDS = 5.0")
+    options = {"ranks": 1, **hasty}
     handles = agent(PROGRAMS / "entry.py", "call", WORKER, "--save=0", **options).trains()
     agent(WORKER, **options).trains().prints("not protected: the ranks have no handler for SIGTERM")
     handles.terminate().ends("interrupted", 143)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.agent import PROGRAMS, WORKER
+from tests.support.agent import PROGRAMS, WORKER, changed_patch
 
 pytestmark = pytest.mark.matrix
 
@@ -92,11 +92,8 @@ def test_during_the_drain_stop_shortens_nothing_and_start_is_refused(agent):
 
 def test_a_stop_at_the_same_moment_does_not_cut_the_checkpoint_short(agent, folder):
     # The moment is drawn out, so that this process need not be quick to follow /stop with SIGTERM.
-    (folder / "sitecustomize.py").write_text(
-        "import sys\nif ours := sys.modules.get('hyperpod_graceful_patch.hosts.hyperpod.host'):\n"
-        " ours._STOP_HOLD_SECONDS *= 1000"
-    )
-    job = agent("--monitor-interval=0.001", WORKER, "--save=1", env={"PYTHONPATH": str(folder)}).trains()
+    slow = changed_patch(folder, "launchers/hyperpod/follower.py", "HOLD_SECONDS = 0.3", "HOLD_SECONDS = 300")
+    job = agent("--monitor-interval=0.001", WORKER, "--save=1", **slow).trains()
     job.stop().reaches("stopping").terminate().ends("interrupted", 143)
     assert job.log.count("saved after 1 signal") == 2
 

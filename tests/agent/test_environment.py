@@ -49,7 +49,7 @@ def test_workers_see_what_they_would_without_us(agent, inherited, shape):
 def test_their_sitecustomize_runs_exactly_once_in_each_process(agent, folder, shape):
     (folder / "mine").mkdir()
     mine = "import os, sys\nif 'run' not in sys.argv: os.write(1, b'mine in %d\\n' % os.getpid())"
-    (folder / "mine/sitecustomize.py").write_text(mine)  # `run` is a Python too, with the agent's pid
+    (folder / "mine/sitecustomize.py").write_text(mine)  # `run` is a Python too
     job = agent(WORKER, shape=shape, env={} if shape else {"PYTHONPATH": str(folder / "mine")}).trains()
     agent_pid = re.search(r"Started server process \[(\d+)", job.log)[1]
     for pid in (agent_pid, *job.worker_pids()):
@@ -100,7 +100,7 @@ def test_a_patch_that_cannot_load_leaves_the_agent_stock(agent, folder):
     patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, folder / "patch")
     (patch / "supervisor/drain.py").write_text("half a file (")
     job = agent(WORKER, "--finish", stock=True, front=["sh", str(patch / "launch.sh")])
-    assert_ran_as_stock(job, "[hyperpod-graceful] the patch cannot load")
+    assert_ran_as_stock(job, "[hyperpod-graceful] not protected: the parent cannot start")
 
 
 def test_an_agent_that_escaped_the_patch_is_never_called_idle(agent):

@@ -30,7 +30,7 @@ def test_a_spare_is_idle_at_once_even_if_its_waiting_workers_ignore_the_signal(l
 def test_a_worker_that_crashes_before_any_start_has_failed(launch):
     job = launch("stay-loading", "crash").prints("worker: loading")
     (job.folder / "stay-loading").unlink()
-    job.wait(lambda: len(job.processes()) == 1, "the crash")
+    job.wait(lambda: not job.has_workers(), "the crash")
     job.terminate().ends("failed", 3)
 
 

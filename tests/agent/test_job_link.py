@@ -4,14 +4,18 @@ import json
 import signal
 import socket
 
+import psutil
 import pytest
 
 from hyperpod_graceful.rehearsal.agent_api import free_port
+from hyperpod_graceful_patch.protocol.peer_link import PeerState
 from tests.support.agent import PROGRAMS, WORKER, start_together
+from tests.support.job_link import join
 
 pytestmark = pytest.mark.matrix
 
 SAVING = (WORKER, "--save=0.3")
+SECRET = {"HYPERPOD_GRACEFUL_LINK_SECRET": "ours"}
 GANG = {"HYPERPOD_GRACEFUL_GANG": "true"}
 
 
@@ -27,7 +31,12 @@ def pods(agent, folder):
                 host=f"127.0.0.{number + 2}" if number else hub,
                 port=port,
                 stock=number in stock,
-                env={**env, "HYPERPOD_GRACEFUL_POD": name, "HYPERPOD_GRACEFUL_RECORD": str(folder / name)},
+                env={
+                    **SECRET,
+                    **env,
+                    "HYPERPOD_GRACEFUL_POD": name,
+                    "HYPERPOD_GRACEFUL_RECORD": str(folder / name),
+                },
             )
             for number, name in enumerate(names)
         ]
@@ -36,10 +45,10 @@ def pods(agent, folder):
 
 
 def train(pods, **fields):
-    before = [pod.log.count(": training") for pod in pods], pods[0].log.count('/v1/link HTTP/1.1" 200')
-    for pod, count in zip(start_together(pods, **fields), before[0], strict=True):
+    before = [pod.log.count(": training") for pod in pods]
+    for pod, count in zip(start_together(pods, **fields), before, strict=True):
         pod.prints(": training", count + 1)
-    pods[0].prints('/v1/link HTTP/1.1" 200', before[1] + len(pods) - 1)
+    pods[0].is_linked_to(len(pods) - 1)
     return pods
 
 
@@ -86,15 +95,14 @@ def test_a_plain_stop_drains_a_healthy_gang_and_not_one_with_a_dead_rank(pods):
 
 
 def test_a_start_with_the_same_fault_count_inherits_nothing_although_the_hub_gets_it_last(pods):
-    hub, peer = both = train(pods(*SAVING, "--finish-on=go"))
+    master_port = str(free_port())
+    hub, peer = both = train(pods(*SAVING, "--finish-on=go"), master_port=master_port)
     for pod in both:
         pod.stop()
     hub.reaches("ready")
-    place = {"nnodes": 2, "master_addr": hub.api.host}
+    place = {"nnodes": 2, "master_addr": hub.api.host, "master_port": master_port}
     peer.trains(rank=1, **place)
-    hub.prints('/v1/link HTTP/1.1" 409').trains(rank=0, **place).prints('/v1/link HTTP/1.1" 200', 2).touch(
-        "go"
-    )
+    hub.trains(rank=0, **place).is_linked_to(1).touch("go")
     for pod in both:
         pod.reaches("completed").terminate().ends("completed", 0)
 
@@ -103,7 +111,7 @@ def test_a_start_with_the_same_fault_count_inherits_nothing_although_the_hub_get
 def test_a_rank_that_only_lost_the_evicted_pod_is_interrupted_and_its_agent_keeps_running(pods):
     peer, evicted = train(pods(PROGRAMS / "collective.py", env={}))
     evicted.terminate().ends("interrupted", 143)
-    peer.wait(lambda: len(peer.processes()) == 1, "its rank's exit")
+    peer.wait(lambda: not peer.has_workers(), "its rank's exit")
     assert peer.api.state() == "running"
     assert peer.stop().reaches("ready").terminate().exit_code() == 143
     assert "cut short by the termination of pod pod-1: rank 0 lost a peer in a collective" in peer.log
@@ -132,37 +140,35 @@ def test_the_first_failure_is_the_rank_that_raised_first_although_it_exits_last(
 @pytest.mark.long
 @pytest.mark.unpatched
 def test_a_hub_without_the_patch_costs_one_line_and_the_peer_still_drains(pods):
-    hub, peer = start_together(pods(*SAVING, stock=[0]))
+    _, peer = start_together(pods(*SAVING, stock=[0]))
     peer.prints("no job link to node rank 0").prints(": training").terminate().ends("interrupted", 143)
     assert saves([peer]) == [1]
-    assert (peer.log.count("no job link"), hub.log.count("/v1/link")) == (1, 1)
+    assert peer.log.count("no job link") == 1
 
 
-def link(pod, *lines):
-    """A connection that has sent these lines as a peer would, and the status that it got."""
-    connection = socket.create_connection((pod.api.host, pod.api.port), 30)
-    chunks = b"".join(b"%x\r\n%s\n\r\n" % (len(line) + 1, line) for line in lines)
-    head = b"POST /hyperpod-graceful/v1/link HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
-    connection.sendall(head + chunks)
-    return connection
-
-
-@pytest.mark.long
-def test_a_message_of_another_run_or_attempt_changes_nothing_and_a_cut_link_comes_back(pods):
-    hub, peer = train(pods(*SAVING, env={**GANG, "HYPERPOD_GRACEFUL_RUN_ID": "ours"}))
-    state = {"run": "ours", "attempt": "0/2", "node": 1, "notice": "a stranger"}
-    wrong = [{"run": "theirs"}, {"attempt": "1/2"}, {"node": 2}, {"node": 0}, {"node": "x"}]
-    connections = [link(hub, json.dumps({**state, **each}).encode()) for each in wrong] + [link(hub, b"{")]
-    for connection in connections:
-        with connection:
-            assert connection.recv(12) == b"HTTP/1.1 409"
+def test_a_stranger_changes_nothing_and_a_cut_link_comes_back(pods):
+    hub, peer = train(pods(*SAVING))
+    address = (hub.api.host, hub.link_port)
+    for secret in ("", "theirs"):
+        with socket.create_connection(address, 30) as stranger:
+            assert join(stranger, secret, PeerState("0/2", 1, notice="a stranger")) is None
     assert "a stranger" not in hub.log + peer.log
 
     # A newer connection from the same node replaces the real one, which has to connect again.
-    with link(hub, json.dumps({**state, "notice": None}).encode()):
-        hub.prints('/v1/link HTTP/1.1" 200', 3)
+    with socket.create_connection(address, 30) as newer:
+        assert join(newer, "ours", PeerState("0/2", 1)).notice is None
+        while newer.recv(4096):
+            pass
     hub.terminate().ends("interrupted", 143)
     peer.prints("saved after 1 signal")
+
+
+def test_with_no_secret_and_no_run_id_there_is_no_link_and_each_pod_says_so(pods):
+    both = start_together(pods(*SAVING, env={**GANG, **dict.fromkeys(SECRET, "")}))
+    for pod in both:
+        pod.prints("no job link, since there is neither a run id nor").prints(": training")
+    both[1].terminate().ends("interrupted", 143)
+    assert (saves(both), psutil.Process(both[0].process.pid).net_connections("tcp")) == ([0, 1], [])
 
 
 @pytest.mark.long

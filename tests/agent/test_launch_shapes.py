@@ -77,7 +77,8 @@ def test_termination_during_that_install_is_idle(agent, folder):
 def test_an_agent_that_starts_after_the_signal_leaves_at_once(agent):
     shape = "trap 'late=1' TERM; echo waiting; until [ $late ]; do sleep 0.05; done; AGENT && echo went on"
     job = agent(WORKER, shape=shape).prints("waiting")
-    assert job.terminate().ends("idle", 0) == "no training had started"
+    assert job.terminate().ends("idle", 0) == "the agent had not started"
+    assert "went on" not in job.log
 
 
 def launch(*command, **options):

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import signal
@@ -31,8 +32,12 @@ def test_a_spare_ends_idle_even_with_a_client_that_never_finishes_its_request(ag
 
 def test_an_agent_that_is_still_importing_torch_ends_idle(agent):
     job = agent(WORKER)
-    maps = psutil.Process(job.process.pid).memory_maps
-    job.wait(lambda: any("libtorch" in entry.path for entry in maps()), "torch's libraries")
+
+    def has_loaded_torch(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return any("libtorch" in entry.path for entry in process.memory_maps())
+
+    job.wait(lambda: any(map(has_loaded_torch, job.processes())), "torch's libraries")
     job.terminate().ends("idle", 0)
 
 
@@ -50,7 +55,7 @@ def test_only_the_latest_attempt_counts_and_no_log_of_an_earlier_one_stays_open(
     tee = ("--tee=3", f"--log_dir={folder}/logs")
     job = agent(*tee, WORKER, "--fail=3", "--first-attempt-only").start().reaches("faulted").stop()
     job.start(faultCount=1).reaches("completed").stop().reaches("ready")
-    assert [file.path for file in psutil.Process(job.process.pid).open_files() if "/logs/" in file.path] == []
+    assert [file.path for file in job.itself.open_files() if "/logs/" in file.path] == []
     job.terminate().ends("completed", 0)
 
 

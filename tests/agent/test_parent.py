@@ -1,4 +1,4 @@
-"""The command's parent as PID 1, its choice of host, and what it leaves as stock."""
+"""The command's parent as PID 1, and what it leaves as stock."""
 
 import json
 import os
@@ -48,9 +48,8 @@ def test_a_command_that_is_killed_gives_a_shells_code(network):
     assert network.start("node", "sh", "-c", "kill -9 $$", env=ALWAYS).ends("failed", 137)
 
 
-@pytest.mark.parametrize("env", [ALWAYS, {}], ids=["always", "auto"])
-def test_a_command_that_never_trains_keeps_its_input_output_and_code(env, tmp_path):
-    done = launch("sh", "-c", "cat; exit 5", input="hello", env={**env, "TMPDIR": str(tmp_path)})
+def test_a_command_that_never_trains_keeps_its_input_output_and_code(tmp_path):
+    done = launch("sh", "-c", "cat; exit 5", input="hello", env=training_environ(tmp_path))
     assert (done.returncode, done.stdout, done.stderr) == (5, "hello", "")
     assert list(tmp_path.iterdir()) == []
 
@@ -87,10 +86,10 @@ def test_ctrl_c_at_a_terminal_is_a_drain_that_tee_outlives(folder):
     assert "saved after 1 signal" in (folder / "log").read_text()
 
 
-@pytest.mark.parametrize("broken", ["spawn.py", "host.py"])
+@pytest.mark.parametrize("broken", ["spawn.py", "workload.py"])
 def test_if_it_cannot_start_the_command_runs_as_stock(tmp_path, broken):
     patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, tmp_path / "patch")
-    (patch / "hosts/command" / broken).write_text("half a file (")
+    (patch / "parent" / broken).write_text("half a file (")
     words = ["sh", patch / "launch.sh", "sh", "-c", "echo ran; exit 3"]
     environ = {**training_environ(tmp_path), **ALWAYS}
     with subprocess.Popen(words, env=environ, text=True, stdout=-1, stderr=-1) as process:
@@ -108,20 +107,19 @@ def test_ranks_on_other_machines_get_one_line_and_run_as_stock():
     assert done.stderr == f"[hyperpod-graceful] {line}\n"
 
 
-def test_an_agent_that_a_script_starts_takes_charge(agent, folder):
-    # The words of the command do not name the agent, so it starts below the parent.
+def test_an_agent_that_a_script_starts_is_followed_all_the_same(agent, folder):
     (folder / "train.sh").write_text('"hyper""podrun" "$@"; echo went on')
-    job = agent(WORKER, "--save=0.3", "--show", shape="exec bash train.sh ARGS").trains()
-    assert variables.ADDED not in json.loads(re.search(r"sees (.*)", job.log)[1])["environ"]
-    assert any("command/main.py" in " ".join(each.info["cmdline"]) for each in job.processes())
+    job = agent(WORKER, "--save=0.3", shape="exec bash train.sh ARGS").trains()
     job.terminate().ends("interrupted", 143)
     assert job.log.count("saved after 1 signal") == 2
     assert "went on" not in job.log
 
 
-def test_a_script_that_may_yet_start_an_agent_is_idle_with_zero(network, folder):
-    (folder / "train.sh").write_text("echo installing; sleep 600; hyperpodrun")
-    assert network.start("node", "bash", "train.sh").prints("installing").terminate().ends("idle", 0)
+@pytest.mark.parametrize("command", ["bash train.sh", "python train.py"])
+def test_a_command_that_is_terminated_before_it_trains_is_not_passed_off_as_done(network, folder, command):
+    (folder / "train.sh").write_text("echo installing; sleep 600; torchrun train.py")
+    (folder / "train.py").write_text("import time; print('installing', flush=True); time.sleep(600)")
+    assert network.start("node", *command.split()).prints("installing").terminate().ends("idle", 143)
 
 
 @pytest.mark.long

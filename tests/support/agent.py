@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+import hyperpod_graceful_patch
 from hyperpod_graceful.rehearsal.agent_api import AgentApi, free_port
 from tests.support.closing import assert_clean_end
 from tests.support.shapes import in_shape
@@ -32,6 +34,22 @@ def start_together(agents, **fields):
     for rank, agent in enumerate(agents):
         agent.start(rank=rank, nnodes=len(agents), **fields)
     return agents
+
+
+def _connections(process, status, port=None):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        found = process.net_connections("tcp")
+        return [each for each in found if each.status == status and port in (None, each.laddr.port)]
+    return []
+
+
+def changed_patch(folder, file, old, new):
+    """The options of an Agent that runs under a copy of the patch, in which one text is replaced."""
+    patch = shutil.copytree(Path(hyperpod_graceful_patch.__file__).parent, folder / "patch")
+    text = (patch / file).read_text()
+    assert old in text
+    (patch / file).write_text(text.replace(old, new))
+    return {"stock": True, "front": ["sh", str(patch / "launch.sh")]}
 
 
 def training_environ(folder, environment=ENVIRONMENT):
@@ -145,6 +163,25 @@ class Agent:
         assert "outcome=" in self.log.splitlines()[-1], self.tail
         assert self.processes() == []
         return detail
+
+    @property
+    def itself(self):
+        """The agent's own process, which is below our parent unless it runs as stock."""
+        (listener,) = [each for each in self.processes() if _connections(each, "LISTEN", self.api.port)]
+        return listener
+
+    @property
+    def link_port(self):
+        parent = psutil.Process(self.process.pid)
+        return self.wait(lambda: _connections(parent, "LISTEN"), "the job link's listener")[-1].laddr.port
+
+    def is_linked_to(self, peers):
+        parent = psutil.Process(self.process.pid)
+        self.wait(lambda: len(_connections(parent, "ESTABLISHED")) == peers, f"a link to {peers} pod(s)")
+        return self
+
+    def has_workers(self):
+        return any("LOCAL_RANK" in process.info["environ"] for process in self.processes())
 
     def worker_pids(self):
         return [int(pid) for pid in re.findall(r"training as pid (\d+)", self.log)]

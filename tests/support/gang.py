@@ -33,10 +33,6 @@ def gang(folder, *words, pods=2, ranks=1, run=SAVING, stock=False, env=None):
         yield start_together(agents)
 
 
-def has_workers(agent):
-    return any("LOCAL_RANK" in process.info["environ"] for process in agent.processes())
-
-
 def preempt(agents, victim):
     agents[victim].terminate()
     return end_after(agents, victim)
@@ -46,7 +42,7 @@ def end_after(agents, victim):
     """Terminates the victim's peers, but only once their ranks have gone. Returns its closing detail."""
     detail = agents[victim].ends("interrupted", 143)
     for peer in agents[:victim] + agents[victim + 1 :]:
-        peer.wait(lambda peer=peer: not has_workers(peer), "the end of its ranks")
+        peer.wait(lambda peer=peer: not peer.has_workers(), "the end of its ranks")
         peer.terminate().ends("interrupted", 143)
     return detail
 

@@ -1,7 +1,6 @@
 """The job link, and the agent's own cost under heavy output."""
 
 import contextlib
-import json
 import re
 import selectors
 import socket
@@ -12,13 +11,14 @@ import psutil
 
 from hyperpod_graceful.rehearsal.agent_api import free_port
 from hyperpod_graceful_patch import variables
-from hyperpod_graceful_patch.protocol import peer_link
+from hyperpod_graceful_patch.protocol.peer_link import PeerState
 from tests.support.agent import WORKER, start_together
+from tests.support.job_link import join
 from tools.bench.figures import alternate
 from tools.bench.on_machine import agent
 from tools.waiting import until
 
-GANG = {variables.GANG: "true"}
+GANG = {variables.GANG: "true", variables.LINK_SECRET: "bench"}
 PEERS = 1000
 
 
@@ -53,9 +53,9 @@ def link_fan_out() -> None:
         with agent(WORKER, "--save=2", ranks=1, env=GANG) as hub, contextlib.ExitStack() as stack:
             hub.trains(nnodes=PEERS + 1)
             process, peers = psutil.Process(hub.process.pid), stack.enter_context(selectors.DefaultSelector())
-            before = process.memory_info().rss
+            before, port = process.memory_info().rss, hub.link_port
             for node in range(1, PEERS + 1):
-                peers.register(stack.enter_context(_connect(hub.api.port, node)), selectors.EVENT_READ)
+                peers.register(stack.enter_context(_connect(port, node)), selectors.EVENT_READ)
             grown.append((process.memory_info().rss - before) / 1e6)
             began = time.perf_counter()
             hub.terminate()
@@ -71,11 +71,8 @@ def link_fan_out() -> None:
 
 
 def _connect(port: int, node: int) -> socket.socket:
-    line = json.dumps({"run": "", "attempt": f"0/{PEERS + 1}", "node": node}) + "\n"
-    head = f"POST {peer_link.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
     connection = socket.create_connection(("127.0.0.1", port), 30)
-    connection.sendall(f"{head}{len(line):x}\r\n{line}\r\n".encode())
-    assert connection.recv(12) == b"HTTP/1.1 200"
+    assert join(connection, "bench", PeerState(f"0/{PEERS + 1}", node))
     return connection
 
 
@@ -85,7 +82,7 @@ def tee_cpu() -> None:
 
     def measure(stock: bool) -> float:
         with agent("--no-python", "python", "-c", program, stock=stock) as job:
-            process = psutil.Process(job.reaches("ready").process.pid)
+            process = job.reaches("ready").itself
             before = sum(process.cpu_times()[:2])
             job.api.start()
             until(lambda: job.api.state() == "completed", "the end", 120, 0.5)

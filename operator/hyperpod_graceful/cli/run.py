@@ -55,7 +55,7 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
         environ[variables.CHECKPOINT_EVERY] = args.checkpoint_every
     if args.run_id:
         environ[variables.RUN_ID] = args.run_id
-    if mode := programs.parent_mode(words(args)):
-        environ.setdefault(variables.PARENT, mode)
-        environ[variables.PYTHON] = sys.executable
+    if not programs.names_agent(words(args)):
+        environ[variables.PARENT] = variables.ALWAYS
+    environ[variables.PYTHON] = sys.executable
     return environ

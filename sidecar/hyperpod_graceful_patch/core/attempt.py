@@ -4,10 +4,11 @@ import enum
 from dataclasses import dataclass, field
 
 from ..protocol.records import INEXACT, Checkpoint, Failure, Incident
-from ..variables import DEFAULT_AGENT_PORT
 from .worker import Worker, WorkerState
 
 PRE_TRAIN, TRAIN, POST_TRAIN = "pre-train", "train", "post-train"
+
+_FIRST_LINK_PORT, _LINK_PORTS = 17100, 900  # They lie below the ephemeral range, and below torch's defaults.
 
 
 class AttemptState(enum.Enum):
@@ -48,12 +49,17 @@ class Start:
     nodes: int = 1
     node_rank: int = 0
     master: str = ""
-    port: int = DEFAULT_AGENT_PORT
+    port: int = 0
 
     @property
     def key(self) -> str:
         """Names the attempt across pods. It includes the size, because a resize may keep the number."""
         return f"{self.number}/{self.nodes}"
+
+
+def link_port(given: int | None, master_port: int) -> int:
+    """Two jobs on one machine have different ports for torch, and so get different ones for the job link."""
+    return given or _FIRST_LINK_PORT + master_port % _LINK_PORTS
 
 
 @dataclass(frozen=True)

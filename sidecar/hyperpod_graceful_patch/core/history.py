@@ -20,6 +20,7 @@ class History:
         self.current = Attempt(began=clock())  # This one owns the workers that there are now.
         self.attempts: list[Attempt] = []  # The latest few that were started.
         self.training_at_termination = False
+        self.gave_up: str | None = None  # Why this pod no longer waits for another's replacement.
 
     def attempt_fields(self) -> tuple[int | None, int | None, str | None]:
         """The `rank`, `attempt` and `training` of an AgentState and of the outcome record."""
@@ -27,14 +28,12 @@ class History:
         training = self.training_at_termination or self.current.training
         return (start.node_rank, start.number, start.key if training else None) if start else (None,) * 3
 
-    def is_current(self, notice: sidecar_link.Notice, now: float) -> bool:
+    def is_current(self, notice: sidecar_link.Notice) -> bool:
         """Whether the operator's notice is about the attempt under way, and is not late."""
         attempt = self.current
         if not attempt.start or notice.attempt not in (attempt.start.key, sidecar_link.ANY_ATTEMPT):
             return False
-        if notice.age is not None:
-            return notice.age <= min(sidecar_link.NOTICE_SECONDS, self.clock() - attempt.began)
-        return attempt.began_wall <= notice.at and abs(now - notice.at) <= sidecar_link.NOTICE_SECONDS
+        return (notice.age or 0.0) <= min(sidecar_link.NOTICE_SECONDS, self.clock() - attempt.began)
 
     def record(self, *events: Event) -> None:
         for event in events:
@@ -89,13 +88,18 @@ class History:
         """The pod is terminating, and SIGTERM is still to come. Returns False if that changes nothing."""
         if self.current.stage == POST_TRAIN or self.current.ended or not self.notified(why, is_preemption):
             return False
-        for worker in self.current.workers:
-            worker.hook_may_stop = worker.code is None or self.clock() - worker.exited_at < HOOK_SECONDS
+        self._expect_sigterm()
         return True
 
     def terminated(self, cause: str) -> None:
         self.training_at_termination = self.current.training
         self.current.preempted |= self.current.training
         self.record(Event.TERMINATED)
+        self._expect_sigterm()
         if self.current.stage != POST_TRAIN:  # A post-train script is left to finish.
             self.current.interrupt(cause)
+
+    def _expect_sigterm(self) -> None:
+        """The user's preStop hook may send it to the workers, and so may whoever signals every process."""
+        for worker in self.current.workers:
+            worker.expects_sigterm |= worker.code is None or self.clock() - worker.exited_at < HOOK_SECONDS

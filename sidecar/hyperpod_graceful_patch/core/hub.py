@@ -44,6 +44,7 @@ class Hub:
             suspended=state.suspended or peer.suspended,
             fault=state.fault or peer.fault,
             broken=state.broken or peer.fault or peer.cannot_save_reason,
+            is_whole=len(self._peers) == self._nodes,
             leaving=not peer.alive if peer.node == 0 else state.leaving,
         )
         if peer.failure and peer.failure != (before and before.failure):

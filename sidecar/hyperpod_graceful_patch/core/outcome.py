@@ -1,13 +1,19 @@
-"""Decides an attempt's outcome, its exit code and the sentence that explains them."""
+"""Decides the outcome of an attempt and of the pod, with the exit code and the sentence that explains it."""
 
 import signal
 from dataclasses import dataclass, replace
 
+from ..protocol.records import COMMAND_ENDED
 from . import failures
 from .attempt import POST_TRAIN, TRAIN, Attempt
 from .failures import signal_name
+from .history import History
 from .worker import INTERRUPTED_CODE, Worker
 
+UNKNOWN = "unknown"  # It is not ours to say, so there is no record and no closing line.
+
+_TIMED_OUT_CODE = 124
+_CODES_OF_A_STOP = (0, 128 + signal.SIGINT, 128 + signal.SIGKILL, INTERRUPTED_CODE)
 _MOST_NAMED = 8  # The termination message holds only 4 KiB.
 
 
@@ -16,6 +22,82 @@ class Outcome:
     name: str
     exit: int
     detail: str
+
+    @property
+    def is_recorded(self) -> bool:
+        """With no record, the kubelet takes the log's last lines for the termination message."""
+        return self.name != UNKNOWN and self.detail != COMMAND_ENDED
+
+
+@dataclass(frozen=True)
+class CommandEnd:
+    """How the command as a whole has ended, or is about to."""
+
+    code: int = 0  # As a shell gives it, if it has ended.
+    by_itself: bool = False
+    has_trained: bool = True  # A launcher or a rank has shown itself.
+    is_resident: bool = False  # Its launcher is one that stays until it is terminated, as the agent does.
+    ran_as_stock: bool = False
+    expects_agent: bool = False
+    owes_outcome: bool = False  # As in Platform.
+    unprotected: str | None = None  # Why its ranks were out of our reach.
+    missed_deadline: bool = False  # It was left to finish, and did not.
+
+
+def of_pod(history: History, end: CommandEnd, timed_out_exit: int = _TIMED_OUT_CODE) -> Outcome:
+    ranks = decide(history.latest)
+    if history.gave_up:
+        outcome = Outcome("interrupted", INTERRUPTED_CODE, history.gave_up)
+    else:
+        outcome = of_command(ranks, end, history.current.stopped)
+    if outcome.name == "timed-out" and not end.by_itself:
+        outcome = replace(outcome, exit=timed_out_exit)
+    # An inexact resume bears on the model, however well the pod then ends.
+    inexact = [each.progress.resume_check for each in history.attempts if each.progress.is_inexact]
+    if inexact and outcome.name != UNKNOWN:
+        return replace(outcome, detail=f"{outcome.detail}; the resume was {inexact[-1]!s:.200}")
+    return outcome
+
+
+def of_command(ranks: Outcome, end: CommandEnd, attempt_was_over: bool = False) -> Outcome:
+    """`ranks` is what the attempts alone say. Only the agent, or a command that ran to its end, exits 0."""
+    is_nothing_to_us = end.by_itself and (end.is_resident or not (end.has_trained or end.owes_outcome))
+    if end.ran_as_stock or is_nothing_to_us:
+        return Outcome(UNKNOWN, end.code, "")
+    if end.is_resident:
+        return ranks
+    if end.expects_agent and not end.has_trained:
+        return _without_agent(end)
+    if end.by_itself:
+        if ranks.name not in ("idle", "completed"):
+            return replace(ranks, exit=end.code)
+        if end.code:
+            return Outcome("failed", end.code, f"the command exited with code {end.code}")
+        return ranks if ranks.name == "completed" else Outcome("completed", 0, "the command finished")
+    if ranks.name == "idle" and end.unprotected:
+        return Outcome("interrupted", INTERRUPTED_CODE, f"nothing was saved: {end.unprotected}")
+    if ranks.name == "idle":
+        return replace(ranks, exit=INTERRUPTED_CODE)
+    if ranks.name == "completed":
+        name, code = (
+            ("timed-out", _TIMED_OUT_CODE) if end.missed_deadline else ("interrupted", INTERRUPTED_CODE)
+        )
+        return Outcome(name, code, "a training run had finished, but the command had not")
+    if attempt_was_over and ranks.name != "interrupted":
+        return Outcome(
+            "interrupted", INTERRUPTED_CODE, f"training was about to start again, after: {ranks.detail}"
+        )
+    return ranks
+
+
+def _without_agent(end: CommandEnd) -> Outcome:
+    if end.by_itself and end.code:
+        return Outcome("failed", end.code, COMMAND_ENDED)
+    if end.by_itself:
+        return Outcome(UNKNOWN, 0, f"{COMMAND_ENDED}, so the pod will run it again")
+    if end.code in _CODES_OF_A_STOP:
+        return Outcome("idle", 0, "the agent had not started")
+    return Outcome(UNKNOWN, end.code, "")  # The script has answered SIGTERM with an error of its own.
 
 
 def decide(attempt: Attempt | None) -> Outcome:
@@ -30,19 +112,12 @@ def decide(attempt: Attempt | None) -> Outcome:
         if len(late) > _MOST_NAMED:
             names.append(f"{len(late) - _MOST_NAMED} more")
         saved = f"; {_saved(attempt)}" if _saved(attempt) else ""
-        return Outcome("timed-out", 124, f"killed at the deadline: {', '.join(names)}{saved}")
+        return Outcome("timed-out", _TIMED_OUT_CODE, f"killed at the deadline: {', '.join(names)}{saved}")
     if attempt.finished:
         count = len(attempt.workers)
         detail = f"{count} of {count} workers finished"
         return Outcome("completed", 0, detail if attempt.stage == TRAIN else "every stage finished")
     return Outcome("interrupted", INTERRUPTED_CODE, _interruption(attempt))
-
-
-def with_resume(outcome: Outcome, attempts: list[Attempt]) -> Outcome:
-    """An inexact resume bears on the model, however well the pod then ends."""
-    for progress in (each.progress for each in reversed(attempts) if each.progress.is_inexact):
-        return replace(outcome, detail=f"{outcome.detail}; the resume was {progress.resume_check!s:.200}")
-    return outcome
 
 
 def handled(attempt: Attempt | None) -> bool | None:

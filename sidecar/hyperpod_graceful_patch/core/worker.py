@@ -31,7 +31,7 @@ class Worker:
     state: WorkerState = WorkerState.RUNNING
     signals: set[int] = field(default_factory=set)  # Those that we or the host have sent.
     had_handler: bool | None = None  # For the drain signal. It is None until that has been sent.
-    hook_may_stop: bool = False  # The user's preStop hook is running, and may send SIGTERM itself.
+    expects_sigterm: bool = False  # The pod is terminating, so others than we may send it.
     # What the Pythons in it have announced: the pid that was given each rank, and those in a process group.
     given_ranks: dict[object, int] = field(default_factory=dict)
     in_group: set[int] = field(default_factory=set)
@@ -90,7 +90,7 @@ class Worker:
 
     def is_expected(self, code: int | None) -> bool:
         """Whether that exit code is a proper answer to what the worker has been told."""
-        signals = {*self.signals, signal.SIGTERM} if self.hook_may_stop else self.signals
+        signals = {*self.signals, signal.SIGTERM} if self.expects_sigterm else self.signals
         codes = [0, *(code for number in signals for code in (-number, 128 + number))]
         return code in codes or (code == INTERRUPTED_CODE and (bool(signals) or self.was_asked_to_save))
 

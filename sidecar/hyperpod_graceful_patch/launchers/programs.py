@@ -1,31 +1,19 @@
-"""What a command's words say about its host. `run` imports this, so it imports next to nothing."""
+"""What a command's words say about its launcher. `run` imports this, so it imports next to nothing."""
 
 import re
 
-from .. import variables
-
-LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "llamafactory-cli", "swift")
+LAUNCHERS = ("hyperpodrun", "torchrun", "accelerate", "deepspeed", "llamafactory-cli", "swift")
 
 _AGENT = re.compile(r"\bhyperpodrun\b|\bhyperpod_elastic_agent\b")
-_LAUNCHER = re.compile(
-    r"(^|[\s/;&|(])(torchrun|accelerate launch|llamafactory-cli|swift (sft|pt|rlhf)"
-    r"|torch\.distributed\.(run|launch))(\s|$)"
-)
 # Where a shell expects a command. A package or an option of the same name does not match.
 _COMMAND = r"(?:^|-l?c |[;&|(\n]\s*|\bexec )(?:\w+=\S* )*(?:\S*/)?"
-_DEEPSPEED = re.compile(_COMMAND + r"deepspeed\s")
 _REMOTE = re.compile(
     _COMMAND + r"(mpirun|mpiexec|horovodrun|srun|ray|deepspeed(?= [^;&|\n]*(?:--hostfile|-H)\b))\s"
 )
 
 
-def parent_mode(command: list[str]) -> str | None:
-    """The value of variables.PARENT for a command, or None if it starts the agent."""
-    text = " ".join(command)
-    if _AGENT.search(text):
-        return None
-    is_known = _LAUNCHER.search(text) or _DEEPSPEED.search(text) or remote_launcher(command)
-    return variables.ALWAYS if is_known else variables.AUTO
+def names_agent(command: list[str]) -> bool:
+    return bool(_AGENT.search(" ".join(command)))
 
 
 def remote_launcher(command: list[str]) -> str | None:
@@ -38,3 +26,9 @@ def remote_launcher(command: list[str]) -> str | None:
 
 def out_of_reach(launcher: str) -> str:
     return f"{launcher} starts ranks where we cannot reach them"
+
+
+def is_launcher(arguments: list[str]) -> bool:
+    """Whether a running program is a launcher, and so no rank."""
+    modules = ("torch.distributed.run", "hyperpod_elastic_agent.run")
+    return any(word.rpartition("/")[2] in (*LAUNCHERS, *modules) for word in arguments[:4])

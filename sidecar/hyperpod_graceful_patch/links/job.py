@@ -1,6 +1,6 @@
 """The job link: a star, in which every pod of an attempt (a spoke) connects to node rank 0 (the hub).
 
-It is one HTTP request to the host's listener, which stays open and carries lines of JSON both ways.
+After a handshake, each connection stays open and carries lines of JSON both ways.
 Callers never wait for it: they publish a state, and the link's own thread sends the latest one.
 """
 
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from .. import console
 from ..protocol.peer_link import JobState, PeerState
 
 LONGEST_LINE = 512 * 1024
@@ -22,14 +23,15 @@ class JobLink(abc.ABC):
     """`receive` gets each new JobState, on a thread of the link's."""
 
     def __init__(self, state: PeerState, began: float, receive: Callable[[JobState], None]) -> None:
-        self._state, self._began, self._receive = state, began, receive
+        self._state, self._began = state, began
+        self._receive = console.surviving("handling news from the other pods")(receive)
         self._sent: PeerState | None = None
         self._wake = threading.Event()
         self._retired = self._closed = False
 
     def open(self) -> None:
         self._wake.set()
-        threading.Thread(target=self._run, name="hyperpod-graceful-job-link", daemon=True).start()
+        console.start_thread("keeping the job link", self._run)
 
     def publish(self, state: PeerState) -> None:
         if state != self._state:

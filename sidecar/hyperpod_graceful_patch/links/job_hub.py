@@ -6,44 +6,69 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from .. import console, log
 from ..core.hub import Hub
 from ..protocol import codec
-from ..protocol.peer_link import JobState, PeerState
+from ..protocol.peer_link import Greeting, JobState, PeerState
 from .framing import LineReader
+from .handshake import OTHER_RELEASE, Handshake, release
 from .job import LONGEST_LINE, SILENT_SECONDS, TICK_SECONDS, JobLink
+
+_LONGEST_GREETING = 1024
 
 
 class PeerConnection:
     """`wake` is called, on any thread, when the peer is admitted or closed, or there is a line to send."""
 
-    def __init__(self, current_link: Callable[[], JobLink | None], wake: Callable[[], object]) -> None:
+    def __init__(self, secret: str, current_link: Callable[[], JobLink | None], wake: Callable[[], object]):
         self.wake, self._current_link = wake, current_link
         self.hub: HubLink | None = None  # The hub that has admitted the peer.
         self.node = 0
         self.closed = False
         self.sent: JobState | None = None
         self.heard_at = time.monotonic()
-        self._lines = LineReader(LONGEST_LINE)
+        self._lines = LineReader(_LONGEST_GREETING)
+        self._handshake: Handshake | None = Handshake(
+            secret, is_hub=True
+        )  # Until the peer has proved itself.
+        self._greetings = [self._handshake.greeting()]  # Those that are still to be sent.
 
     @property
     def admitted(self) -> bool:
         return self.hub is not None
 
     def receive(self, data: bytes) -> None:
-        """A line that is too long, is no state, or is of another run or attempt closes the connection."""
+        """A wrong proof, a line that is too long or no state, or another attempt closes the connection."""
         try:
             for line in self._lines.feed(data):
-                link, state = self.hub or self._current_link(), codec.decode(PeerState, line)
-                if not (isinstance(link, HubLink) and link.update(self, state)):
+                if self.closed or not self._take(line):
                     self.close()
         except ValueError:
+            log.ignored()
             self.close()
 
     def outgoing(self) -> Iterator[bytes]:
         """Only the latest state is sent, so a slow peer costs no memory and delays no other."""
+        while self._greetings:
+            yield codec.encode_line(self._greetings.pop(0))
         while self.hub and not self.closed and (latest := self.hub.latest)[0] is not self.sent:
             yield latest[1]
             self.sent = latest[0]
+
+    def _take(self, line: bytes) -> bool:
+        link = self.hub or self._current_link()
+        if self._handshake is None:
+            return isinstance(link, HubLink) and link.update(self, codec.decode(PeerState, line))
+        theirs = codec.decode(Greeting, line)
+        if not self._handshake.is_proven(theirs):
+            log.debug("the job link has refused a connection that does not have the job's secret")
+            return False
+        if theirs.release != release():
+            console.say(f"no job link to one pod, since {OTHER_RELEASE}; each of us drains alone")
+            return False
+        self._greetings.append(self._handshake.greeting(theirs))
+        self._handshake, self._lines = None, LineReader(LONGEST_LINE)
+        return True
 
     def close(self) -> None:
         self.closed = True
@@ -99,9 +124,8 @@ class HubLink(JobLink):
 
     def _belongs(self, peer: PeerState) -> bool:
         own = self._state
-        same_run = not (peer.run and own.run) or peer.run == own.run
         same_attempt = peer.attempt == own.attempt and peer.hub_id in (None, self._hub.state.hub_id)
-        return same_run and same_attempt and 0 < peer.node < self._nodes
+        return same_attempt and 0 < peer.node < self._nodes
 
     def _run(self) -> None:
         delivered = self._hub.state

@@ -1,26 +1,21 @@
 """The job link on every node but rank 0."""
 
-import contextlib
 import socket
-import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
-from .. import console
+from .. import console, log
 from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
-from ..protocol import codec, peer_link
-from ..protocol.peer_link import JobState, PeerState
+from ..protocol import codec
+from ..protocol.peer_link import Greeting, JobState, PeerState
 from .framing import read_lines
+from .handshake import OTHER_RELEASE, Handshake, release
 from .job import HEARTBEAT_SECONDS, LONGEST_LINE, JobLink
 
 _CONNECT_SECONDS = 3.0
 _FIRST_RETRY_SECONDS = 0.05
 _EARLY_RETRY_SECONDS = 0.5
 _LAST_RETRY_SECONDS = 5.0
-_REQUEST = (
-    f"POST {peer_link.LINK_ROUTE} HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n\r\n"
-).encode()
 
 
 class SpokeLink(JobLink):
@@ -29,13 +24,14 @@ class SpokeLink(JobLink):
     def __init__(
         self,
         address: tuple[str, int],
+        secret: str,
         state: PeerState,
         began: float,
         receive: Callable[[JobState], None],
         on_down: Callable[[], None],
     ) -> None:
         super().__init__(state, began, receive)
-        self._address, self._on_down = address, on_down
+        self._address, self._secret, self._on_down = address, secret, on_down
         self._socket: socket.socket | None = None
         self._down_since: float | None = time.monotonic()
         self._warned = False
@@ -60,40 +56,39 @@ class SpokeLink(JobLink):
 
     def _run(self) -> None:
         """Sends. A second thread connects and reads, so that neither direction can block the other."""
-        threading.Thread(target=self._stay_connected, name="hyperpod-graceful-job-link", daemon=True).start()
+        console.start_thread("connecting the job link", self._stay_connected)
         while not self._closed:
             busy = self._state.notice or self._down_since is not None
             self._wake.wait(HEARTBEAT_SECONDS / 2 if busy else None)
             self._wake.clear()
             state, connection = self._state, self._socket
             if connection and (state != self._sent or state.notice):
-                line = codec.encode_line(self._stamped(state))
                 try:
-                    connection.sendall(b"%x\r\n%s\r\n" % (len(line), line), socket.MSG_NOSIGNAL)
+                    connection.sendall(codec.encode_line(self._stamped(state)), socket.MSG_NOSIGNAL)
                     self._sent = state if connection is self._socket else None
                 except OSError:
+                    log.ignored()
                     self._hang_up(connection)
             if self._down_since is not None:
                 self._on_down()
 
     def _stay_connected(self) -> None:
-        import http.client  # It is slow to import, and a job of one pod never needs it.
-
         pause = _FIRST_RETRY_SECONDS
         while not self._retired:
             try:
-                why = self._listen(http.client.HTTPResponse)
-            except (OSError, ValueError, http.client.HTTPException) as error:
+                why = self._listen()
+            except (OSError, ValueError) as error:
                 why = str(error)
+            log.debug("the job link is down: %s", why)
             if self._down_since is None:
                 self._down_since, pause = time.monotonic(), _FIRST_RETRY_SECONDS
             self._socket = self._sent = None
             self._wake.set()
-            if why is None:
+            if why == OTHER_RELEASE:
                 self._down_since -= UNLINKED_SECONDS  # Nobody need wait for this link any longer.
             if self.down_for >= UNLINKED_SECONDS and self._state.alive and not self._state.notice:
-                self._warn(why or "it runs without the patch, or with an older one")
-            if why is None:
+                self._warn(why)
+            if why == OTHER_RELEASE:
                 return
             if self.down_for >= UNLINKED_SECONDS and not self._state.alive:
                 return  # The attempt is over here, and the hub may be in the next one.
@@ -103,22 +98,27 @@ class SpokeLink(JobLink):
                 pause * 2, _EARLY_RETRY_SECONDS if self.down_for < UNLINKED_SECONDS else _LAST_RETRY_SECONDS
             )
 
-    def _listen(self, response_class: Callable[[socket.socket], Any]) -> str | None:
-        """Returns why the connection ended, or None if that pod will never take one."""
+    def _listen(self) -> str:
+        """Returns why the connection has ended."""
         with socket.create_connection(self._address, _CONNECT_SECONDS) as connection:
+            lines, handshake = (
+                read_lines(connection.recv, LONGEST_LINE),
+                Handshake(self._secret, is_hub=False),
+            )
+            challenge = codec.decode(Greeting, next(lines, b""))
+            connection.sendall(codec.encode_line(handshake.greeting(challenge)), socket.MSG_NOSIGNAL)
+            if challenge.release != release():
+                return OTHER_RELEASE
+            if not ((answer := next(lines, None)) and handshake.is_proven(codec.decode(Greeting, answer))):
+                return "its secret or its run id is not ours"
             _notice_silence(connection)
-            connection.sendall(_REQUEST, socket.MSG_NOSIGNAL)
             self._socket, self._sent = connection, None
             self._wake.set()
-            with response_class(connection) as response:
-                response.begin()
-                if response.status != 200:
-                    return None if response.status in (404, 405) else f"it answered {response.status}"
+            for line in lines:
+                if self._closed:
+                    break
                 self._down_since = None
-                for line in read_lines(response.read1, LONGEST_LINE):
-                    if self._closed:
-                        break
-                    self._receive(codec.decode(JobState, line))
+                self._receive(codec.decode(JobState, line))
         return "it closed the connection"
 
     def _warn(self, why: str) -> None:
@@ -133,7 +133,7 @@ class SpokeLink(JobLink):
     @staticmethod
     def _hang_up(connection: socket.socket | None) -> None:
         if connection:
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
 

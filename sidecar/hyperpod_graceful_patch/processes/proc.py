@@ -1,9 +1,11 @@
 """Reads processes from /proc. Any of them can vanish at any moment, so nothing here raises."""
 
-import contextlib
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+from .. import log
 
 _PF_FORKNOEXEC = 0x40
 
@@ -37,7 +39,7 @@ class Process:
 
     def send(self, number: int) -> None:
         if self.alive():
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 os.kill(self.pid, number)
 
     def catches(self, number: int) -> bool:
@@ -126,6 +128,11 @@ def identified(identity: str | None) -> Process | None:
     return process if process and process.identity == (identity or "").strip() else None
 
 
+def now() -> int:
+    """As in Process.started."""
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
+
+
 def everything() -> list[Process]:
     found = (find(int(entry)) for entry in os.listdir("/proc") if entry.isdigit())
     return [process for process in found if process]
@@ -153,7 +160,7 @@ def oom_kills() -> int:
         f"/memory{own.get('memory', '')}/memory.oom_control",
         "/memory/memory.oom_control",
     ):
-        with contextlib.suppress(OSError, IndexError), open(f"/sys/fs/cgroup{file}") as counts:
+        with log.suppress(OSError, IndexError), open(f"/sys/fs/cgroup{file}") as counts:
             return int(counts.read().split("oom_kill ")[1].split()[0])
     return 0
 

@@ -3,14 +3,21 @@
 Each message is its sender's whole state, so a new connection needs no replay.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from .codec import Verbatim
 from .rank_link import Exchanged
 from .records import Failure
 
-LINK_ROUTE = "/hyperpod-graceful/v1/link"  # on the agent's own port: PeerStates up, JobStates down
+
+@dataclass(frozen=True)
+class Greeting:
+    """Its form must never change, since it is how pods of two releases find that out."""
+
+    release: str
+    nonce: str
+    proof: str
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,6 @@ class NodeOffer:
 class PeerState:
     """From each pod to the hub, which is node rank 0."""
 
-    run: str  # It is empty if the pod was given no run id.
     attempt: str
     node: int
     clock: float = 0.0  # seconds into the attempt when this was sent
@@ -35,7 +41,7 @@ class PeerState:
     notice: str | None = None
     suspended: bool = False  # The notice is of a suspension.
     fault: str | None = None
-    cannot_save_reason: str | None = field(default=None, metadata={"key": "outsider"})
+    cannot_save_reason: str | None = None
     stop_seen: bool = False  # The pod was told to stop, and asks for a roll call.
     present: bool = False  # This is the pod's answer to the roll call.
     offers: tuple[NodeOffer, ...] = ()
@@ -52,6 +58,7 @@ class JobState:
     suspended: bool = False
     fault: str | None = None  # with this, a notice or a /stop starts no drain
     broken: str | None = None  # with this, no checkpoint can become whole
+    is_whole: bool = False  # every node of the attempt has joined
     leaving: bool = False  # the hub's own workers are ending, so the link's end is no loss
     roll_call: Literal["open", "failed"] | None = None  # A roll call that succeeds ends in a notice.
     hub_id: str | None = None  # It is new for each attempt, whereas the attempt's key can come again.

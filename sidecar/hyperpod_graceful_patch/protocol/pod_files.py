@@ -7,11 +7,9 @@ POD_LAUNCHER = f"{POD_PATCH}/launch.sh"
 POD_STATE = f"{POD_ROOT}/state"
 POD_PYTHONPATH = f"{POD_ROOT}/recorded-pythonpath"
 
-# Files in the state folder. The header of launch.sh says who writes and reads each.
-POD_GOING = "pod-going"
-STOP = "stop"
-AGENT = "agent"
-STOCK = "stock"
-HOOK = "hook"
-RESULT = "result"
+# Files in the state folder.
+POD_GOING = "pod-going"  # The sidecar's preStop hook touches it. Its age counts towards the deadline.
+PARENT = "parent"  # The parent's "PID START", until it has finished.
+HOOK = "hook"  # The "PID START" of prestop.sh, which waits for the drain.
+RESULT = "result"  # The parent's exit code, for no_python.sh.
 SOCKET = "sidecar.sock"

@@ -10,7 +10,7 @@ TIMED = "timed-"  # starts the id of a request that the timer has made
 RESTART = "restart-"  # starts the id of a request that every rank start its script again; a plan follows
 
 
-# From a rank to its supervisor.
+# From a rank to its parent.
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,24 @@ class Declined:
     wants_signal: bool = False  # it stays, and is to get the drain signal; otherwise a stop ends it
 
 
-# From the supervisor to a rank.
+@dataclass(frozen=True)
+class GotSigterm:
+    """A rank in a loop, or a DataLoader's worker, asks what to do about it. The answer is a SigtermAnswer."""
+
+    has_handler: bool  # Whether the script has one of its own.
+
+
+# From the parent to a rank.
+
+
+@dataclass(frozen=True)
+class SigtermAnswer:
+    ignore: bool = False  # It went to every process, and the drain sees to this one.
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The parent could not handle the message, so no other answer will come."""
 
 
 @dataclass(frozen=True)

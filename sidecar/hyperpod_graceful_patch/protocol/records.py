@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 TAG = "[hyperpod-graceful]"
 
-# The entrypoint's detail for a command that fails before any agent has started. It leaves no record, so
-# that the kubelet puts the log's last lines, the closing line among them, in the termination message.
+# The detail for a command that fails before any agent has started. It leaves no record, so that the
+# kubelet puts the log's last lines, the closing line among them, in the termination message.
 COMMAND_ENDED = "the command ended before the agent started"
 
 

@@ -34,8 +34,8 @@ class Notice:
 
     attempt: str
     why: str
-    at: float  # a pod of version 0.1 compares this with its own clock
-    age: float | None = None  # seconds since `at`; with this, clocks do not matter
+    at: float
+    age: float | None = None  # The seconds since `at`. The pod goes by this, so clocks need not agree.
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,10 @@ def _on_multiprocessing(module: Any) -> None:
         target = str(getattr(getattr(process, "_target", None), "__module__", ""))
         if process.daemon or target.partition(".")[0] in ("multiprocessing", "concurrent"):
             _signal.signal(variables.STACK_SIGNAL, _signal.SIG_IGN)
+        if getattr(getattr(process, "_target", None), "__name__", None) == "_worker_loop":
+            from . import sigterm
+
+            sigterm.shield_loader_worker()
         return bootstrap(process, *args, **kwargs)  # type: ignore[misc]
 
     module.BaseProcess.start = start_with_our_path
@@ -145,9 +149,9 @@ def _on_tracker(module: Any) -> None:
 def _on_framework(module: Any) -> None:
     try:
         from ..protocol import rank_link
-        from .exceptions import tell_agent
+        from .exceptions import tell_parent
 
-        tell_agent(rank_link.Imported(FRAMEWORKS[module.__name__]))
+        tell_parent(rank_link.Imported(FRAMEWORKS[module.__name__]))
         if os.environ.get(variables.CHECKPOINT) == "auto":
             from . import frameworks
 

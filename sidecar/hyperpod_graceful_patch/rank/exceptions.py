@@ -1,11 +1,11 @@
-"""Tells the supervisor of the exception that ends a rank."""
+"""Tells the parent of the exception that ends a rank."""
 
-import contextlib
 import os
 import time
 import traceback
 from types import TracebackType
 
+from .. import log
 from ..protocol import codec, rank_link
 from . import announce
 
@@ -22,12 +22,12 @@ def report(error: BaseException | None, frames: TracebackType | None) -> None:
         return
     _reported.append(error)
     now = time.monotonic()
-    with contextlib.suppress(Exception):  # The exception's own __str__ can raise.
+    with log.suppress(Exception):  # The exception's own __str__ can raise.
         lines = "".join(traceback.format_exception(type(error), error, frames)).splitlines()
         last = tuple(line[:_LONGEST_LINE] for line in lines[-_MOST_LINES:])
         rank = os.environ.get("RANK", "")
         name = type(error).__name__
-        tell_agent(
+        tell_parent(
             rank_link.Raised(int(rank) if rank.isdecimal() else None, name, headline(error), last, now)
         )
 
@@ -42,6 +42,9 @@ def headline(error: BaseException) -> str:
     return ": ".join(filter(None, [type(error).__name__, " ".join(lines)]))[:_LONGEST_LINE]
 
 
-def tell_agent(message: object) -> None:
-    """Waits until the supervisor has read it, so that the message is known before this process's exit is."""
+def tell_parent(message: object) -> None:
+    """Waits until the parent has read it, so that the message is known before this process's exit is."""
     announce.deliver(codec.encode_line(message))
+
+
+tell_agent = tell_parent

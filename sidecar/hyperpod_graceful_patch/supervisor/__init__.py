@@ -1,1 +1,1 @@
-"""One drain, from its cause to its outcome. Nothing here knows which host has started the ranks."""
+"""One drain, from its cause to its outcome. Nothing here knows which launcher has started the ranks."""

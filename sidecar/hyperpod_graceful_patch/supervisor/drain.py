@@ -3,7 +3,7 @@
 import math
 import time
 
-from .. import console, waiting
+from .. import console, log, waiting
 from ..core.attempt import POST_TRAIN, Event
 from ..core.worker import Worker, WorkerState
 from ..processes import leftovers, proc
@@ -11,7 +11,7 @@ from ..processes.ranks import Tree
 from ..processes.worker_tree import WorkerTree
 from .supervisor import DrainOrder, Supervisor
 
-_STANDBY_SECONDS = 1.0  # Workers that the host has started ahead of an attempt have nothing to save.
+_STANDBY_SECONDS = 1.0  # Workers that the launcher has started ahead of an attempt have nothing to save.
 _HOLD_SECONDS = 0.3  # A Python inside os.system answers only once its child has exited.
 
 
@@ -24,8 +24,9 @@ class Drain:
 
     def run(self) -> None:
         """The caller does not hold the lock."""
-        supervisor, host = self._supervisor, self._supervisor.host
-        host.before_drain()
+        supervisor, workload = self._supervisor, self._supervisor.workload
+        log.debug("a drain begins: %s", self._order)
+        workload.before_drain()
 
         # Ask the ranks in a loop of ours to save, and signal the others.
         with supervisor.lock:
@@ -40,16 +41,16 @@ class Drain:
                 [self._trees[worker] for worker in late if self._trees[worker].ranks]
             )
         else:
-            leftovers.wait(host.offspring, self._deadline)
+            leftovers.wait(workload.offspring, self._deadline)
 
         # Kill whatever is still there, and note how the drain went.
         with supervisor.lock:
             for worker in late:
                 worker.enter(WorkerState.MISSED_DEADLINE)
-        leftovers.kill(host.offspring)
+        leftovers.kill(workload.offspring)
         with supervisor.lock:
             self._end()
-        host.after_drain()
+        workload.after_drain()
 
     def _deadline(self) -> float:
         limit = (
@@ -73,6 +74,7 @@ class Drain:
             return "letting the post-train script finish"
         trees = supervisor.workers.trees(running, number, supervisor.ranks.in_loop)
         self._trees = {tree.worker: tree for tree in trees}
+        log.debug("the ranks are %s", [rank.pid for tree in trees for rank in tree.ranks])
         signalled = self._tell_ranks([tree for tree in trees if number not in tree.worker.signals])
         if signalled or not (running or attempt.finished):
             supervisor.peers.tell_cannot_save("has a rank that is not in a training loop")
@@ -124,9 +126,8 @@ class Drain:
                 was_held = worker in self._trees and not self._trees[worker].is_direct
                 if supervisor.ranks.ran_to_end(worker) and not was_held:
                     worker.enter(WorkerState.RAN_TO_END)
-            if (
-                supervisor.protection.framework != "loop"
-            ):  # A loop that only calls should_stop reports no save.
+            # A loop that only calls should_stop reports no save.
+            if supervisor.protection.framework != "loop":
                 why = supervisor.peers.broken or "the save did not finish"
                 progress.not_saved_reason = progress.not_saved_reason or why
         attempt.record(Event.DRAIN_ENDED, supervisor.history.clock())

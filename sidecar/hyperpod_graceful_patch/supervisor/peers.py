@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .. import console, log, variables, waiting
 from ..config import PatchConfig
 from ..core import failures
 from ..core.attempt import Attempt, Start
@@ -14,6 +15,7 @@ from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
 from ..links.job import JobLink
 from ..links.job_hub import HubLink, PeerConnection
 from ..links.job_spoke import SpokeLink
+from ..links.listener import Listener
 from ..protocol.peer_link import JobState, PeerState
 
 
@@ -24,9 +26,10 @@ class Peers:
         self, config: PatchConfig, history: History, lock: "threading.RLock", on_news: Callable[[], None]
     ) -> None:
         self.link: JobLink | None = None
-        self.own = PeerState("", "", 0)
+        self.own = PeerState("", 0)
         self.job = JobState()
         self._config, self._history, self._lock, self._on_news = config, history, lock, on_news
+        self._listener: Listener | None = None
 
     @property
     def fault(self) -> str | None:
@@ -46,18 +49,45 @@ class Peers:
     def join(self, attempt: Attempt, start: Start) -> None:
         if self.link:
             self.link.close()
-        self.own, self.job = PeerState(self._config.run_id or "", start.key, start.node_rank), JobState()
-        receive = functools.partial(self._receive, attempt)
+        self.link, self.own, self.job = None, PeerState(start.key, start.node_rank), JobState()
+        receive, secret = functools.partial(self._receive, attempt), self._config.link_secret or ""
+        if start.nodes > 1 and not secret:
+            console.say(
+                f"no job link, since there is neither a run id nor {variables.LINK_SECRET}; "
+                "this pod cannot drain or save together with the others"
+            )
+            return
         if start.node_rank == 0:
             self.link = HubLink(start.nodes, self.own, attempt.began, receive)
+            if start.nodes > 1:
+                self.listen(start.port)
         else:
             down = functools.partial(self._on_down, attempt)
-            self.link = SpokeLink((start.master, start.port), self.own, attempt.began, receive, down)
+            self.link = SpokeLink((start.master, start.port), secret, self.own, attempt.began, receive, down)
         self.link.open()
 
+    def listen(self, port: int | None = None) -> int:
+        """Without a port any will do, for a launcher that publishes it. Returns 0 if there is no listener."""
+        if not self._config.link_secret:
+            return 0
+        if self._listener and port in (None, self._listener.port):
+            return self._listener.port
+        if self._listener:
+            waiting.within(0, self._listener.close)
+        problem = None
+        for candidate in [port] if port else [self._config.link_port or 0, 0]:
+            try:
+                self._listener = Listener(lambda wake: self.accept(wake), candidate)
+                return self._listener.port
+            except OSError as error:
+                log.ignored()
+                self._listener, problem = None, error
+        console.say(f"no job link, because this pod cannot listen ({problem}); each pod drains alone")
+        return 0
+
     def accept(self, wake: Callable[[], object]) -> PeerConnection:
-        """The host's listener calls this for each new connection, without the lock."""
-        return PeerConnection(lambda: self.link, wake)
+        """The listener calls this for each new connection, without the lock."""
+        return PeerConnection(self._config.link_secret or "", lambda: self.link, wake)
 
     def tell(self, **fields: Any) -> None:
         self.own = replace(self.own, **fields)
@@ -92,8 +122,7 @@ class Peers:
         with self._lock:
             if attempt is not self._history.current or not self.unreachable:
                 return
-            if self.job.notice and not (
-                self.job.leaving or self.job.broken
-            ):  # The hub was there in this drain.
+            # With a notice, the hub was there in this drain.
+            if self.job.notice and not (self.job.leaving or self.job.broken):
                 self.job = replace(self.job, broken="node rank 0 is lost")
             self._on_news()

@@ -28,7 +28,7 @@ MESSAGE_KINDS = (
         rank_link.Fresh,
         records.Incident,
     ),
-    rank_link.SaveDue,
+    *(rank_link.SaveDue, rank_link.GotSigterm),
 )
 
 # A rank that has just reached its last step is left to finish. Later it is like any other script.

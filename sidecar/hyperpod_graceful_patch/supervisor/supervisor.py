@@ -1,6 +1,5 @@
 """Hears of all that can cause a drain, and keeps the peers and the sidecar informed of this pod's attempt."""
 
-import contextlib
 import math
 import os
 import queue
@@ -10,25 +9,27 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from .. import console, waiting
+from .. import console, log, waiting
 from ..config import PatchConfig
 from ..core.attempt import TRAIN, AttemptState, Event, Fault, Start
 from ..core.history import HOOK_SECONDS, History
 from ..core.report import attempt_report
 from ..core.worker import Worker
-from ..links.ranks import RankConnection
-from ..links.sidecar import SidecarConnection
-from ..processes.state_folder import StateFolder
-from ..protocol import pod_files, rank_link, records, sidecar_link
+from ..links.ranks import RankConnection, RankServer
+from ..platforms.platform import Platform
+from ..processes import output, proc, ranks
+from ..protocol import rank_link, records, sidecar_link
 from ..protocol.records import PodReport
 from ..protocol.sidecar_link import AgentState, HookExpected, Notice, SaveNow, Terminate
-from .host import Host
 from .peers import Peers
 from .protection import ProtectionWatch
-from .ranks import Ranks
+from .ranks import MESSAGE_KINDS, Ranks
 from .workers import Poll, Workers
+from .workload import Workload
 
 _TICK_SECONDS = _NOTE_SECONDS = 1.0
+_CLOSING_SECONDS = 2.0  # Our own work may run this far past the deadline; the grace period leaves five.
+_AT_ONCE_SECONDS = 0.5  # Whoever signals every process does so one by one, and the parent may come last.
 _LEAST_SECONDS = 1.0  # Workers get this long even if the user's preStop hook has used up the timeout.
 
 
@@ -50,22 +51,25 @@ class DrainOrder:
 class Supervisor:
     """Everything is changed under `lock`. Each section below says whether its callers hold it."""
 
-    def __init__(self, config: PatchConfig, host: Host) -> None:
-        self.config, self.host = config, host
+    def __init__(self, config: PatchConfig, platform: Platform, workload: Workload) -> None:
+        self.config, self.platform, self.workload = config, platform, workload
         self.lock = threading.RLock()
         self.history = History()
-        self.folder, self.sidecar = StateFolder(config.state), SidecarConnection()
         self.peers = Peers(config, self.history, self.lock, self._on_peer_news)
         self.protection = ProtectionWatch(config, self.history)
         self.ranks = Ranks(config, self.history, self.peers, self.protection)
-        self.workers = Workers(
-            config, self.history, self.lock, host.message_kinds, self.on_rank_message, self.publish
-        )
+        server = RankServer(lambda: (*MESSAGE_KINDS, *workload.message_kinds()), self.on_rank_message)
+        self.workers = Workers(config, self.history, self.lock, server, self.publish)
         self.termination: Termination | None = None
         self.hook_expected = False  # The container has a preStop hook of the user's.
-        self._stepped_aside = False
+        self.has_stayed = False  # This pod has waited for another's replacement, or does so now.
+        # The launcher sets these. The sidecar warns if it starts other ranks than the job asks for.
+        self.can_drain_together = True
+        self.local_ranks: int | None = None
+        self.nproc_per_node: str | None = None
+        self._stays_until = math.inf
         self._orders: queue.SimpleQueue[DrainOrder | None] = queue.SimpleQueue()
-        self._reported = ("loading", "")
+        self._reported: tuple[str, str] | None = None
         self._own_notice = f"the termination of pod {config.pod}"
 
     # These take no lock, so that a signal handler may call them.
@@ -78,37 +82,41 @@ class Supervisor:
     def draining(self) -> bool:
         return self.terminating or self.history.current.state is AttemptState.DRAINING
 
+    @property
+    def was_terminated(self) -> bool:
+        """As opposed to a command that has ended by itself."""
+        return bool(self.termination and self.termination.drains)
+
     def terminate(self, cause: str, drains: bool = True) -> None:
-        if not (self.termination or self._stepped_aside):
+        if not self.termination:
             self.termination = Termination(cause, time.monotonic(), drains)
+            self.workload.on_termination()
             self._orders.put(None)
 
     def on_signal(self, number: int, _frame: object = None) -> None:
         self.terminate(signal.Signals(number).name)
 
-    def leave(self, cause: str) -> None:
-        """The host's command has ended by itself, so there is nothing to drain."""
-        self.terminate(cause, drains=False)
-
-    def step_aside(self) -> None:
-        """The host runs as stock, so a termination is no longer ours to handle."""
-        self._stepped_aside = True
+    def leave(self) -> None:
+        """The command has ended by itself, so there is nothing to drain."""
+        self.terminate("the command's end", drains=False)
 
     def deadline(self) -> float:
         """The termination's deadline, counted from when the kubelet began to count. Infinite before one."""
         if self.termination is None:
             return math.inf
         asked_at, timeout = self.termination.asked_at, self.config.drain_timeout
-        began = min(asked_at, time.monotonic() - (self.folder.age(pod_files.POD_GOING) or 0.0))
+        began = min(asked_at, time.monotonic() - (self.platform.going_for() or 0.0))
         return max(began + timeout, asked_at + min(timeout, _LEAST_SECONDS))
+
+    def seconds_to_close(self) -> float:
+        return max(0.0, self.deadline() - time.monotonic()) + _CLOSING_SECONDS
 
     # These take the lock themselves.
 
     def open(self) -> None:
-        if self.folder.register():
-            self.terminate("SIGTERM" if self.folder.age(pod_files.POD_GOING) is None else "pod deletion")
-        if self.config.state and self.config.record:  # Only a pod has both, and so has a sidecar.
-            self.sidecar.open(self.config.state, self.on_sidecar_message)
+        self.platform.open(self.on_sidecar_message)
+        if not self.config.expects_agent:  # The sidecar looks for an unpatched agent until it hears from us.
+            self.report("loading", "the command has started")
 
     def next_gang_drain(self) -> DrainOrder | None:
         """Waits for one, and keeps watch meanwhile. Returns None once the pod is terminating."""
@@ -116,7 +124,8 @@ class Supervisor:
             try:
                 order = self._orders.get(timeout=_TICK_SECONDS)
             except queue.Empty:
-                self.tick()
+                with console.surviving("keeping watch"):
+                    self.tick()
             else:
                 return None if self.terminating else order
         return None
@@ -124,6 +133,7 @@ class Supervisor:
     def tick(self) -> None:
         with self.lock:
             self.catch_up()
+            self._check_stay()
             if self.protection.is_due:
                 trees = self.workers.trees(self.history.current.running, self.config.drain_signal, ())
                 self.protection.look([rank for tree in trees for rank in tree.ranks])
@@ -131,18 +141,19 @@ class Supervisor:
 
     def report(self, state: str, text: str) -> None:
         with self.lock:
-            self._reported, host = (state, text), self.host
+            self._reported = state, text
             attempts = tuple(attempt_report(each, self.config.pod) for each in self.history.attempts)
             report = PodReport(state, attempts, self.protection.current, self.ranks.saves.results)
             fields = self.history.attempt_fields()
-            self.sidecar.send(AgentState(state, text, 0.0, *fields, host.ranks, host.nproc_per_node, report))
+            sizes = self.local_ranks, self.nproc_per_node
+            self.platform.report(AgentState(state, text, 0.0, *fields, *sizes, report))
 
     def note_completion(self) -> None:
         """Tells later starts of the run that it has completed. A volume that hangs holds nothing up."""
 
         def write(folders: list[str]) -> None:
             for folder in folders:
-                with contextlib.suppress(OSError), open(os.path.join(folder, records.COMPLETED_NOTE), "x"):
+                with log.suppress(OSError), open(os.path.join(folder, records.COMPLETED_NOTE), "x"):
                     pass
 
         with self.lock:
@@ -158,6 +169,7 @@ class Supervisor:
             self.publish()
 
     def on_sidecar_message(self, message: Terminate | Notice | SaveNow | HookExpected) -> None:
+        log.debug("the sidecar says %s", message)
         with self.lock:
             match message:
                 case Terminate():
@@ -166,19 +178,44 @@ class Supervisor:
                     self.hook_expected = True
                 case SaveNow():
                     self.request_save(message.id)
-                case Notice() if self.history.is_current(message, time.time()):
+                case Notice() if self.history.is_current(message):
                     self.notify(message.why, suspended=message.attempt == sidecar_link.ANY_ATTEMPT)
 
     def on_rank_message(self, connection: RankConnection, message: Any) -> None:
+        self.workload.on_message(connection, message)
+        if isinstance(message, rank_link.GotSigterm):
+            connection.send(self._answer_sigterm(connection.pid, message))
         with self.lock:
-            self.host.on_message(connection, message)
             self.ranks.on_message(connection, message)
-            if message and not isinstance(message, rank_link.Announce):
+            if isinstance(message, MESSAGE_KINDS) and not isinstance(message, rank_link.Announce):
                 self.publish()
+
+    def _answer_sigterm(self, pid: int, asked: rank_link.GotSigterm) -> rank_link.SigtermAnswer:
+        """SIGTERM that went to every process at once is left to the drain. Any other acts as on stock."""
+        process, worker = proc.find(pid), ranks.worker_of(pid, self.history.current.workers)
+        if not (process and worker):
+            return rank_link.SigtermAnswer()
+
+        def is_explained() -> bool:
+            with self.lock:
+                self.catch_up()
+                return self.draining or signal.SIGTERM in worker.signals
+
+        waiting.until(is_explained, time.monotonic() + _AT_ONCE_SECONDS, 0.01)
+        with self.lock:
+            was_meant = signal.SIGTERM in worker.signals and not ranks.is_helper(process)
+            if was_meant and worker.had_handler:  # The handler that we saw may have been our own.
+                worker.had_handler = asked.has_handler
+            ignore = self.draining and not was_meant
+        log.debug("pid %d got SIGTERM; it is to ignore that: %s", pid, ignore)
+        if ignore:
+            output.take_over_from_dead_readers(process)
+        return rank_link.SigtermAnswer(ignore)
 
     # The caller holds the lock: the life of an attempt.
 
     def begin_attempt(self, start: Start, keep_workers: bool = False) -> None:
+        log.debug("an attempt begins: %s", start)
         self.history.started(start, time.time(), keep_workers)
         self.peers.join(self.history.current, start)
         self.protection.new_attempt()
@@ -199,7 +236,8 @@ class Supervisor:
         self.peers.tell_health()
 
     def stop_attempt(self, why: str) -> None:
-        """The host is about to stop or replace the workers. `why` completes the sentence "pod NAME ..."."""
+        """The launcher is about to stop or replace the workers. `why` completes the sentence "pod NAME ..."."""
+        log.debug("the attempt stops: pod %s %s", self.config.pod, why)
         self.history.stopped()
         self.peers.tell_cannot_save(why)
         if self.peers.link:
@@ -214,19 +252,41 @@ class Supervisor:
         """Passes any change on to the peers, the ranks and the sidecar."""
         self.peers.tell_health()
         self.ranks.pass_on_news()
-        self.report(*self._reported)
+        self._check_stay()
+        if self._reported:
+            self.report(*self._reported)
+
+    def stay(self) -> None:
+        """The ranks start again and wait for another pod's replacement, but not for ever."""
+        console.say("this pod stays: starting again, and waiting for the other pods")
+        self.report("ready", "waiting for the other pods")
+        self.has_stayed = True
+        self._stays_until = min(self._stays_until, self.history.clock() + self.config.stay_timeout)
+
+    def _check_stay(self) -> None:
+        if self._stays_until == math.inf or self.terminating:
+            return
+        attempt = self.history.current
+        have_met = (
+            self.peers.job.is_whole or self.ranks.in_loop or any(each.in_group for each in attempt.workers)
+        )
+        if have_met and not attempt.stopped:
+            self._stays_until = math.inf
+        elif self.history.clock() >= self._stays_until:
+            self.history.gave_up = f"no replacement came within {self.config.stay_timeout:g}s"
+            self.terminate("the stay timeout")
 
     # The caller holds the lock: the causes of a drain.
 
     @property
     def is_gang(self) -> bool:
         """Whether all pods drain when one does. Ranks in a loop of ours can only stop together."""
-        return (self.config.gang or bool(self.ranks.in_loop)) and self.host.can_drain_together
+        return (self.config.gang or bool(self.ranks.in_loop)) and self.can_drain_together
 
     def catch_up(self) -> None:
         """Notes workers that have exited, and a preStop hook that may end them as if they had finished."""
         self.workers.collect()
-        age, attempt = self.folder.age(pod_files.POD_GOING), self.history.current
+        age, attempt = self.platform.going_for(), self.history.current
         if age is None or Event.TERMINATED in attempt.times:
             return
         # With no hook, SIGTERM is only a moment behind the sidecar's mark, and says the same.
@@ -267,6 +327,7 @@ class Supervisor:
 
     def _on_peer_news(self) -> None:
         job = self.peers.job
+        log.debug("the job link says %s", job)
         if job.roll_call == "open":
             self.workers.collect()  # The answer must not miss a worker that has just died.
             self.peers.tell(present=True)

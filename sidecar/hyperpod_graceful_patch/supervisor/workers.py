@@ -1,20 +1,16 @@
-"""The workers as processes: what they start with, their exits, the ranks below them and their stacks."""
+"""The workers as processes: their exits, the ranks below them and their stacks."""
 
 import contextlib
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
 
-from .. import console
 from ..config import PatchConfig
 from ..core.history import History
 from ..core.worker import Worker
 from ..links.endpoints import Endpoints
-from ..links.ranks import RankConnection, RankServer
+from ..links.ranks import RankServer
 from ..processes import logs, proc, ranks, stacks
 from ..processes.worker_tree import WorkerTree
-from ..rank.boot import pythonpath_for
-from .ranks import MESSAGE_KINDS
 
 # It gives a worker's exit code as subprocess does, or None while the worker runs.
 Poll = Callable[[], int | None]
@@ -28,30 +24,18 @@ class Workers:
         config: PatchConfig,
         history: History,
         lock: "threading.RLock",
-        host_kinds: tuple[type, ...],
-        on_message: Callable[[RankConnection, Any], None],
+        server: RankServer,
         on_exit: Callable[[], None],
     ) -> None:
         self._config, self._history, self._lock = config, history, lock
-        self._kinds, self._on_message, self._on_exit = (*MESSAGE_KINDS, *host_kinds), on_message, on_exit
-        self._endpoints: Endpoints | None = None
+        self._server, self._on_exit = server, on_exit
         self._stacks: stacks.Stacks | None = None
         self._polls: dict[Worker, Poll] = {}
         self._oom_kills = 0
 
-    def environment(self, environ: Mapping[str, str], checkpoint: bool) -> dict[str, str]:
-        """The variables to add to `environ`, so that every Python started with it loads our module."""
-        try:
-            endpoints = self._endpoints or self.serve(Endpoints(self._config.run_id))
-        except OSError as error:
-            console.say(f"the workers run without our module, because it could not reach us ({error})")
-            return {}
-        return {"PYTHONPATH": pythonpath_for(environ), **endpoints.variables(checkpoint)}
-
-    def serve(self, endpoints: Endpoints) -> Endpoints:
-        self._endpoints, self._stacks = endpoints, stacks.Stacks(endpoints.stacks_file)
-        RankServer(endpoints.listener, self._kinds, self._on_message)
-        return endpoints
+    def serve(self, endpoints: Endpoints) -> None:
+        self._stacks = stacks.Stacks(endpoints.stacks_file)
+        self._server.start(endpoints.listener)
 
     def follow(self, polls: dict[Worker, Poll]) -> None:
         self._oom_kills = proc.oom_kills()
@@ -64,12 +48,6 @@ class Workers:
                 if (code := self._polls[worker]()) is not None:
                     del self._polls[worker]
                     self._history.exited(worker, code)
-
-    def collect_first(self, pid: int) -> bool:
-        """For a Reaper: returns whether the child that has exited is a worker."""
-        if is_worker := any(worker.pid == pid for worker in self._polls):
-            self.collect(first=pid)
-        return is_worker
 
     @contextlib.contextmanager
     def noting_exits(self) -> Iterator[None]:

@@ -133,7 +133,7 @@ def test_workers_that_a_users_hook_has_just_ended_are_interrupted():
 
 @pytest.mark.parametrize(("age", "taken"), [(1, True), (11, False)])
 def test_a_notice_with_an_age_needs_no_agreement_of_clocks(age, taken):
-    assert Pod().at(110).is_current(Notice("0/2", "a peer", at=1, age=age), now=99999) == taken
+    assert Pod().at(110).is_current(Notice("0/2", "a peer", at=1, age=age)) == taken
 
 
 @pytest.mark.parametrize(("ran_to_end", "name"), [(True, "completed"), (False, "interrupted")])

@@ -10,7 +10,7 @@ from hyperpod_graceful_patch.protocol.records import Failure
 
 
 def peer(node, **fields):
-    return PeerState("run", "0/3", node, **fields)
+    return PeerState("0/3", node, **fields)
 
 
 def linked(nodes=3):

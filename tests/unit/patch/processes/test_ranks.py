@@ -8,9 +8,11 @@ import pytest
 
 from hyperpod_graceful_patch.core.attempt import Start
 from hyperpod_graceful_patch.core.worker import Worker
+from hyperpod_graceful_patch.links.endpoints import Endpoints
 from hyperpod_graceful_patch.protocol.rank_link import Announce
+from hyperpod_graceful_patch.rank.boot import pythonpath_for
 from tests.support.agent import PROGRAMS, WORKER
-from tests.support.fake_host import Pod, soon
+from tests.support.fake_pod import Pod, soon
 
 HANDLER = "import signal; signal.signal(signal.SIGTERM, print)"
 # This stands in for torch's module, so that the test need not load torch.
@@ -37,7 +39,8 @@ def pod(tmp_path):
 def start(pod, *words, ready=1, **variables):
     """Returns the worker's pid, and those that have said that they train."""
     supervisor, env = pod.supervisor, {"RANK": "0", "LOCAL_RANK": "0", **variables}
-    env |= supervisor.workers.environment(env, checkpoint=False)
+    supervisor.workers.serve(endpoints := Endpoints(None))
+    env |= {"PYTHONPATH": pythonpath_for(env), **endpoints.variables(checkpoint=False)}
     with supervisor.lock:
         supervisor.begin_attempt(Start())
         options = {"env": env, "cwd": pod.folder, "stdout": subprocess.PIPE, "start_new_session": True}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.fake_host import Pod
+from tests.support.fake_pod import Pod
 
 
 @pytest.fixture

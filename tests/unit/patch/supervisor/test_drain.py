@@ -10,7 +10,7 @@ from hyperpod_graceful_patch.core.attempt import POST_TRAIN
 from hyperpod_graceful_patch.protocol import pod_files
 from hyperpod_graceful_patch.protocol.rank_link import Declined, Loop, Raised, Saved, SaveRequest
 from hyperpod_graceful_patch.protocol.records import Checkpoint
-from tests.support.fake_host import IGNORES, OBEYS, SAVES, Rank, soon
+from tests.support.fake_pod import IGNORES, OBEYS, SAVES, Rank, soon
 
 DRAIN = SaveRequest("drain", stop=True)
 SAVED = Saved(Checkpoint(7, "/out/checkpoint-7", 0.1, reason="drain"), ("drain",))
@@ -96,7 +96,7 @@ def test_a_post_train_script_is_killed_at_the_deadline(pod):
 
 def test_a_command_that_ends_by_itself_is_not_drained(pod):
     ended = pod().begin(OBEYS).exits(0, 3)
-    ended.supervisor.leave("the command ended")
+    ended.supervisor.leave()
     assert (ended.ends(), ended.calls) == (("failed", 3, "rank 0 exited with code 3"), [])
 
 

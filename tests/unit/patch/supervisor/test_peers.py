@@ -8,7 +8,7 @@ from hyperpod_graceful_patch.core.attempt import AttemptState
 from hyperpod_graceful_patch.protocol.rank_link import Broken, Exchanged, Offer, Raised, Saved, SaveRequest
 from hyperpod_graceful_patch.protocol.records import Checkpoint
 from hyperpod_graceful_patch.protocol.sidecar_link import Notice, SaveNow
-from tests.support.fake_host import IGNORES, OBEYS, SAVES, soon
+from tests.support.fake_pod import IGNORES, OBEYS, SAVES, soon
 
 
 def linked(spoke):

@@ -4,7 +4,7 @@ import pytest
 
 from hyperpod_graceful_patch.protocol.rank_link import Announce, Imported, StartupWarning
 from hyperpod_graceful_patch.protocol.records import Protection
-from tests.support.fake_host import OBEYS, SAVES, soon
+from tests.support.fake_pod import OBEYS, SAVES, soon
 
 
 def after(seconds, pod):

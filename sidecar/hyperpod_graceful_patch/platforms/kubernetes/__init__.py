@@ -1,0 +1,1 @@
+"""A container of a Kubernetes pod, with our sidecar beside it."""
