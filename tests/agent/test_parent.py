@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -14,11 +15,13 @@ import pytest
 
 import hyperpod_graceful_patch
 from hyperpod_graceful_patch import variables
-from tests.support.agent import CLI, WORKER, training_environ
-from tests.support.closing import assert_clean_end
+from tests.support.agent import CLI, WORKER, changed_patch, training_environ
+from tests.support.closing import assert_clean_end, closing
+from tests.support.marks import long_except
 from tests.support.ranks import SCRIPTS
 
 ALWAYS = {variables.PARENT: variables.ALWAYS}
+START = "from hyperpod_graceful.rehearsal.agent_api import *; assert AgentApi(8080).start() == 200"
 
 
 def launch(*command, env=None, **options):
@@ -175,3 +178,55 @@ def test_a_launcher_that_was_held_goes_on_if_its_ranks_reach_their_end(network, 
     network.touch("go")
     node.ends("completed", 0)
     assert "the rank exited with 0\nwent on" in node.log
+
+
+def test_an_error_in_one_handler_costs_one_line_and_the_ranks_are_still_served(agent, folder):
+    broken = changed_patch(folder, "supervisor/ranks.py", "self._protection.entered_loop(", "1 / 0 and (")
+    (folder / "train.py").write_text(f"{RANK_SCRIPT}print(': training', flush=True)\nraise KeyError('lr')")
+    job = agent("train.py", ranks=1, **broken).touch("go").start().reaches("faulted")
+    assert (job.terminate().exit_code(), closing(job.log)[2]) == (1, "rank 0 raised KeyError: 'lr'")
+    assert "an error in hyperpod-graceful while handling Loop (ZeroDivisionError" in job.log
+
+
+LOGGING_SCRIPT = """
+import logging, logging.config
+from hyperpod_graceful_patch import log
+log.debug("before")
+logging.config.dictConfig({"version": 1, "disable_existing_loggers": True})
+logging.disable(logging.CRITICAL)
+with log.suppress(KeyError):
+    {}["swallowed"]
+ours = [name for name in logging.root.manager.loggerDict if "graceful" in name]
+print("root:", logging.root.handlers, logging.root.level, ours)
+"""
+
+
+@pytest.mark.parametrize("level", ["debug", ""])
+def test_the_debug_log_shows_decisions_and_swallowed_errors_and_leaves_the_scripts_logging(folder, level):
+    environ = {**training_environ(folder), variables.LOG: level, "LOCAL_RANK": "0"}
+    done = launch("python", "-c", LOGGING_SCRIPT, env=environ)
+    assert "root: [] 30 []" in done.stdout
+    for words in ("is a rank", "gives Outcome(name='completed'", "KeyError: 'swallowed'"):
+        assert (words in done.stderr) == bool(level), done.stderr
+
+
+@pytest.mark.parametrize("launcher", ["hyperpodrun", "torchrun"])
+@pytest.mark.parametrize("when", long_except(["training", "installing"], "training"))
+def test_an_image_whose_python_is_not_on_the_path(network, folder, launcher, when):
+    (folder / "bin").mkdir()
+    for program in ("sleep", "rm", "sed", "tee"):
+        (folder / "bin" / program).symlink_to(shutil.which(program))
+    script = f"echo installing; PATH={training_environ(folder)['PATH']}; until [ -e go ]; do sleep 0.05; done"
+    options = f"--rdzv-conf resource_config_dir={folder}" * (launcher == "hyperpodrun")
+    script += f"; {launcher} {options} {WORKER} --save=0 2>&1 | tee log; echo went on"
+    entrypoint = Path(hyperpod_graceful_patch.__file__).parent / "launch.sh"
+    command = ("env", f"PATH={folder}/bin", "/bin/sh", entrypoint, shutil.which("bash"), "-c", script)
+    node = network.start("node", *command, stock=True, env=ALWAYS if launcher == "torchrun" else {})
+    if when == "installing":
+        node.prints("installing").terminate().ends("idle", 0 if launcher == "hyperpodrun" else 143)
+        return
+    network.touch("go")
+    if launcher == "hyperpodrun":
+        node.prints("Uvicorn running").wait(lambda: node.exec(sys.executable, "-c", START) == 0, "/start")
+    node.prints(": training").terminate().ends("interrupted", 143)
+    assert "saved after 1 signal" in node.log and "went on" not in node.log

@@ -1,17 +1,15 @@
-"""What earlier releases left on a volume still resumes, and their pods still train beside today's."""
+"""What earlier releases left on a volume still resumes, and a job that mixes releases loses none of it."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 
 import pytest
 
 from hyperpod_graceful.rehearsal.agent_api import free_port
-from tests.support.agent import CLI, start_together, training_environ
-from tests.support.gang import SAVING, complete, end_after
-from tests.support.marks import long_except
+from tests.support.agent import CLI, WORKER, start_together, training_environ
+from tests.support.gang import complete
 from tests.support.ranks import ALL_AGREE, FRAMEWORKS, OFFLINE, attempts, lines, steps
 from tests.support.released import RELEASES, assert_keeps
 from tools import released
@@ -79,11 +77,11 @@ def test_the_checkpoints_of_0_3_0_resume_exactly_and_are_unchecked(server, folde
 @pytest.fixture
 def mixed_job(agent):
     """Starts two pods, of which the one with node rank `old` runs the release."""
-    RELEASE.require_history()
+    RELEASES["0.3.0"].require_history()
 
     def start(*words, old, **options):
         options |= {"ranks": 1, "port": free_port()}
-        commands = [released.command(RELEASE.version) if rank == old else CLI for rank in range(2)]
+        commands = [released.command("0.3.0") if rank == old else CLI for rank in range(2)]
         return start_together(
             [
                 agent(*words, cli=cli, host=f"127.0.0.{2 + rank}", **options)
@@ -94,45 +92,28 @@ def mixed_job(agent):
     return start
 
 
-ROLES = ["old hub, new goes", "new hub, old goes", "old hub, old goes", "new hub, new goes"]
-
-
-@pytest.mark.parametrize("roles", long_except(ROLES, *ROLES[:2]))
-def test_an_old_and_a_new_pod_tell_each_other_and_should_stop_gives_both_one_step(mixed_job, roles):
-    old = 0 if "old hub" in roles else 1
-    pods = mixed_job(RELEASE.files / "own_loop.py", old=old, run=("--gang", "--run-id", "mixed"))
+@pytest.mark.long
+@pytest.mark.parametrize("old", [0, 1], ids=["old hub", "new hub"])
+def test_pods_of_two_releases_say_so_and_each_drains_for_itself(mixed_job, old):
+    pods = mixed_job(WORKER, "--save=0", old=old, run=("--gang", "--run-id", "mixed"))
+    pods[1].prints("no job link to node rank 0")
     for pod in pods:
-        pod.prints("under way")
-    pods[0].prints('/v1/link HTTP/1.1" 200')
-    victim = old if "old goes" in roles else 1 - old
-    pods[victim].terminate()
-    end_after(pods, victim)
-    first, second = (re.findall(r"stopped at step (\d+), and it still says True", pod.log) for pod in pods)
-    assert first == second != []
+        assert "got SIGTERM" not in pod.prints(": training").log
+        pod.terminate().ends("interrupted", 143)
+        assert "saved after 1 signal" in pod.log
 
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("old", [0, 1], ids=["old hub", "new hub"])
 @pytest.mark.parametrize("framework", ["transformers", "lightning"])
-def test_an_old_and_a_new_pod_save_and_resume_together(mixed_job, server, folder, framework, old):
-    script = PINNED / f"with_{framework}.py"
-    with attempts(server, folder, script) as train:
-        expected = weights(train("undisturbed", agent=False).ends(0).log)
-    options = {"old": old, "run": SAVING, "env": OFFLINE, "environment": FRAMEWORKS}
-
-    (folder / "hold 3").touch()
-    first = mixed_job(script, "out", **options)
-    first[0].wait(lambda: "step 3\n" in first[0].log, "three steps", 240)
-    first[1].terminate()
-    first[0].prints("this attempt cannot complete")
-    (folder / "hold 3").unlink()
-    assert end_after(first, 1).startswith("saved step")
-
-    second = mixed_job(script, "out", **options)
-    complete(second)
-    assert steps(first[0].log + second[0].log) == list(range(1, 9))
-    assert weights(second[0].log) == expected
+def test_pods_of_two_releases_lose_no_checkpoint(mixed_job, server, folder, framework, old):
+    pinned = RELEASES["0.3.0"].files / "checkpoints"
+    put_back(f"{framework}-drain", folder, pinned)
+    run = ("--checkpoint", "auto", "--run-id", "pinned")
+    pods = mixed_job(pinned / f"with_{framework}.py", old=old, run=run, env=OFFLINE, environment=FRAMEWORKS)
+    complete(pods)
+    assert steps(pods[0].log) == [8], pods[0].tail
 
 
 @pytest.mark.long

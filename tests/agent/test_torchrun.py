@@ -3,12 +3,13 @@
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 
 from hyperpod_graceful.cli import run
 from hyperpod_graceful_patch import variables
-from tests.support.agent import PROGRAMS, WORKER
+from tests.support.agent import PROGRAMS, WORKER, training_environ
 from tests.support.closing import closing
 from tests.support.marks import long_except
 from tests.support.ranks import FRAMEWORKS, SCRIPTS, lines, steps
@@ -27,6 +28,15 @@ SHAPES = {
     "logs": "PYTHONUNBUFFERED=1 torchrun --nproc-per-node=2 --tee=3 --log-dir=logs WORKER; echo went on",
     "worker-script": """torchrun --nproc-per-node=2 --no-python sh -c 'python WORKER; echo went on'""",
 }
+
+
+# On a busy node the first worker announces itself before torchrun has started the last.
+SLOW_TO_SPAWN = """
+import subprocess, sys, time
+if sys.argv[0].endswith("torchrun"):
+    start = subprocess.Popen._execute_child
+    subprocess.Popen._execute_child = lambda *given: (start(*given), time.sleep(0.3))[0]
+"""
 
 
 def in_shell(script, options="--save=0.2"):
@@ -65,7 +75,7 @@ def test_stock_torchrun_ends_with_a_traceback_and_one(network):
 @pytest.mark.parametrize("name", long_except(SHAPES, "tee", "overwritten-pythonpath"))
 def test_nothing_after_the_launcher_runs(network, folder, name):
     command = in_shell(SHAPES[name])
-    if name == "script":  # Its words do not tell whether it starts an agent.
+    if name == "script":
         (folder / "train.sh").write_text(command[2])
         command = ("bash", "train.sh")
     node = network.start("node", *command).prints(": training", 2)
@@ -104,6 +114,27 @@ def test_a_termination_before_training_never_exits_zero(network):
     assert node.prints("installing").terminate().ends("idle", 143) == "no training had started"
 
 
+def test_a_timed_out_drain_exits_with_the_code_that_the_jobs_rules_retry(network):
+    env = {variables.TIMED_OUT_EXIT: "137"}
+    node = network.start("node", *TORCHRUN, WORKER, "--ignore", run=["--drain-timeout=1"], env=env)
+    node.prints(": training", 2).terminate().ends("timed-out", 137)
+
+
+@pytest.mark.matrix
+def test_ranks_that_all_have_local_rank_zero_are_all_followed(network, folder):
+    # Since 2.10 torchrun does this itself, with --virtual-local-rank.
+    usage = subprocess.check_output(["torchrun", "--help"], env=training_environ(folder), text=True)
+    how = (
+        ["--virtual-local-rank"]
+        if "--virtual-local-rank" in usage
+        else ["--no-python", "env", "LOCAL_RANK=0"]
+    )
+    (folder / "sitecustomize.py").write_text(SLOW_TO_SPAWN)
+    command = ("torchrun", "--nproc-per-node=3", *how, WORKER, "--save=0")
+    node = network.start("node", *command, env={"PYTHONPATH": str(folder)}).prints(": training", 3)
+    assert node.terminate().ends("interrupted", 143) == "3 of 3 workers exited after SIGTERM"
+
+
 @pytest.mark.long
 def test_a_rank_that_outlasts_the_deadline_is_killed(network):
     node = network.start("node", *TORCHRUN, WORKER, "--ignore", run=["--drain-timeout=1"])
@@ -111,7 +142,7 @@ def test_a_rank_that_outlasts_the_deadline_is_killed(network):
 
 
 @pytest.mark.long
-def test_a_signal_to_every_process_still_drains(network):
+def test_a_signal_to_the_commands_process_group_drains(network):
     node = network.start("node", *in_shell("TRAIN; echo went on")).prints(": training", 2)
     os.killpg(node.first.children()[0].pid, signal.SIGTERM)
     node.ends("interrupted", 143)

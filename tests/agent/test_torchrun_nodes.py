@@ -109,6 +109,15 @@ def test_a_transformers_script_with_no_saving_of_its_own_loses_no_step(network, 
     assert [node.record["checkpoint"]["step"] for node in job.all[:2]] == [4, 2]
 
 
+@pytest.mark.parametrize("backend", long_except(BACKENDS, "static"))
+def test_a_node_that_stays_gives_up_when_no_replacement_comes(network, backend):
+    run = ["--gang", "--drain-timeout=150", "--stay-timeout=2s"]
+    job = Job(network, backend, HANDLER, ranks=1, pauses=["begin 2"], run=run).start(0, 1)
+    staying = job.evict(1, at="begin 2").nodes[0].prints(WAITS)
+    assert staying.ends("interrupted", 143) == "no replacement came within 2s"
+    assert not lines(staying.log, "after the launcher")
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_two_nodes_go_at_once(network, backend):

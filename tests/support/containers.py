@@ -63,7 +63,7 @@ class Network:
         private.mkdir()
         environ = {**training_environ(self.folder, environment), **OFFLINE, "GLOO_SOCKET_IFNAME": "eth0"}
         environ |= {"GO": str(self.folder), variables.RECORD: str(private / "record")}
-        environ |= {variables.STATE: str(private), **(env or {})}
+        environ |= {variables.STATE: str(private), variables.LINK_SECRET: "ours", **(env or {})}
         words = [*enter, "sh", "-c", script, "sh", *front, *map(str, command)]
         self.containers.append(Container(words, environ, self.folder, private))
         return self.containers[-1]
@@ -145,6 +145,14 @@ class Container:
 
     def terminate(self, number=signal.SIGTERM):
         self.first.send_signal(number)
+        return self
+
+    def terminate_every_process(self, parent_first=True):
+        """As systemd, Slurm and an init that is told to do so send it."""
+        every = sorted([self.first, *self.first.children(recursive=True)], key=lambda each: each.pid)
+        for process in every if parent_first else reversed(every):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
         return self
 
     def exec(self, *command):

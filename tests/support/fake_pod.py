@@ -1,4 +1,4 @@
-"""A pod in the test's own process: the real supervisor, platform and links, around workers that are shells."""
+"""A pod in the test's own process: the real supervisor, platform and links, with shells for workers."""
 
 import os
 import signal

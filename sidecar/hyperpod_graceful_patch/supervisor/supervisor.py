@@ -236,7 +236,7 @@ class Supervisor:
         self.peers.tell_health()
 
     def stop_attempt(self, why: str) -> None:
-        """The launcher is about to stop or replace the workers. `why` completes the sentence "pod NAME ..."."""
+        """The launcher is about to stop or replace the workers. `why` follows the words "pod NAME"."""
         log.debug("the attempt stops: pod %s %s", self.config.pod, why)
         self.history.stopped()
         self.peers.tell_cannot_save(why)

@@ -1,3 +1,4 @@
+import itertools
 import random
 import signal
 from collections import Counter
@@ -75,24 +76,32 @@ def test_a_thousand_late_workers_still_fit_the_termination_message():
 
 
 @pytest.mark.parametrize(
-    ("key", "at", "now", "taken"),
+    ("key", "age", "taken"),
     [
-        ("0/2", 110, 110.1, True),
-        ("*", 110, 110.1, True),
-        ("1/2", 110, 110.1, False),  # another attempt
-        ("0/3", 110, 110.1, False),  # the same number before a resize
-        ("0/2", 99, 110, False),  # from before this attempt began
-        ("0/2", 110, 141, False),  # expired
-        ("0/2", 900, 110, False),  # from the future
+        ("0/2", 0.1, True),
+        ("*", 0.1, True),
+        ("1/2", 0.1, False),  # another attempt
+        ("0/3", 0.1, False),  # the same number before a resize
+        ("0/2", 31, False),  # expired
     ],
 )
-def test_which_notices_are_taken(key, at, now, taken):
+def test_which_notices_are_taken(key, age, taken):
     history, workers = training()
-    assert (history.is_current(Notice(key, "a peer", at), now) and history.notified("a peer")) == taken
+    history.current.began -= 100
+    assert (history.is_current(Notice(key, "a peer", 0, age)) and history.notified("a peer")) == taken
     assert not (taken and history.notified("a peer"))  # never twice
     for worker in workers:
         history.exited(worker, 0)
     assert result(history) == (("interrupted", 143) if taken else ("completed", 0))
+
+
+@pytest.mark.parametrize(("seconds_before", "expected"), [(0.1, "interrupted"), (5, "failed")])
+def test_a_worker_may_die_of_sigterm_a_moment_before_the_parent_gets_it(seconds_before, expected):
+    history, (worker,) = training(1)
+    history.exited(worker, -TERM)
+    worker.exited_at -= seconds_before
+    history.terminated("SIGTERM")
+    assert result(history) == (expected, 143)
 
 
 def test_a_notice_counts_until_completed_has_been_reported():
@@ -108,7 +117,7 @@ class World:
     """Drives a History as the agent could, and keeps its own plain account of the truth."""
 
     def __init__(self, stages, ranks):
-        self.history, self.stages, self.ranks = History(), stages, ranks
+        self.history, self.stages, self.ranks = History(itertools.count(step=10).__next__), stages, ranks
         self.attempts, self.open = 0, False
         self.done, self.spoiled, self.failure = 0, False, None  # of the latest attempt
 
@@ -137,6 +146,8 @@ class World:
             worker = self.running[0]
             excused = any(code in (-number, 128 + number) for number in worker.signals)
             excused |= code == 143 and bool(worker.signals)
+            if code in (143, -TERM) and Event.TERMINATED in self.history.current.times:
+                excused = self.spoiled = True  # The signal may have gone to every process.
             if code and not excused and self.failure in (None, "fault"):
                 self.failure = code
             self.history.exited(worker, code)

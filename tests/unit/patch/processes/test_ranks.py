@@ -95,6 +95,6 @@ def test_a_rank_announces_its_place_whatever_its_variables_hold(pod):
 
 
 def test_a_rank_says_that_it_is_still_importing(pod):
-    later = "import sys; sys.meta_path[0]._announced -= 11; import colorsys"
+    later = "import sys; sys.meta_path[1]._announced -= 11; import colorsys"
     start(pod, "-c", f"{later}; print(1, flush=True)")
     assert [each.stage for each in pod.heard] == ["started", "importing"]

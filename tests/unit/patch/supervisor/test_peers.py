@@ -131,3 +131,17 @@ def test_a_pod_that_is_still_draining_does_not_bring_its_notice_to_the_next_atte
     assert not soon(lambda: [each for each in asked if each.closed or each.admitted])[0].admitted
     linked(pod("spare").begin(SAVES, hub=hub))
     assert hub.attempt.notice is None
+
+
+@pytest.mark.parametrize("replacement_comes", [True, False])
+def test_a_pod_stays_only_so_long_unless_every_node_has_joined_its_next_attempt(job, pod, replacement_comes):
+    hub, _ = job(stay_timeout=600)
+    with hub.stop().supervisor.lock:
+        hub.supervisor.stay()
+    hub.begin(SAVES, nodes=2)
+    if replacement_comes:
+        pod("replacement").begin(SAVES, hub=hub)
+        soon(lambda: hub.supervisor.peers.job.is_whole)
+    hub.skipped = 601
+    hub.supervisor.tick()
+    assert hub.supervisor.terminating != replacement_comes
