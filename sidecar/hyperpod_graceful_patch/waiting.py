@@ -25,6 +25,6 @@ def within(seconds: float, *steps: Callable[[], object]) -> None:
 
 
 def forever() -> None:
-    """Parks a thread of the host's while ours ends the process."""
+    """Parks a thread of a launcher's while ours ends the process."""
     while True:
         time.sleep(1)

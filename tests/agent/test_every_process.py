@@ -12,7 +12,8 @@ from tests.support.ranks import FRAMEWORKS, SCRIPTS, lines, steps
 from tools.waiting import until
 
 SAVING = {"run": ["--checkpoint=auto", "--run-id=llama"], "environment": FRAMEWORKS}
-PAUSED = {"EVENTS": json.dumps({"begin 3": "pause"})}
+PAUSES = ("begin 3", "batch 0.4")  # Each script pauses at one of these, in its third step.
+PAUSED = {"EVENTS": json.dumps(dict.fromkeys(PAUSES, "pause"))}
 TRANSFORMERS = f"""{SCRIPTS}/with_transformers.py '{{"dataloader_num_workers": 1}}'"""
 # Each command, its number of ranks, and whether the parent is the first to get the signal.
 COMMANDS = {
@@ -24,18 +25,19 @@ COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("name", long_except(COMMANDS, "torchrun-tee"))
+@pytest.mark.parametrize("name", long_except(COMMANDS, "torchrun-tee", "lightning-starts-ranks"))
 def test_sigterm_to_every_process_saves_as_sigterm_to_the_parent_does(network, name):
     command, ranks, parent_first = COMMANDS[name]
     first = network.start("node", "bash", "-c", command, env=PAUSED, **SAVING).prints("paused at", ranks)
     first.terminate_every_process(parent_first).prints("finish their step and save")
-    network.touch("go begin 3")
+    for pause in PAUSES:
+        network.touch(f"go {pause}")
     assert first.ends("interrupted", 143).startswith("saved step 3 to ")
     assert "went on" not in first.log
 
     second = network.start("node", "bash", "-c", command, **SAVING)
     second.ends("completed", 0)
-    assert steps(first.log + second.log) == list(range(1, 9))
+    assert steps(first.log + second.log) == list(range(1, 10 if name == "lightning" else 9))
     assert "resumed step 3, checked" in second.log
 
 

@@ -113,7 +113,9 @@ def test_pods_of_two_releases_lose_no_checkpoint(mixed_job, server, folder, fram
     run = ("--checkpoint", "auto", "--run-id", "pinned")
     pods = mixed_job(pinned / f"with_{framework}.py", old=old, run=run, env=OFFLINE, environment=FRAMEWORKS)
     complete(pods)
-    assert steps(pods[0].log) == [8], pods[0].tail
+    assert "not protected" in pods[0].log
+    with attempts(server, folder, pinned / f"with_{framework}.py") as train:
+        assert train(run="pinned").ends(0).steps == [8]
 
 
 @pytest.mark.long

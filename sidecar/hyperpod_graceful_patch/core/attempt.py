@@ -17,7 +17,7 @@ class AttemptState(enum.Enum):
     DRAINED = enum.auto()
     COMPLETED = enum.auto()
     FAULTED = enum.auto()
-    STOPPED = enum.auto()  # The host has gone on to stop, pause or replace the workers.
+    STOPPED = enum.auto()  # The launcher has gone on to stop, pause or replace the workers.
 
 
 class Event(enum.Enum):
@@ -64,7 +64,7 @@ def link_port(given: int | None, master_port: int) -> int:
 
 @dataclass(frozen=True)
 class Fault:
-    """A failure that the host has found, and that no worker's exit explains."""
+    """A failure that the launcher has found, and that no worker's exit explains."""
 
     reporter: str  # Such as "the agent".
     message: str
@@ -95,7 +95,7 @@ class Progress:
 class Attempt:
     """Its times are by the history's monotonic clock, except `began_wall`."""
 
-    start: Start | None = None  # It is None for workers that the host runs ahead of an attempt.
+    start: Start | None = None  # It is None for workers that the launcher runs ahead of an attempt.
     began: float = 0.0
     began_wall: float = 0.0
     state: AttemptState = AttemptState.RUNNING

@@ -64,7 +64,7 @@ class History:
     def faulted(self, fault: Fault) -> None:
         attempt = self.latest = self.current
         is_explained = any(worker.failed for worker in attempt.workers) and not fault.is_log_rule
-        # With an abort reason, it is we who have made the host report a fault.
+        # With an abort reason, it is we who have made the launcher report a fault.
         if not (attempt.abort_reason or is_explained or attempt.fault):
             attempt.fault = fault
         self.record(Event.FAULTED, Event.ENDED)

@@ -1,4 +1,4 @@
-"""One process that the host has started. Only the events below change it."""
+"""One process that the launcher has started. Only the events below change it."""
 
 import enum
 import signal
@@ -27,9 +27,9 @@ class Worker:
     local_rank: int
     pid: int
     logs: tuple[str, ...] = ()  # The files of --tee or --redirects.
-    rank: int | None = None  # The global rank, if the host knows it.
+    rank: int | None = None  # The global rank, if the launcher knows it.
     state: WorkerState = WorkerState.RUNNING
-    signals: set[int] = field(default_factory=set)  # Those that we or the host have sent.
+    signals: set[int] = field(default_factory=set)  # Those that we or the launcher have sent.
     had_handler: bool | None = None  # For the drain signal. It is None until that has been sent.
     expects_sigterm: bool = False  # The pod is terminating, so others than we may send it.
     # What the Pythons in it have announced: the pid that was given each rank, and those in a process group.

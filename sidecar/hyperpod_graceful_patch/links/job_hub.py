@@ -1,4 +1,4 @@
-"""The job link on node rank 0. It does no I/O itself: the host's listener moves each peer's bytes."""
+"""The job link on node rank 0. It does no I/O itself: the listener moves each peer's bytes."""
 
 import contextlib
 import os

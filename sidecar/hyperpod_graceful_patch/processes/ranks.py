@@ -26,7 +26,7 @@ def find(
     worker: Worker, leader: Process, table: list[Process], number: int, in_loop: Collection[int]
 ) -> Tree:
     """`leader` is the worker's process, `number` the drain signal, and `in_loop` the pids in our loops."""
-    # The first rank to be announced is the one that the host gave to the worker itself.
+    # The first rank to be announced is the one that the launcher gave to the worker itself.
     launched = list(worker.given_ranks.values())[1:]
     finder = _Finder(proc.descendants([leader.pid], table), number, {*in_loop, *worker.in_group}, launched)
     finder.visit(leader)

@@ -1,4 +1,4 @@
-"""One worker during a drain: its ranks, and the processes that stand between them and the host."""
+"""One worker during a drain: its ranks, and the processes that stand between them and the launcher."""
 
 import signal
 import time
@@ -51,9 +51,8 @@ class WorkerTree:
 
     def send(self, number: int, targets: list[Process]) -> None:
         handlers = [process for process in targets if process.catches(number)]
-        if self.worker.signals - {
-            number
-        }:  # It may be saving for the host's own signal, and must not die now.
+        # It may be saving for the launcher's own signal, and must not die now.
+        if self.worker.signals - {number}:
             targets = handlers
             self.worker.signalled(number)
         else:

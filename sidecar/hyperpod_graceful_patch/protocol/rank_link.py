@@ -21,13 +21,7 @@ class Announce:
     stage: Literal["started", "importing", "joined", "left"]
     rank: int | None = None
     world: int | None = None
-    restart: int | None = None
     local_rank: int | None = None
-    local_world: int | None = None
-    node_rank: int | None = None
-    nodes: int | None = None
-    master: str | None = None
-    master_port: int | None = None
     launch: str | None = None  # torch's launchers make this differ for each rank and restart
 
 

@@ -1,4 +1,4 @@
-"""Tells the supervisor who this process is. Every rank loads this, so it uses only Python's C modules."""
+"""Tells the parent who this process is. Every rank loads this, so it uses only Python's C modules."""
 
 from __future__ import annotations
 
@@ -8,24 +8,15 @@ import os
 import sys
 import time
 
-from .. import variables
+from .. import log, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 # The keys of rank_link.Announce, and the variables that they come from.
-_NUMBERS = {
-    "rank": "RANK",
-    "world": "WORLD_SIZE",
-    "restart": "TORCHELASTIC_RESTART_COUNT",
-    "localRank": "LOCAL_RANK",
-    "localWorld": "LOCAL_WORLD_SIZE",
-    "nodeRank": "GROUP_RANK",
-    "nodes": "GROUP_WORLD_SIZE",
-    "masterPort": "MASTER_PORT",
-}
-_TEXTS = {"master": "MASTER_ADDR", "launch": "TORCHELASTIC_ERROR_FILE"}
+_NUMBERS = {"rank": "RANK", "world": "WORLD_SIZE", "localRank": "LOCAL_RANK"}
+_TEXTS = {"launch": "TORCHELASTIC_ERROR_FILE"}
 _ANSWER_SECONDS = 1.0
 _IMPORTING_PERIOD = 10.0
 _LOADING_SECONDS = 600.0
@@ -53,7 +44,7 @@ def follow_process_group(c10d: Any) -> None:
 
 
 def deliver(line: bytes) -> None:
-    """Sends one message, and waits until the supervisor has handled it. It never raises."""
+    """Sends one message, and waits until the parent has handled it. It never raises."""
     connection = None
     try:
         connection = _socket.socket(_socket.AF_UNIX)
@@ -63,7 +54,7 @@ def deliver(line: bytes) -> None:
         connection.shutdown(_socket.SHUT_WR)
         connection.recv(1)
     except (OSError, KeyError):
-        pass
+        log.ignored()
     finally:
         if connection:
             connection.close()

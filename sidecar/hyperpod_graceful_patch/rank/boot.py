@@ -1,4 +1,4 @@
-"""Runs at the start of every Python below a worker. It loads the rest only when that is needed.
+"""Runs at the start of every Python below the parent. It loads the rest only when that is needed.
 
 A script must see no difference: there is no thread and no excepthook, and os.environ is as without us.
 """
@@ -11,7 +11,7 @@ import faulthandler
 import os
 import sys
 
-from .. import variables
+from .. import log, variables
 from ..imports import AfterImport
 from . import announce, restart
 
@@ -69,7 +69,8 @@ def _answer_signals() -> None:
     try:
         stacks = os.open(os.environ[variables.STACKS], os.O_WRONLY | os.O_APPEND)
     except (OSError, KeyError):
-        return  # This Python runs as another user than the supervisor, so it gives no stack.
+        log.ignored()  # This Python runs as another user than the parent, so it gives no stack.
+        return
     faulthandler.register(variables.STACK_SIGNAL, stacks)
 
 
@@ -157,6 +158,7 @@ def _on_framework(module: Any) -> None:
 
             frameworks.adapt(FRAMEWORKS[module.__name__], module)
     except Exception as error:  # An error of ours must never stop training.
+        log.ignored()
         sys.stderr.write(f"[hyperpod-graceful] {module.__name__} is left as it is, after {error!r}\n")
 
 

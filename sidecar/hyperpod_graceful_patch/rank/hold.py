@@ -1,4 +1,4 @@
-"""Holds the main thread of a Python that stands between the host and the ranks, during a drain.
+"""Holds the main thread of a Python that stands between the launcher and the ranks, during a drain.
 
 Held, a launcher cannot kill the other ranks when the first one exits, and a script cannot go on to its
 next command. SIGSTOP would also stop its other threads, which serve torch's store and copy the logs.

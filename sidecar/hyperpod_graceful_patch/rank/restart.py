@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .. import variables
+from .. import log, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def note_start() -> None:
     try:
         Start.folder = os.getcwd()
     except OSError:
+        log.ignored()
         Start.environ = None
 
 
@@ -54,10 +55,8 @@ def restart(plan: str, pythonpath: str) -> NoReturn:
     environ = {**(Start.environ or {}), **{name: os.environ[name] for name in _PLACE if name in os.environ}}
     environ |= {variables.RESTART: f"{Start.number + 1} {plan}", "PYTHONPATH": pythonpath}
     for name in os.listdir("/proc/self/fd"):  # A device's memory is freed only when its files are closed.
-        try:  # noqa: SIM105
+        with log.suppress(OSError):
             os.set_inheritable(int(name), int(name) < 3)
-        except OSError:
-            pass
     os.chdir(Start.folder)
     os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ)
 

@@ -17,10 +17,10 @@ from ..core.report import attempt_report
 from ..core.worker import Worker
 from ..links.ranks import RankConnection, RankServer
 from ..platforms.platform import Platform
-from ..processes import output, proc, ranks
 from ..protocol import rank_link, records, sidecar_link
 from ..protocol.records import PodReport
 from ..protocol.sidecar_link import AgentState, HookExpected, Notice, SaveNow, Terminate
+from . import sigterm
 from .peers import Peers
 from .protection import ProtectionWatch
 from .ranks import MESSAGE_KINDS, Ranks
@@ -29,7 +29,6 @@ from .workload import Workload
 
 _TICK_SECONDS = _NOTE_SECONDS = 1.0
 _CLOSING_SECONDS = 2.0  # Our own work may run this far past the deadline; the grace period leaves five.
-_AT_ONCE_SECONDS = 0.5  # Whoever signals every process does so one by one, and the parent may come last.
 _LEAST_SECONDS = 1.0  # Workers get this long even if the user's preStop hook has used up the timeout.
 
 
@@ -181,36 +180,19 @@ class Supervisor:
                 case Notice() if self.history.is_current(message):
                     self.notify(message.why, suspended=message.attempt == sidecar_link.ANY_ATTEMPT)
 
+    def _is_draining(self) -> bool:
+        with self.lock:
+            self.catch_up()
+            return self.draining
+
     def on_rank_message(self, connection: RankConnection, message: Any) -> None:
         self.workload.on_message(connection, message)
         if isinstance(message, rank_link.GotSigterm):
-            connection.send(self._answer_sigterm(connection.pid, message))
+            connection.send(sigterm.answer(self.history, connection.pid, message, self._is_draining))
         with self.lock:
             self.ranks.on_message(connection, message)
             if isinstance(message, MESSAGE_KINDS) and not isinstance(message, rank_link.Announce):
                 self.publish()
-
-    def _answer_sigterm(self, pid: int, asked: rank_link.GotSigterm) -> rank_link.SigtermAnswer:
-        """SIGTERM that went to every process at once is left to the drain. Any other acts as on stock."""
-        process, worker = proc.find(pid), ranks.worker_of(pid, self.history.current.workers)
-        if not (process and worker):
-            return rank_link.SigtermAnswer()
-
-        def is_explained() -> bool:
-            with self.lock:
-                self.catch_up()
-                return self.draining or signal.SIGTERM in worker.signals
-
-        waiting.until(is_explained, time.monotonic() + _AT_ONCE_SECONDS, 0.01)
-        with self.lock:
-            was_meant = signal.SIGTERM in worker.signals and not ranks.is_helper(process)
-            if was_meant and worker.had_handler:  # The handler that we saw may have been our own.
-                worker.had_handler = asked.has_handler
-            ignore = self.draining and not was_meant
-        log.debug("pid %d got SIGTERM; it is to ignore that: %s", pid, ignore)
-        if ignore:
-            output.take_over_from_dead_readers(process)
-        return rank_link.SigtermAnswer(ignore)
 
     # The caller holds the lock: the life of an attempt.
 

@@ -89,9 +89,8 @@ def test_of_two_with_handlers_both_get_the_signal_if_neither_only_waits(pod):
 
 
 def test_a_rank_announces_its_place_whatever_its_variables_hold(pod):
-    given = {"RANK": "3", "WORLD_SIZE": "4", "TORCHELASTIC_RESTART_COUNT": "2", "GROUP_RANK": "one"}
-    start(pod, WORKER, **given, MASTER_ADDR='a"b\\é')
-    assert pod.heard == [Announce("started", 3, 4, 2, local_rank=0, master='a"b\\é')]
+    start(pod, WORKER, RANK="3", WORLD_SIZE="four", TORCHELASTIC_ERROR_FILE='a"b\\é')
+    assert pod.heard == [Announce("started", 3, local_rank=0, launch='a"b\\é')]
 
 
 def test_a_rank_says_that_it_is_still_importing(pod):
