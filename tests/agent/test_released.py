@@ -10,7 +10,7 @@ import pytest
 from hyperpod_graceful.rehearsal.agent_api import free_port
 from tests.support.agent import CLI, WORKER, start_together, training_environ
 from tests.support.gang import complete
-from tests.support.ranks import ALL_AGREE, FRAMEWORKS, OFFLINE, attempts, lines, steps
+from tests.support.ranks import ALL_AGREE, FRAMEWORKS, OFFLINE, attempts, lines
 from tests.support.released import RELEASES, assert_keeps
 from tools import released
 
