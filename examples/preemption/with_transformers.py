@@ -17,7 +17,7 @@ from transformers import (
 class Progress(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         if state.is_world_process_zero:
-            print(f"step {state.global_step}", flush=True)
+            print(f"step {state.global_step}\n", end="", flush=True)  # In one write, so no line joins it.
 
 
 torch.manual_seed(0)

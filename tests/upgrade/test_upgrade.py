@@ -89,7 +89,7 @@ def upgraded(tmp_path_factory, enabled_namespace):
 
 
 @pytest.mark.parametrize("node_rank", [0, 1])
-def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgraded, node_rank):
+def test_all_ranks_save_and_the_replacement_keeps_the_jobs_release(upgraded, node_rank):
     namespace = upgraded.namespaces[node_rank]
     (evicted,) = namespace.printing(f"rank {node_rank}: training")
     (old,) = set(namespace.seen) - {evicted}
@@ -103,7 +103,7 @@ def test_all_ranks_save_and_an_old_and_a_new_pod_finish_the_job_together(upgrade
     assert saves[0] == saves[1] != []
 
     resumed = namespace.printing(f"training from step {saves[0][0]} ", 2)
-    assert sorted(map(sidecar_image, resumed)) == sorted([OLD_IMAGE, images.OURS])
+    assert list(map(sidecar_image, resumed)) == [OLD_IMAGE] * 2
     for pod in resumed:
         pod.ends("completed", 0)
         assert json.loads(pod.terminated()["message"]).keys() >= {"v", "outcome", "exit", "seconds", "rank"}

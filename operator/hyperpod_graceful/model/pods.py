@@ -39,6 +39,7 @@ class Pod:
     ended: bool = False  # It will not run again, though most controllers keep it for its log.
     job_uid: str | None = None  # if the pod tells it
     part: str | None = None  # its key in `Job.parts`
+    sidecar_image: str | None = None
 
     def may_belong_to(self, job: Job) -> bool:
         """A pod that is older than the job belongs to an earlier job of the same name."""
@@ -86,6 +87,7 @@ def read_pod(pod: Json, job: JobKey, job_uid: str | None = None, part: str | Non
         ended=ended,
         job_uid=job_uid,
         part=part,
+        sidecar_image=sidecar.get("image"),
     )
 
 

@@ -29,6 +29,7 @@ from hyperpod_graceful.model.settings import (
     problems,
     resolve,
 )
+from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful_patch.log import debug
 
 log = logging.getLogger(__name__)
@@ -147,7 +148,7 @@ class Admission:
         result = inject(
             pod,
             settings,
-            config.sidecar,
+            self._sidecar_for(job),
             token,
             kind=kind,
             job_uid=uid,
@@ -160,6 +161,14 @@ class Admission:
             )
             return Injection(pod, "sidecar-cannot-start", (warning,))
         return result
+
+    def _sidecar_for(self, job: Job | None) -> SidecarSpec:
+        """The job link joins only pods of one release, so after an upgrade a running job keeps its own."""
+        ours, pods = self._config.sidecar, self._cache.injected_pods(job) if job else []
+        image = next((pod.sidecar_image for pod in pods if pod.terminating_since is None), None)
+        # A webhook that only moves our image to a mirror would do so once more.
+        is_same = not image or image.rpartition("/")[2] == ours.image.rpartition("/")[2]
+        return ours if is_same else replace(ours, image=str(image))
 
     def _limit_ranges(self, namespace: str) -> list[Json]:
         return [limit for each in self._cache.limit_ranges.get(namespace, {}).values() for limit in each]

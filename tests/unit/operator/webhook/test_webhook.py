@@ -5,6 +5,7 @@ import base64
 import io
 import json
 import threading
+from dataclasses import replace
 
 import jsonpatch
 import pytest
@@ -13,7 +14,11 @@ from aiohttp.test_utils import TestClient, TestServer
 from hyperpod_graceful.cluster.cache import ClusterCache
 from hyperpod_graceful.cluster.events import Events
 from hyperpod_graceful.injection.pod import is_injected
+from hyperpod_graceful.kinds import job_of
 from hyperpod_graceful.model.config import Config
+from hyperpod_graceful.model.jobs import Job
+from hyperpod_graceful.model.names import SIDECAR
+from hyperpod_graceful.model.pods import read_pod
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful.webhook.admission import Admission
 from hyperpod_graceful.webhook.server import MOST_BYTES, webhook_app
@@ -71,6 +76,29 @@ def test_ranks_that_save_learn_the_jobs_uid_whatever_their_run_id():
     pod, _ = review(bare_pod(annotations=ours(checkpoint="auto", run_id="run")))
     env = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
     assert (env["HYPERPOD_GRACEFUL_RUN_ID"], env["HYPERPOD_GRACEFUL_JOB"]) == ("run", "1")
+
+
+@pytest.mark.parametrize(
+    ("image", "changes", "expected"),
+    [
+        ("ours:0", {}, "ours:0"),
+        ("ours:0", {"terminating_since": 1.0}, "ours:1"),
+        ("ours:0", {"job_uid": "of an earlier job"}, "ours:1"),
+        ("mirror/ours:1", {}, "ours:1"),  # Another webhook has rewritten it, and will do so again.
+    ],
+)
+def test_a_replacement_gets_the_release_of_its_jobs_live_pods(monkeypatch, image, changes, expected):
+    body = bare_pod(spec={"initContainers": [{"name": SIDECAR, "image": image}]})
+    body["metadata"] |= {"name": "older", "namespace": "team", "uid": "p"}
+    key, start = job_of(body), ClusterCache.__init__
+
+    def with_pod(cache, *arguments):
+        start(cache, *arguments)
+        cache.set_job(Job(*key, "1", annotations=ours(enabled="true")))
+        cache.set_pod(replace(read_pod(body, key, "1"), **changes))
+
+    monkeypatch.setattr(ClusterCache, "__init__", with_pod)
+    assert review(bare_pod())[0]["spec"]["initContainers"][-1]["image"] == expected
 
 
 def test_a_job_whose_sidecar_cannot_start_is_left_alone(monkeypatch):
