@@ -184,4 +184,5 @@ def test_pythonpath_and_arguments_arrive_as_they_would_without_us(namespace, sou
     seen = json.loads(re.search(r"sees (.*)", log)[1])
     assert seen["arguments"] == ["two words", 'a "b"', "it's", "$(WORD)", "$(UNSET)", "a$b"]
     assert (seen["environ"]["PYTHONPATH"], seen["environ"]["odd.name"]) == (expected, "kept")
-    assert log.count("mine in 1\n") == expected.startswith("/mine")
+    agent_pid = re.search(r"Started server process \[(\d+)", log)[1]
+    assert log.count(f"mine in {agent_pid}\n") == expected.startswith("/mine")

@@ -171,7 +171,7 @@ def test_the_event_reasons_are_those_in_the_source():
         [*arguments, *assigned_to(r"(?i)\b_?(\w+_)?reasons?\b")], r"([A-Z]+[a-z]+){2,}|[A-Z][a-z]+ed"
     )
     # The other reasons are made from the name of an outcome, or from the kind of an incident.
-    outcomes = {row[1].strip("`") for row in rows("outcomes.md", "Its latest attempt")} | {"unknown"}
+    outcomes = {row[1].strip("`") for row in rows("outcomes.md", "The latest attempt")} | {"unknown"}
     assert outcomes <= texts(operator_nodes(), r"[a-z-]+")
     endings = {"Pod" + outcome.title().replace("-", "") for outcome in outcomes}
     incidents = {kind.title().replace("-", "") for kind in incident_kinds()}
