@@ -1,6 +1,7 @@
 """A save of ours takes neither the room nor the memory that the script needs."""
 
 import contextlib
+import json
 import subprocess
 
 import pytest
@@ -79,3 +80,12 @@ def test_what_changes_while_it_is_measured_in_the_background_is_measured_again(s
     (folder / "script.py").write_text(MEASURES)
     with attempts(server, folder, folder / "script.py") as start:
         assert start(world=1).ends(0).lines("measured") == ["measured True"]
+
+
+def test_only_a_witness_that_lacks_an_evaluation_pays_for_a_digest_of_the_generators(server, folder):
+    options = {"save_strategy": "steps", "save_steps": 2, "eval_strategy": "steps", "eval_steps": 5}
+    with attempts(server, folder, SCRIPTS / "with_transformers.py") as train:
+        drained(train, options, "evaluating 5 batch 1", world=1)
+    witnesses = {path.parent.name: json.loads(path.read_text()) for path in folder.rglob("*.witness")}
+    has_digest = {name: each["generators"] is not None for name, each in witnesses.items()}
+    assert has_digest == {"checkpoint-2": False, "checkpoint-4": False, "checkpoint-5": True}

@@ -54,7 +54,10 @@ def test_without_an_agent_it_never_says_stop(run):
 
 @pytest.mark.parametrize(
     ("version", "why"),
-    [("6.0.0", "version 6.0.0 is not among 4.46 to 5.x"), ("5.99.0", "this version has no Trainer._maybe")],
+    [
+        ("6.0.0", "version 6.0.0 is not among 4.46 to 5.x"),
+        ("5.99.0", "transformers 5.99.0 has no Trainer._maybe"),
+    ],
 )
 def test_a_framework_that_has_changed_is_left_alone_with_a_warning(run, folder, version, why):
     (folder / "transformers").mkdir()

@@ -38,7 +38,7 @@ class Progress:
         return cls((int(point), int(batch)), Stage(stage))
 
 
-class Verdict(enum.Enum):
+class SaveDecision(enum.Enum):
     SAVE = enum.auto()
     NOTHING_TO_SAVE = enum.auto()
     FINISHED = enum.auto()
@@ -62,19 +62,19 @@ class Agreement:
         self.requests[request] = None
         return Progress(self.position, self.stage)
 
-    def settle(self, request: SaveRequest, offers: Iterable[Progress] | None) -> Verdict:
-        """`offers` is None if not every rank could make one. The verdict is the same on all ranks."""
+    def settle(self, request: SaveRequest, offers: Iterable[Progress] | None) -> SaveDecision:
+        """`offers` is None if not every rank could make one. The decision is the same on all ranks."""
         ranked = sorted(offers or (), key=lambda offer: offer.position)
         self.forget([request])
         if not ranked or any(offer.stage is Stage.OUTSIDE for offer in ranked):
-            return Verdict.IMPOSSIBLE
+            return SaveDecision.IMPOSSIBLE
         highest = ranked[-1]
         if highest.stage is Stage.FINISHED:
-            return Verdict.FINISHED
+            return SaveDecision.FINISHED
         if highest.stage is Stage.WARMING_UP and request.stop:
-            return Verdict.NOTHING_TO_SAVE
+            return SaveDecision.NOTHING_TO_SAVE
         self.requests[request] = highest.position
-        return Verdict.SAVE
+        return SaveDecision.SAVE
 
     def advance(self, batch: int = 0) -> list[SaveRequest]:
         """Passes the next point, or that evaluation batch. Returns the requests that are due there."""

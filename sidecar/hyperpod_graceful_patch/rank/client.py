@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NoReturn
 
-from ..core.agreement import Agreement, Progress, Stage, Verdict
+from .. import log
+from ..core.agreement import Agreement, Progress, SaveDecision, Stage
 from ..protocol import rank_link
 from ..protocol.rank_link import SaveRequest
 from . import boot, restart
@@ -42,8 +43,8 @@ class RankClient:
         self.send = connection.send
         self.framework = ""
         self.rank, self.world = 0, 1
-        self.stopping = False  # a drain has asked this rank to save and exit
-        self.deadline = 0.0  # that drain's, by the monotonic clock
+        self.stopping = False  # A drain has asked this rank to save and exit.
+        self.deadline = 0.0  # of that drain, by the monotonic clock
         self.broken: str | None = None  # why no checkpoint can become whole any more
         # The training thread is about to exit by itself, so the loss of a peer must not cut it short.
         self.ending = False
@@ -61,17 +62,15 @@ class RankClient:
         return self._agreement.stage in (Stage.WARMING_UP, Stage.TRAINING)
 
     @property
-    def warming_up(self) -> bool:
-        return self._agreement.stage is Stage.WARMING_UP
-
-    @property
     def link_is_slow(self) -> bool:
         return not self._overdue
 
     def say(self, text: str) -> None:
+        log.debug("%s", text)
         self.send(rank_link.LogLine(text))
 
     def warn(self, text: str, protected: bool = False) -> None:
+        log.debug("warning: %s", text)
         self.send(rank_link.StartupWarning(text, protected))
 
     # For the training thread.
@@ -117,6 +116,7 @@ class RankClient:
     def decline(self, requests: list[SaveRequest], why: str, wants_signal: bool = False) -> None:
         self.take(requests)
         for request in requests:
+            log.debug("declining %s: %s", request, why)
             self.send(rank_link.Declined(request.id, why, wants_signal and request.stop))
 
     def finish(self, folders: Sequence[str] = ()) -> None:
@@ -160,6 +160,7 @@ class RankClient:
         with self._lock:
             answer = self.post(name, value)
             if not self._changed.wait_for(lambda: answer, patience):
+                log.debug("the exchange %s has no answer after %s seconds", name, patience)
                 self._overdue = answer
         return answer[0] if answer else None
 
@@ -235,13 +236,14 @@ class RankClient:
     def _settle(self, request: SaveRequest, values: Answers) -> None:
         if request not in self._agreement.requests:
             return
-        verdict = self._agreement.settle(request, None if values is None else map(Progress.parse, values))
-        if verdict is Verdict.FINISHED or self._agreement.stage is Stage.FINISHED:
+        decision = self._agreement.settle(request, None if values is None else map(Progress.parse, values))
+        log.debug("%s: the ranks are at %s, so the decision is %s", request, values, decision.name)
+        if decision is SaveDecision.FINISHED or self._agreement.stage is Stage.FINISHED:
             self._too_late(request)
-        elif verdict is Verdict.NOTHING_TO_SAVE:
+        elif decision is SaveDecision.NOTHING_TO_SAVE:
             self.decline([request], "no step had finished, so there was nothing new to save")
             _exit_now(self.before_exit)
-        elif verdict is Verdict.IMPOSSIBLE:
+        elif decision is SaveDecision.IMPOSSIBLE:
             self._give_up(request, "a rank is outside its training loop" if values else NO_LINK)
 
     def _break(self, why: str) -> None:
@@ -291,6 +293,7 @@ def _of_process(_pid: int) -> RankClient | None:
     try:
         return RankClient(Connection())
     except OSError:
+        log.ignored()
         return None
 
 

@@ -4,6 +4,8 @@ import os
 import sys
 from typing import Any
 
+from .. import log
+
 _DEFAULT_TIMEOUT = 1800.0  # as for torch's own collectives
 
 
@@ -21,9 +23,12 @@ def rank_and_world() -> tuple[int, int]:
 
 def collective_timeout() -> float:
     """The seconds for which the script lets a rank be late for a collective."""
+    if not (group := distributed()):
+        return _DEFAULT_TIMEOUT
     try:
-        world = distributed().group.WORLD
+        world = group.group.WORLD
         backends = [world._get_backend(device) for device in world._device_types]
         return float(min(backend.options._timeout.total_seconds() for backend in backends))
-    except (AttributeError, RuntimeError, ValueError):  # no process group, or a backend that hides it
+    except (AttributeError, RuntimeError, ValueError):  # Some backends hide their timeout.
+        log.ignored()
         return _DEFAULT_TIMEOUT

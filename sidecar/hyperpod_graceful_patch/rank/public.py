@@ -5,7 +5,7 @@ import operator
 import os
 
 from . import client
-from .frameworks.own_loop import OwnLoop
+from .frameworks.own_loop.loop import OwnLoop
 
 __all__ = ["latest", "saved", "should_save", "should_stop"]
 

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .. import variables
+from .. import log, variables
 
 _TAG = "hyperpod-graceful.unfinished"
 _opened = itertools.count()
@@ -36,8 +36,8 @@ def current() -> dict[str, str]:
 
 
 def finished() -> None:
-    """A later start of the same command is other training."""
-    with contextlib.suppress(Exception):
+    """Untags the MLflow run, since a later start of the same command is other training."""
+    with log.suppress(Exception):
         if (run := _mlflow_run()) and _TAG in run.data.tags:
             sys.modules["mlflow"].delete_tag(_TAG)
 
@@ -55,7 +55,7 @@ def adapt_wandb(wandb: Any) -> None:
         ]
         if not (any(chosen) or kwargs.get("resume") not in (None, "allow")):
             run_id = _of_loop[-1].pop("wandb", None) if _of_loop else _key()
-            with contextlib.suppress(wandb.Error):  # The run may have been deleted.
+            with log.suppress(wandb.Error):  # The run may have been deleted.
                 if run_id:
                     return original(*args, **{**kwargs, "id": run_id, "resume": "allow"})
         return original(*args, **kwargs)
@@ -70,7 +70,7 @@ def adapt_mlflow(mlflow: Any) -> None:
     def start_run(run_id: str | None = None, *args: Any, **kwargs: Any) -> Any:
         if run_id or args or "MLFLOW_RUN_ID" in os.environ or (kwargs.get("nested") and not _of_loop):
             return original(run_id, *args, **kwargs)
-        with contextlib.suppress(Exception):  # The run may have been deleted.
+        with log.suppress(Exception):  # The run may have been deleted.
             if _of_loop:
                 run_id = _of_loop[-1].pop("mlflow", None)
             else:

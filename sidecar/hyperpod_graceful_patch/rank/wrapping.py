@@ -1,26 +1,11 @@
-"""Checks and replaces parts of a framework."""
+"""Replaces parts of a framework."""
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .errors import Unsupported
-
 _ABSENT = object()
-
-
-def require_version(version: str, oldest: tuple[int, int], newest_major: int) -> None:
-    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    if not oldest <= numbers < (newest_major + 1,):
-        raise Unsupported(f"version {version} is not among {oldest[0]}.{oldest[1]} to {newest_major}.x")
-
-
-def require(owner: Any, *names: str) -> None:
-    for name in names:
-        if not hasattr(owner, name):
-            raise Unsupported(f"this version has no {owner.__name__}.{name}")
 
 
 @contextlib.contextmanager

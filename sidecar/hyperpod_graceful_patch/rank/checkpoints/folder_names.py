@@ -1,6 +1,5 @@
 """Whether a script or its shell made up the name of its output folder, or the user chose it."""
 
-import contextlib
 import os
 import re
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import log
 from ..restart import given_variables
 
 # Seconds since 1970, or a time of day with the date before it. A date alone is as likely to be typed.
@@ -29,9 +29,8 @@ class Typed:
     def by_user(cls) -> "Typed":
         files = (word.rpartition("=")[2] for word in sys.argv)
         source = "\n".join([*map(_text_of, files), *_shell_scripts()])
-        return cls(
-            source, "\n".join([*sys.argv, *(each for each in given_variables().values() if " " not in each)])
-        )
+        values = (each for each in given_variables().values() if " " not in each)
+        return cls(source, "\n".join([*sys.argv, *values]))
 
 
 def is_made_up(now: Path, earlier: Path, typed: Typed) -> bool:
@@ -68,7 +67,7 @@ def _holds(text: str, name: str) -> bool:
 
 
 def _text_of(path: str) -> str:
-    with contextlib.suppress(OSError, ValueError):
+    with log.suppress(OSError, ValueError):
         if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_FILE:
             return os.fsdecode(Path(path).read_bytes())
     return ""
@@ -77,7 +76,7 @@ def _text_of(path: str) -> str:
 def _shell_scripts() -> Iterator[str]:
     """The texts that the shells above this process were given with -c."""
     pid = os.getppid()
-    with contextlib.suppress(OSError):
+    with log.suppress(OSError):
         while pid:
             words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
             yield from (word for word in words if " " in word)

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ... import variables
-from ...protocol import codec, pod_files
+from ...protocol import codec
 
 _VARYING_LEVELS = 3
-_STAMP_LENGTH = 8  # a folder's name this long is taken for a time stamp wherever the command line has it
-_UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_STAMP_LENGTH = 8  # A folder's name of this length is taken for a time stamp wherever an argument holds it.
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Identity:
         loop = digest(repr((script, common, len(earlier))))
         is_alone = world == 1 or os.environ.get("LOCAL_WORLD_SIZE") == str(world)
         index = os.environ.get("JOB_COMPLETION_INDEX") if is_alone else None
-        job = _job(run) or supervisor
+        job = digest(uid) if (uid := os.environ.get(variables.JOB)) else supervisor
         return cls(run, script, earlier.count(output), command, supervisor, job, loop, index)
 
 
@@ -53,13 +52,6 @@ def varying_levels(output: Path) -> list[int]:
     last = len(output.parts) - 1
     near = range(max(2, last + 1 - _VARYING_LEVELS), last + 1)
     return [index for index in near if index == last or re.search(r"\d", output.parts[index])]
-
-
-def _job(run: str) -> str | None:
-    # A pod that version 0.2 injected has no variable for the job, but its default run id is the job's UID.
-    in_pod = os.environ.get(variables.STATE) == pod_files.POD_STATE
-    job = os.environ.get(variables.JOB) or (run if in_pod and _UID.fullmatch(run) else None)
-    return job and digest(job)
 
 
 def _without(varying: list[str], word: str, output: Path) -> str:

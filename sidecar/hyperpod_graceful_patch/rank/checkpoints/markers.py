@@ -4,7 +4,6 @@ Each of our files is written once, and never renamed or appended to, because a v
 no more. What we learn of a checkpoint later goes in a note of its own beside the marker.
 """
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -13,6 +12,7 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import log
 from ...protocol import codec, records
 from ...protocol.codec import Verbatim
 from .identity import digest
@@ -25,7 +25,7 @@ SAVING = f"{PREFIX}saving"  # the marker of a checkpoint that is still being wri
 NOT_OURS = f"{PREFIX}unmarked"  # cancels SAVING on a volume that lets us delete nothing
 FINISHED = f"{PREFIX}finished"  # holds Marker.finished_under
 COMPLETED = records.COMPLETED_NOTE  # The supervisor writes it, once the whole job has completed.
-BAD = f"{PREFIX}bad"  # holds the reason why the checkpoint is passed by
+BAD = f"{PREFIX}bad"  # holds the reason why the checkpoint is skipped
 LOAD_ERROR = f"{PREFIX}load-error-"  # one for each start at which loading raised
 
 _OURS = re.compile(r"[._]?hyperpod-graceful[.-]")
@@ -71,7 +71,8 @@ def read(folder: Path) -> Marker | None:
     except ValueError:
         if not (folder / SAVING).exists():
             raise
-        marker = None  # the writer died in the middle of the marker
+        log.ignored()
+        marker = None  # The writer died in the middle of the marker.
     if marker is None:
         return None if (folder / NOT_OURS).exists() else _decode(folder / SAVING)
     return dataclasses.replace(
@@ -80,7 +81,7 @@ def read(folder: Path) -> Marker | None:
 
 
 def read_if_valid(folder: Path) -> Marker | None:
-    with contextlib.suppress(ValueError):
+    with log.suppress(ValueError):
         return read(folder)
     return None
 
@@ -92,20 +93,21 @@ def write(folder: Path, marker: Marker) -> None:
 
 
 def read_note(folder: Path, name: str) -> str | None:
-    with contextlib.suppress(OSError, ValueError):
-        return codec.printable(read_file(folder / name).decode(errors="replace"))
+    with log.suppress(OSError, ValueError):
+        if (folder / name).exists():
+            return codec.printable(read_file(folder / name).decode(errors="replace"))
     return None
 
 
 def write_note(folder: Path, name: str, text: str) -> None:
-    """Its presence is what counts, so an empty note on a full disk still serves."""
-    with contextlib.suppress(OSError), open(folder / name, "wb", opener=open_without_waiting) as file:
+    """A note counts by its presence, so one that a full disk leaves empty still serves."""
+    with log.suppress(OSError), open(folder / name, "wb", opener=open_without_waiting) as file:
         file.write(text.encode(errors="replace"))
 
 
 def remove(folder: Path, pattern: str) -> None:
     for path in folder.glob(pattern):
-        with contextlib.suppress(OSError):
+        with log.suppress(OSError):
             path.unlink()
 
 
@@ -141,6 +143,7 @@ def is_intact(folder: Path, marker: Marker) -> bool:
                 return False
             stats = [each for each in stats if each.st_mtime_ns <= latest or not marker.serial]
     except (OSError, ValueError):
+        log.ignored()
         return False
     return len(stats) >= max(1, marker.files) and sum(each.st_size for each in stats) >= marker.size
 
@@ -192,8 +195,7 @@ def open_without_waiting(path: str, flags: int) -> int:
 
 def create(path: Path, text: str, sync: bool = False) -> None:
     """Leaves a whole file or none."""
-    with contextlib.suppress(FileNotFoundError):
-        path.unlink()
+    path.unlink(missing_ok=True)
     try:
         with open(path, "x") as file:
             file.write(text)
@@ -201,6 +203,6 @@ def create(path: Path, text: str, sync: bool = False) -> None:
                 file.flush()
                 os.fsync(file.fileno())
     except OSError:
-        with contextlib.suppress(OSError):
+        with log.suppress(OSError):
             path.unlink()
         raise

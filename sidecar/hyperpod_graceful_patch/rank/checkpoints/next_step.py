@@ -18,6 +18,7 @@ class NextStep:
         self, state: TrainingState, then: Callable[[Witness], None], guard: Callable[[], Any]
     ) -> None:
         self.lacks_evaluation = self.lacks_epoch_end = False  # A drain has left these out.
+        self.is_after_resume = False
         self._state, self._then, self._guard = state, then, guard
         self._batches: list[str] = []
         self._losses: list[Any] = []
@@ -57,14 +58,15 @@ class NextStep:
         state, found = self._state, self._state.optimizers()
         model = state.parts.roots()[MODEL]
         gradients = {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
-        for group, shards in (
-            getattr(getattr(engine, "optimizer", None), "averaged_gradients", None) or {}
-        ).items():
+        of_zero = getattr(getattr(engine, "optimizer", None), "averaged_gradients", None) or {}
+        for group, shards in of_zero.items():
             gradients |= {f"shard {group}.{at}": each for at, each in enumerate(shards or ())}
         moments = list(optimizers.state(found, {}).items())
         moments = [each for each in moments if not each[0].endswith(".master")][:_MOMENTS]
         schedulers = [f"the scheduler {_kind(each)}" for each in state.parts.schedulers()]
-        is_on_cpu = all(each.is_cpu for each in self._losses)
+        cpu = f"{torch().backends.cpu.get_cpu_capability()} {torch().get_num_threads()} {torch().__version__}"
+        # Generators are compared only between a drain that left out an evaluation, and its resume.
+        needs_generators = (self.lacks_evaluation or self.is_after_resume) and not self.lacks_epoch_end
         return Witness(
             self._batches,
             tensors.numbers(self._losses),
@@ -73,16 +75,14 @@ class NextStep:
             _norms({name: tensors.local(each).flatten()[:_HEAD] for name, each in moments}),
             [*state.structure(), *schedulers],
             [type(each).__name__ for each in found],
-            f"{torch().backends.cpu.get_cpu_capability()} {torch().get_num_threads()} {torch().__version__}"
-            if is_on_cpu
-            else None,
+            cpu if all(each.is_cpu for each in self._losses) else None,
             self.lacks_evaluation or self.lacks_epoch_end,
-            None if self.lacks_epoch_end else generators.digest(),
+            generators.digest() if needs_generators else None,
         )
 
 
 def _kind(scheduler: Any) -> str:
-    """No checkpoint holds the functions of a LambdaLR."""
+    """Names the functions of a LambdaLR too, since no checkpoint holds them and they may have changed."""
     functions = (getattr(each, "func", each) for each in getattr(scheduler, "lr_lambdas", ()))
     return " ".join(
         [type(scheduler).__name__, *sorted({getattr(each, "__qualname__", "") for each in functions})]

@@ -1,6 +1,5 @@
 """What decides a training's result. A checkpoint of another recipe is other training, and is left alone."""
 
-import contextlib
 import enum
 import json
 import sys
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ... import log
 from ..restart import given_variables
 from . import markers
 from .identity import digest
@@ -17,7 +17,7 @@ from .state import objects, tensors
 VERSION = 1
 _CONFIGURATIONS = (".py", ".yaml", ".yml", ".json", ".toml")
 _LARGEST_FILE = 2**20
-_MOST_NUMBERS = 200  # A marker has a limit.
+_MOST_NUMBERS = 200  # The recipe must fit in a marker, whose size has a limit.
 _LARGEST_TENSORS, _HEAD = 9, 16
 
 
@@ -58,9 +58,8 @@ class Recipe:
 
     @classmethod
     def load(cls, text: str | None) -> "Recipe | None":
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            stored = json.loads(text or "")
-            if stored["version"] == VERSION:
+        with log.suppress(ValueError, KeyError, TypeError):
+            if text and (stored := json.loads(text))["version"] == VERSION:
                 return cls(stored["command"], dict(stored["values"]), dict(stored["sources"]))
         return None
 
@@ -85,7 +84,8 @@ class Recipe:
             was, now = saved.values.get(name), self.values[name]
             if was is None or was == now:
                 continue
-            # A small number is in some variable by chance, so it counts only if that has changed with it.
+            # Some variable holds a small number by chance. So a short value counts as typed only if the
+            # same variable held the old value too.
             sources = self.sources.get(name, [])
             is_typed = self.command != saved.command or bool(
                 sources and (len(now) > 2 or {*sources} & {*saved.sources.get(name, ())})
@@ -104,7 +104,9 @@ class Recipe:
 
 
 def of_model(model: Any, when: str = "") -> Settings:
-    """A model is known by its largest tensors. A new head among them differs at each start."""
+    """A model is known by the first values of its largest tensors. Only half of them need to agree later,
+    because a new head is drawn anew at each start.
+    """
     sizes = {
         name: getattr(each, "ds_numel", None) or each.numel() for name, each in _parameters(model).items()
     }
@@ -141,12 +143,13 @@ def _parameters(model: Any, only: str | None = None) -> dict[str, Any]:
 
 
 def _is_same(given: str, text: str) -> bool:
-    with contextlib.suppress(ValueError):
+    try:
         return float(given) == float(text)
-    return given == text
+    except ValueError:  # Most settings and variables are no numbers.
+        return given == text
 
 
 def _text(path: Path) -> bytes | None:
-    with contextlib.suppress(OSError, ValueError):
+    with log.suppress(OSError, ValueError):
         return markers.read_file(path, _LARGEST_FILE)
     return None

@@ -4,12 +4,14 @@ The ranks meet three times: when the folder is ready, when they have written, an
 """
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import log
 from ...protocol import records
 from ..client import NO_LINK, Answers, Exchange, RankClient
 from ..errors import describe
@@ -69,18 +71,19 @@ class Saver:
         with contextlib.ExitStack() as stack:
             exchange = stack.enter_context(client.rounds(name, ROUNDS))
             save, problem = self._begin(exchange, save, client.patience())
+            # On a slow link rank 0 may only be late and still mark the save, so the other ranks carry on.
+            is_given_up = problem and (store or not client.link_is_slow)
             if problem and store:
                 store.unmark(save)
             began, written = time.monotonic(), ""
             try:
-                write(save)
+                write(dataclasses.replace(save, state=0) if is_given_up else save)
             except NotSaved as incomplete:
                 written = str(incomplete)
             except Exception as error:
                 self._fail(exchange, save, error)
                 raise
-            # Rank 0 may only be late, and can then still mark it, so the other ranks go on.
-            if problem and (store or not client.link_is_slow):
+            if is_given_up:
                 then(save, problem)
                 return None
             patience = min(client.patience() + time.monotonic() - began, collective_timeout() / 4)
@@ -99,7 +102,7 @@ class Saver:
     def _finish(self, exchange: Exchange, save: Save, written: str) -> str | None:
         patience = collective_timeout()
         problem = self._problem(exchange(written, patience)) or self._commit(exchange, save, patience)
-        # After the loss of a rank it may be half-written, so it is left for the next start to delete.
+        # After the loss of a rank the save may be half-written, so its marker stays for the next start.
         if problem and self.store and not self.client.broken:
             self.store.unmark(save)
         return problem
@@ -110,6 +113,7 @@ class Saver:
             if self.store and (begun := self.store.begin(save)) != save:
                 save, offer = begun, f"{_MOVED}{begun.folder.name}"
         except Exception as error:  # The other ranks must hear of it, whatever it is.
+            log.ignored()
             offer = describe(error)
         answers = exchange(offer, patience)
         for answer in answers or ():
@@ -125,6 +129,7 @@ class Saver:
         except NotSaved as incomplete:
             return exchange(str(incomplete), patience)
         except Exception as error:
+            log.ignored()
             # The failure of such a save must not end training, provided that the other ranks came through.
             if save.reason in ("request", "timer") and (answers := exchange(describe(error), patience)):
                 return answers
@@ -145,7 +150,8 @@ class Saver:
         try:
             self.store.commit(save)
         except Exception as error:
-            self.store.unmark(save)  # It is whole, so the script's own search may have it.
+            log.ignored()
+            self.store.unmark(save)  # The files are whole, so the script's own search may still use them.
             exchange(describe(error), patience)
             return describe(error)
         exchange("", patience)

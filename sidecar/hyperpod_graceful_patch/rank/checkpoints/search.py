@@ -1,6 +1,5 @@
 """Finds the checkpoints that a training loop may resume from. Only rank 0 looks."""
 
-import contextlib
 import itertools
 import os
 import re
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import log
 from . import folder_names, markers
 from .identity import Identity, digest, varying_levels
 from .markers import Marker
@@ -74,8 +74,9 @@ class Search:
         deadline, left_alone = time.monotonic() + _SEARCH_SECONDS, []
         for neighbour in sorted(neighbours(output), reverse=True):
             if time.monotonic() > deadline:
+                log.debug("the search beside %s has run out of time", output)
                 break
-            # A neighbour whose loop finished belongs to an earlier stage of the job.
+            # Skip a sibling folder whose loop finished: it belongs to an earlier stage of the job.
             found = [
                 each
                 for each in self.in_folder(neighbour, quiet=True)
@@ -110,7 +111,9 @@ def neighbours(output: Path) -> list[Path]:
 def _names_beside(parent: Path, name: str) -> set[str]:
     """A folder that many jobs share is read to its end only for a name that is new at each start."""
     names = {name}
-    with contextlib.suppress(OSError), os.scandir(parent) as entries:
+    if not os.path.isdir(parent):
+        return names
+    with log.suppress(OSError), os.scandir(parent) as entries:
         names.update(each.name for each in itertools.islice(entries, _MOST_LISTED))
         if len(names) >= _MOST_LISTED and folder_names.may_be_made_up(name, folder_names.Typed.by_user()):
             names.update(each.name for each in entries if folder_names.are_alike(each.name, name))
@@ -123,8 +126,8 @@ def age(found: Found) -> tuple[int, int, bool]:
 
 def _marked(parent: Path, say: Callable[[str], None]) -> Iterator[Found]:
     names = []
-    with contextlib.suppress(OSError):
-        names = os.listdir(parent)
+    with log.suppress(OSError):
+        names = os.listdir(parent) if parent.is_dir() else []
     for name in filter(None, map(_NAME.fullmatch, names)):
         folder = parent / name[0]
         try:

@@ -1,7 +1,6 @@
 """One training loop's checkpoints on disk. Only rank 0 has a Store, so only it marks and deletes."""
 
 import collections
-import contextlib
 import dataclasses
 import errno
 import itertools
@@ -12,7 +11,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import markers, writers
+from ... import log
+from . import markers, save_lock
 from .identity import Identity, digest
 from .markers import Marker
 from .recipe import Recipe
@@ -20,7 +20,7 @@ from .search import Found, Search
 
 _MOST_COMMANDS = 16
 _POINTERS_CHECKED = 4  # at each save, so that the 500th save costs no more than the first
-_ROOM = 1.1  # a checkpoint may be a little larger than the one before it
+_ROOM = 1.1  # A checkpoint may be a little larger than the one before it.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Save:
     reason: str  # as in records.Checkpoint
     target: str | None = None  # as in Marker; an absolute one belongs to the script
     pending: tuple[str, ...] = ()
-    state: int = 0
+    state: int = 0  # as in Marker
 
     @property
     def path(self) -> Path:
@@ -57,12 +57,12 @@ class Store:
     ) -> None:
         """The last of `subfolders` is ours alone, and takes a save whose usual place is occupied."""
         self.search, self.output = Search(identity, subfolders, say), output
-        self.claim = writers.Claim(output, identity.run)
+        self.save_lock = save_lock.SaveLock(output, identity.run)
         self.own: dict[Path, Marker] = {}  # the checkpoints that this loop can resume from, oldest first
-        self.passed_by: set[Path] = set()  # these are never deleted
-        self.recipe: Recipe | None = None  # A loop of the script's own chooses its checkpoint, and has none.
+        self.skipped: set[Path] = set()  # checkpoints that were not resumed, and are never deleted
+        self.recipe: Recipe | None = None  # A loop of the script's own has none, as we cannot read it.
         self.finite = True  # of the weights in the save under way
-        self._private, self._say = output / subfolders[-1], say
+        self.private, self._say = output / subfolders[-1], say
         self._template = Marker(
             *(markers.FORMAT, identity.run, identity.script, identity.call, (identity.command,)),
             step=0,
@@ -70,13 +70,13 @@ class Store:
             whole=False,
             job=identity.job,
             output=digest(str(output)),
-            host=writers.this_host(),
+            host=save_lock.this_host(),
             index=identity.index,
         )
         self._begun: dict[Path, Marker] = {}
         self._unscheduled: dict[Path, None] = {}
         self._pointers: collections.deque[Path] = collections.deque()
-        self._lock = threading.RLock()  # a save that a rank finishes late is marked on another thread
+        self._lock = threading.RLock()  # A save that a rank finishes late is marked on another thread.
 
     def adopt(self, found: list[Found], world: int, warm_start: str | None, serial: int = 0) -> None:
         """`found` is what earlier starts of this training saved, the one written last first."""
@@ -90,13 +90,13 @@ class Store:
             warm_start=warm_start and digest(warm_start),
         )
         for each in reversed(found):
-            if each.folder not in self.passed_by:
+            if each.folder not in self.skipped:
                 self._remember(each.folder, each.marker)
 
     def begin(self, save: Save) -> Save:
         """Marks the folder as half-written. Returns the save, moved if its folder was occupied."""
         with self._lock:
-            self.claim.take()
+            self.save_lock.take()
             if not save.is_pointer:
                 self.make_room(for_script=save.scheduled)
             if save.reason == "timer" and not save.is_pointer and self.own:
@@ -105,7 +105,7 @@ class Store:
             would_block = "save" in save.pending and save.target is None and not _can_rename(self.output)
             if would_block or (save.folder.exists() and (save.is_pointer or not save.scheduled)):
                 names = (f"step-{save.step}{f'-{number}' if number else ''}" for number in itertools.count())
-                save = save.moved_to(next(p for p in map(self._private.joinpath, names) if not p.exists()))
+                save = save.moved_to(next(p for p in map(self.private.joinpath, names) if not p.exists()))
             elif save.folder.exists():
                 self._clear_for_script(save.folder)
             self._template = dataclasses.replace(self._template, serial=self._template.serial + 1)
@@ -124,7 +124,9 @@ class Store:
         with self._lock:
             marker = self._begun[save.folder]
             if markers.read_if_valid(save.folder) != marker:
-                del self._begun[save.folder]  # It is no longer ours to unmark.
+                del self._begun[
+                    save.folder
+                ]  # The folder is the other process's now, so we must not unmark it.
                 raise FileExistsError(f"another process has written to {save.folder} meanwhile")
             marker = dataclasses.replace(markers.sealed(save.folder, marker), finite=self.finite)
             try:
@@ -157,12 +159,11 @@ class Store:
             markers.remove(save.folder, f"{markers.PREFIX}*")
             if (save.folder / markers.SAVING).exists():
                 markers.write_note(save.folder, markers.NOT_OURS, "")
-            with contextlib.suppress(OSError):
-                save.folder.rmdir()
+            _remove_if_empty(save.folder)
 
     def discard(self, folder: Path) -> None:
         """Deletes a half-written checkpoint. Its marker goes last, so that a later start can go on."""
-        with contextlib.suppress(OSError):
+        with log.suppress(OSError):
             for path in folder.iterdir():
                 if path.name not in (markers.SAVING, markers.NAME):
                     _delete(path)
@@ -174,7 +175,7 @@ class Store:
             if newest.folder not in self.own:
                 return
             older = [each for each in self._unscheduled if each != newest.folder]
-            # One from the middle of an evaluation only stood in until the script's own save.
+            # A checkpoint from the middle of an evaluation is needed only until the next save.
             if spare := [
                 each for each in older if self.own[each].reason in reasons or self.own[each].pending
             ]:
@@ -190,7 +191,7 @@ class Store:
 
     def make_room(self, for_script: bool) -> None:
         """A checkpoint that the script did not ask for must not be what fills the disk."""
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock, log.suppress(OSError):
             while len(self.own) > (not for_script) and self._unscheduled:
                 if shutil.disk_usage(self.output).free >= _ROOM * self._latest_size():
                     return
@@ -211,19 +212,18 @@ class Store:
         self._unscheduled.pop(folder, None)
 
     def is_needed_elsewhere(self, folder: Path) -> bool:
-        """Whether it was passed by, or a later loop of this run needs it once this one has run again."""
+        """Whether it was skipped as bad, or a later loop of this run needs it once this one has run again."""
         marker = None if folder in self.own else markers.read_if_valid(folder)
         mine = marker is not None and marker.whole and marker.run == self._template.run
-        return folder in self.passed_by or bool(
-            mine and marker and marker.finite and not marker.finished_under
-        )
+        return folder in self.skipped or bool(mine and marker and marker.finite and not marker.finished_under)
 
     def finish(self) -> list[str]:
-        """Returns the folders of the loop's checkpoints. The script has yet to save its result."""
-        self.make_room(for_script=True)
+        """Returns the folders that the supervisor is to mark as completed, once the whole job is."""
+        self.make_room(for_script=True)  # The script has yet to save its result.
         for folder in list(self.own):
             markers.write_note(folder, markers.FINISHED, self.search.identity.supervisor)
-        return [str(folder) for folder in self.own]
+        # Without a recipe no later start is told apart as other training, so the mark would mean nothing.
+        return [str(folder) for folder in self.own if self.recipe]
 
     def _leave_room(self, checkpoints: int, size: int | None = None) -> None:
         """A timed checkpoint replaces the last one, and must leave room for a save of the script's."""
@@ -244,7 +244,7 @@ class Store:
             self._unscheduled[folder] = None
 
     def _output_of(self, folder: Path) -> Path:
-        private = folder.parent.parts[-2:] == self._private.parts[-2:]
+        private = folder.parent.parts[-2:] == self.private.parts[-2:]
         return folder.parents[2 if private else 0]
 
     def _clear_for_script(self, folder: Path) -> None:
@@ -252,33 +252,31 @@ class Store:
         if folder in self.own or self.is_needed_elsewhere(folder):
             names = (f"previous{number or ''}-{folder.name}" for number in itertools.count())
             moved = folder.rename(next(path for path in map(folder.with_name, names) if not path.exists()))
-            if marker := self.own.get(folder):  # It serves until the new one is whole.
+            if marker := self.own.get(folder):  # The old checkpoint serves until the new one is whole.
                 self.forget(folder)
-                self.own[moved], self._unscheduled[moved] = (
-                    dataclasses.replace(marker, reason="replaced"),
-                    None,
-                )
+                self.own[moved] = dataclasses.replace(marker, reason="replaced")
+                self._unscheduled[moved] = None
             else:
                 self._say(f"{folder} was in the way; moved it to {moved}")
         else:
             markers.remove(folder, f"{markers.PREFIX}*")
 
     def _delete(self, folder: Path) -> None:
-        """Whatever somebody has put beside our files stays."""
+        """Deletes the checkpoint and our files. Anything else that is in the folder stays."""
         marker = self.own[folder]
+        log.debug("deleting our checkpoint %s", folder)
         self.forget(folder)
-        with contextlib.suppress(OSError):
+        with log.suppress(OSError):
             if not os.path.isabs(marker.target or ""):
                 _delete(markers.content(folder, marker))
             markers.remove(folder, f"{markers.PREFIX}*")
-            for empty in (folder, self._private, self._private.parent):
-                empty.rmdir()
+            _remove_if_empty(folder, self.private, self.private.parent)
 
 
 def sync(*paths: Path) -> None:
     """Puts a checkpoint's data on the disk, which must come before an older checkpoint is deleted."""
     for path in dict.fromkeys(file for each in paths for file in [each, *each.rglob("*")]):
-        with contextlib.suppress(OSError):
+        with log.suppress(OSError):
             descriptor = markers.open_without_waiting(str(path), os.O_RDONLY)
             try:
                 os.fsync(descriptor)
@@ -292,11 +290,20 @@ def _can_rename(output: Path) -> bool:
         probe.mkdir()
         probe = probe.rename(f"{probe}-renamed")
     except OSError:
+        log.ignored()
         return False
     finally:
-        with contextlib.suppress(OSError):
-            probe.rmdir()
+        _remove_if_empty(probe)
     return True
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        try:
+            folder.rmdir()
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                log.ignored()
 
 
 def _delete(path: Path) -> None:

@@ -54,7 +54,9 @@ class Tried:
 
 # Whether an epoch's first hooks may be tried again. Those that write files are the last resort.
 Rerun = Literal["never", "last", "harmless"]
-# "scripts" takes the script's own choice, "other" no checkpoint of the run, and "plain" adds nothing to one.
+# What the next start does. "again" tries an approach, and "final" takes the best one whatever it shows.
+# "bad" skips the checkpoint, "scripts" takes the script's own choice, and "other" takes no checkpoint of the
+# run. With "plain" the framework resumes alone.
 Mode = Literal["again", "final", "bad", "scripts", "other", "plain"]
 
 

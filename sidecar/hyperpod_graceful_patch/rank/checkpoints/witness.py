@@ -1,12 +1,11 @@
 """The step that follows a save, in a few numbers, and how a resumed run's first step compares with it."""
 
-import contextlib
 import json
 import math
-import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
+from ... import log
 from . import markers
 from .trial import Finding, Severity
 
@@ -28,21 +27,25 @@ class Witness:
     optimizers: list[str]
     hardware: str | None  # of a CPU; on the same kind, a step gives the same numbers
     provisional: bool = False  # A drain left out an evaluation or an epoch's end on its way to the step.
-    generators: str | None = None  # a digest of the process's, unless an epoch's end was left out
+    generators: str | None = None  # their digest, which shows whether an evaluation drew random numbers
 
 
 def write(folder: Path, rank: int, witness: Witness) -> None:
     """The script may have deleted the checkpoint already. One with no witness still serves."""
-    with contextlib.suppress(OSError):
+    with log.suppress(OSError):
         if markers.state_file(folder, rank).exists():
             markers.create(_path(folder, rank), json.dumps({"version": VERSION, **asdict(witness)}))
 
 
 def read(folder: Path, rank: int) -> Witness | None:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        stored = json.loads(markers.read_file(_path(folder, rank), _LARGEST))
-        if stored["version"] == VERSION:
-            return Witness(**{name: value for name, value in stored.items() if name != "version"})
+    """Keys that a later release has added are ignored."""
+    with log.suppress(OSError, ValueError, KeyError, TypeError):
+        if (path := _path(folder, rank)).exists():
+            stored = json.loads(markers.read_file(path, _LARGEST))
+            if stored["version"] == VERSION:
+                return Witness(
+                    **{each.name: stored[each.name] for each in fields(Witness) if each.name in stored}
+                )
     return None
 
 
@@ -109,4 +112,4 @@ def _is_far(was: float, now: float) -> bool:
 
 
 def _path(folder: Path, rank: int) -> Path:
-    return Path(os.fspath(markers.state_file(folder, rank)).removesuffix("state") + "witness")
+    return markers.state_file(folder, rank).with_suffix(".witness")

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from hyperpod_graceful_patch.core.agreement import LAST_BATCH, Agreement, Progress, Stage, Verdict
+from hyperpod_graceful_patch.core.agreement import LAST_BATCH, Agreement, Progress, SaveDecision, Stage
 from hyperpod_graceful_patch.protocol.rank_link import SaveRequest
 
 DRAIN = SaveRequest("drain", stop=True)
@@ -59,7 +59,7 @@ def simulate(seed):
 
     def settle(rank, request):
         rank.unsettled.remove(request)
-        assert rank.agreement.settle(request, map(Progress.parse, set(offers[request]))) is Verdict.SAVE
+        assert rank.agreement.settle(request, map(Progress.parse, set(offers[request]))) is SaveDecision.SAVE
 
     while True:
         training = [rank.train for rank in ranks if rank.can_train(ranks)]
@@ -93,21 +93,21 @@ def test_it_acts_at_the_very_next_point_after_the_highest():
 
 
 @pytest.mark.parametrize(
-    ("stages", "stop", "verdict"),
+    ("stages", "stop", "decision"),
     [
-        (None, True, Verdict.IMPOSSIBLE),
-        ([Stage.OUTSIDE, Stage.TRAINING], True, Verdict.IMPOSSIBLE),
-        ([Stage.WARMING_UP, Stage.WARMING_UP], True, Verdict.NOTHING_TO_SAVE),
-        ([Stage.WARMING_UP, Stage.WARMING_UP], False, Verdict.SAVE),
-        ([Stage.WARMING_UP, Stage.TRAINING], True, Verdict.SAVE),
-        ([Stage.TRAINING, Stage.FINISHED], True, Verdict.FINISHED),
+        (None, True, SaveDecision.IMPOSSIBLE),
+        ([Stage.OUTSIDE, Stage.TRAINING], True, SaveDecision.IMPOSSIBLE),
+        ([Stage.WARMING_UP, Stage.WARMING_UP], True, SaveDecision.NOTHING_TO_SAVE),
+        ([Stage.WARMING_UP, Stage.WARMING_UP], False, SaveDecision.SAVE),
+        ([Stage.WARMING_UP, Stage.TRAINING], True, SaveDecision.SAVE),
+        ([Stage.TRAINING, Stage.FINISHED], True, SaveDecision.FINISHED),
     ],
 )
-def test_the_verdict_follows_the_rank_that_is_furthest_and_always_ends_the_wait(stages, stop, verdict):
+def test_the_decision_follows_the_rank_that_is_furthest_and_always_ends_the_wait(stages, stop, decision):
     agreement, request = Agreement(), SaveRequest("id", stop)
     agreement.offer(request)
     assert agreement.must_wait
     offers = stages and [Progress((point, 0), stage) for point, stage in enumerate(stages)]
-    assert agreement.settle(request, offers) is verdict
+    assert agreement.settle(request, offers) is decision
     assert not agreement.must_wait
-    assert (request in agreement.requests) == (verdict is Verdict.SAVE)
+    assert (request in agreement.requests) == (decision is SaveDecision.SAVE)

@@ -1,6 +1,5 @@
-"""The plain data in objects' attributes that has changed since some moment, and putting it back."""
+"""The plain data in objects' attributes that has changed since they were first seen, and putting it back."""
 
-import contextlib
 import os
 import pathlib
 from collections.abc import Callable, Collection, Iterator
@@ -41,7 +40,7 @@ class Attributes:
         self.left_out: set[Key] = set()  # what has changed, is not plain, and may matter to training
 
     def count_as_changed(self, holders: dict[str, Any], test: Callable[[Any, Any], bool]) -> None:
-        """For what the next start may make otherwise. `test` gets the holder and the value."""
+        """For values that the next start may make differently. `test` gets the holder and the value."""
         for path, name, value in _each(holders):
             if test(holders[path], value):
                 self._before.pop((path, name), None)
@@ -52,12 +51,10 @@ class Attributes:
         for path, name, value in _each(holders):
             if not self._differs((path, name), value, shared):
                 continue
-            try:
-                encoded = clocks.encode(value) or plain.Encoder(self._budget, self._of_data, shared).encode(
-                    value
-                )
+            encoder = plain.Encoder(self._budget, self._of_data, shared)
+            if (encoded := clocks.encode(value) or encoder.encode_or(value, _OPAQUE)) is not _OPAQUE:
                 found.setdefault(path, {})[name] = encoded
-            except (plain.NotPlain, RecursionError):
+            else:
                 opaque.add(path)
                 if _matters(value) and objects.is_scripts_own(type(holders[path])):
                     self.left_out.add((path, name))
@@ -85,15 +82,13 @@ class Attributes:
             return id(value) != before.identity
         differs = bool(self._sign(value, shared) != before.signature)
         if differs and before.value is _OPAQUE:
-            del self._before[key]  # It is large, and need not be read again to know.
+            del self._before[key]  # A large value counts as changed from now on, which saves reading it.
         return differs
 
     def _sign(self, value: Any, shared: plain.Shared | None) -> Any:
         if type(value) in plain.SCALARS:
             return repr(value)
-        with contextlib.suppress(plain.NotPlain, RecursionError):
-            return plain.Signer(self._budget, self._of_data, shared and shared.afresh()).encode(value)
-        return _OPAQUE
+        return plain.Signer(self._budget, self._of_data, shared and shared.afresh()).encode_or(value, _OPAQUE)
 
 
 def apply(
@@ -102,7 +97,7 @@ def apply(
     shared: plain.Shared | None = None,
     rebound: Collection[Key] = (),
 ) -> list[str]:
-    """Returns what could not be put back. What the script had bound to a new object gets a new one."""
+    """Returns what could not be put back. Values are refilled in place, but for those in `rebound`."""
     missed, shared = sorted(path for path in changes if path not in holders), shared or plain.Shared({})
     for path, changed in changes.items():
         holder = holders.get(path)
@@ -124,7 +119,7 @@ def apply(
 
 
 def glance(holders: dict[str, Any]) -> Glance:
-    """Two of these show what a hook of the script has set. They read no tensor."""
+    """A cheap look that reads no tensor. Comparing two shows what a hook of the script has set."""
     own = {path: each for path, each in holders.items() if not objects.is_librarys_module(each)}
     return {(path, name): (id(value), _if_small(value)) for path, name, value in _each(own)}
 
@@ -152,10 +147,7 @@ class _NoTensors(plain.Encoder):
 def _if_small(value: Any) -> Any:
     if type(value) in (type(None), bool, str):
         return value
-    if not generators.kind_of(value):
-        with contextlib.suppress(plain.NotPlain, RecursionError):
-            return _NoTensors(_SMALL).encode(value)
-    return _OPAQUE
+    return _OPAQUE if generators.kind_of(value) else _NoTensors(_SMALL).encode_or(value, _OPAQUE)
 
 
 def _length(value: Any) -> int | None:
@@ -163,7 +155,7 @@ def _length(value: Any) -> int | None:
 
 
 def _matters(value: Any) -> bool:
-    """An iterator has a place in some data, and a container is only here if it is too large or not plain."""
+    """Whether a value that cannot be stored may bear on training, as an iterator or a container may."""
     if isinstance(value, list | dict):
         members = list(value.values() if isinstance(value, dict) else value)
         return not (members and isinstance(members[0], torch().utils.hooks.RemovableHandle))

@@ -13,7 +13,8 @@ def encode(value: Any) -> tuple[str, float, int, float] | None:
     """The reading, its clock and its age. None if this process cannot have read the value from a clock."""
     if type(value) is not float or not _BEGAN[1] <= value < 2**40:
         return None
-    # Uptime can be as small as a loss. But it counts nanoseconds, as no typed or computed number does.
+    # The monotonic clock can read as little as a loss. But it has exactly nine decimals, unlike a number
+    # that was typed or computed.
     is_uptime = (
         round(value, 9) == value != round(value, 5)
         and struct.unpack("f", struct.pack("f", value))[0] != value
@@ -25,7 +26,7 @@ def encode(value: Any) -> tuple[str, float, int, float] | None:
 
 
 def decode(stored: tuple[str, float, int, float], present: Any) -> Any:
-    """A reading that this start has taken stays."""
+    """Gives the reading with the age that it had at the save, unless this start has taken its own."""
     _, value, clock, age = stored
     if encode(present):
         return present

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .... import log
 from . import attributes, plain
 from .script_state import BUDGET
 from .training import Stored, TrainingState
@@ -25,13 +26,13 @@ def watching(state: TrainingState, found: Stored) -> Iterator[None]:
         for key, each in values.items()
         if each is not None and plain.encode_if_plain(each, BUDGET) is None
     ]
-    found["made"] = [".".join(key) for key in made] + ["hooks or optimizers"] * (
-        installed != _installed(state)
-    )
+    found["made"] = [".".join(key) for key in made]
+    if installed != _installed(state):
+        found["made"].append("hooks or optimizers")
 
 
 def is_needed(state: TrainingState, found: Stored) -> bool:
-    """An object that this start has too is restored in place. Release 0.3.0 always ran the hooks."""
+    """Whether the hooks made something that this start lacks. State files of 0.3.0 do not say."""
     return "made" not in found or not set(found["made"]) <= state.find().holders.keys()
 
 
@@ -40,6 +41,6 @@ def _installed(state: TrainingState) -> list[Any]:
 
 
 def _bytes_written() -> int:
-    with contextlib.suppress(OSError):
+    with log.suppress(OSError):
         return int(Path("/proc/thread-self/io").read_text().split()[3])
     return 0

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .... import log
 from .. import markers
 from .tensors import torch
 
@@ -27,6 +28,7 @@ def read(folder: Path, rank: int) -> dict[str, Any]:
     except RuntimeError as error:
         if os.strerror(errno.ENODEV) not in str(error):  # Some FUSE volumes cannot map a file.
             raise
+        log.ignored()
         stored = torch().load(path, "cpu", weights_only=True)
     if stored["version"] != VERSION:
         raise ValueError(f"{path} has version {stored['version']}, and this version reads {VERSION}")

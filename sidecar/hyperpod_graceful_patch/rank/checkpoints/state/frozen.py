@@ -15,7 +15,7 @@ class Frozen:
         self._measures: dict[str, Measure] = {}
 
     def add(self, weights: dict[str, Weight]) -> None:
-        """They are as every start makes them. What is never added counts as changed."""
+        """Notes weights that are still as every start makes them. What is never added counts as changed."""
         for name, each in weights.items():
             if name not in self._first and not is_small_buffer(each):
                 self._first[name] = _signature(each)

@@ -32,7 +32,7 @@ def parts(loader: Any) -> dict[str, Any]:
 
 
 def held_generators(found: dict[str, Any]) -> dict[str, Any]:
-    """Those that helpers of the parts hold, such as the transforms of a pipeline. They are made with them."""
+    """The generators that helpers of the parts hold, such as the transforms of a pipeline."""
     held: dict[str, Any] = {}
     seen = {id(each) for each in found.values()}
     queue = [(f"{path}.{name}", each) for path, part in found.items() for name, each in _members(part)]
@@ -56,9 +56,10 @@ def is_sampler(part: Any) -> bool:
 
 
 def length(loader: Any) -> int | None:
-    with contextlib.suppress(TypeError, NotImplementedError):
+    try:
         return len(loader)
-    return None
+    except (TypeError, NotImplementedError):  # A stream has no length.
+        return None
 
 
 class Skipping:

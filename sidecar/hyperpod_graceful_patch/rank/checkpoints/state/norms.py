@@ -1,10 +1,9 @@
 """Measures tensors for a fingerprint. Every value is read, once."""
 
-import collections
-import contextlib
 import threading
 from typing import Any
 
+from .... import log
 from ..fingerprint import Measure
 from . import tensors
 from .tensors import torch
@@ -28,10 +27,11 @@ class InBackground:
     """Measures those tensors that are in a CPU's memory, which is slow to read, beside the caller's work."""
 
     def __init__(self, found: dict[str, Any]) -> None:
-        self._waiting = collections.deque(each for each in found.items() if each[1].is_cpu)
+        on_cpu = [each for each in found.items() if each[1].is_cpu]
+        self._waiting = iter(on_cpu)
         self._done: dict[str, tuple[Any, int, dict[str, Measure]]] = {}  # with the tensor and its version
         self._thread = threading.Thread(target=self._work)
-        if self._waiting:
+        if on_cpu:
             self._thread.start()
 
     def result(self, found: dict[str, Any]) -> dict[str, Measure]:
@@ -47,10 +47,8 @@ class InBackground:
         return {name: measures[name] for name in found if name in measures}
 
     def _work(self) -> None:
-        # It ends when the queue is empty. After any other error, `result` meets that again and raises it.
-        with contextlib.suppress(Exception):
-            while True:
-                name, tensor = self._waiting.popleft()
+        with log.suppress(Exception):  # `result` measures that tensor again, and raises the error.
+            for name, tensor in self._waiting:  # Two threads share this iterator, and each takes the next.
                 self._done[name] = (tensor, tensor._version, measure({name: tensor}))
 
 

@@ -1,12 +1,14 @@
 """An optimizer's state and its groups of parameters, which a script may change while it trains."""
 
-import contextlib
 import copy
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from . import plain
 from .tensors import torch
+
+# The last three say how the update is computed. That follows the hardware, which the next start may change.
+_UNSAVED = ("params", "param_names", "fused", "foreach", "capturable")
 
 
 def innermost(optimizer: Any) -> Any:
@@ -53,9 +55,8 @@ def regroup(optimizers: Iterable[Any], saved: list[list[dict[str, Any]]], tensor
         if not all(name in tensors for group in wanted for name in group["params"]):
             continue
         groups = [[tensors[name] for name in group["params"]] for group in wanted]
-        if [[*map(id, each)] for each in groups] != [
-            [*map(id, each["params"])] for each in optimizer.param_groups
-        ]:
+        present = [[*map(id, each["params"])] for each in optimizer.param_groups]
+        if [[*map(id, each)] for each in groups] != present:
             optimizer.param_groups[:] = [{**optimizer.defaults, "params": each} for each in groups]
 
 
@@ -73,7 +74,7 @@ def idle_schedulers(schedulers: Iterable[Any], optimizers: list[Any]) -> list[in
 
 
 def make_idle(schedulers: list[Any], saved: Collection[int], optimizers: list[Any]) -> None:
-    """A new start has only the one optimizer, which such a scheduler would begin to steer."""
+    """Gives each scheduler that was idle a dummy, or it would steer the new start's only optimizer."""
     for at, each in enumerate(schedulers):
         if at in saved and innermost(each) in optimizers:
             each.optimizer = copy.copy(innermost(each))
@@ -81,10 +82,7 @@ def make_idle(schedulers: list[Any], saved: Collection[int], optimizers: list[An
 
 
 def _settings(group: dict[str, Any]) -> dict[str, Any]:
-    found = {}
-    for key, value in group.items():
-        # How the update is computed follows the hardware, which may be another at the next start.
-        if key not in ("params", "param_names", "fused", "foreach", "capturable"):
-            with contextlib.suppress(plain.NotPlain):
-                found[key] = plain.Encoder(100).encode(value)
-    return found
+    found = {
+        key: plain.Encoder(100).encode_or(each, ...) for key, each in group.items() if key not in _UNSAVED
+    }
+    return {key: each for key, each in found.items() if each is not ...}

@@ -5,7 +5,6 @@ Anything but a number or text is stored as a tuple that starts with the name of 
 """
 
 import collections
-import contextlib
 import copy
 import os
 import pathlib
@@ -42,7 +41,7 @@ class Shared:
 
     def __init__(self, weights: dict[str, Weight]) -> None:
         self.weights = weights
-        self.names = {_place(each.values): name for name, each in weights.items() if each.values.numel()}
+        self.names = {_location(each.values): name for name, each in weights.items() if each.values.numel()}
         self.storages = {each.values.untyped_storage().data_ptr() for each in weights.values()} - {0}
         self.mapped_files = MappedFiles()
         self.seen: dict[int, tuple[Any, Any]] = {}  # what has been encoded or decoded, by its id
@@ -70,12 +69,18 @@ class Encoder:
             self._shared.seen[id(value)] = value, self._object(value)
         return self._shared.seen[id(value)][1]
 
+    def encode_or(self, value: Any, otherwise: Any) -> Any:
+        try:
+            return self.encode(value)
+        except (NotPlain, RecursionError):  # Most attributes are not plain, so this is no error to log.
+            return otherwise
+
     def _object(self, value: Any) -> Any:
         kind, numpy = type(value), sys.modules.get("numpy")
         if isinstance(value, torch().Tensor):
             if kind not in (torch().Tensor, torch().nn.Parameter) or not tensors.is_readable(value):
                 raise NotPlain
-            if name := self._shared.names.get(_place(value)):
+            if name := self._shared.names.get(_location(value)):
                 return ("weight", name, kind is not torch().Tensor)
             if (
                 kind is not torch().Tensor
@@ -139,9 +144,7 @@ def encode(value: Any) -> Any:
 
 
 def encode_if_plain(value: Any, budget: float = float("inf")) -> Any:
-    with contextlib.suppress(NotPlain, RecursionError):
-        return Encoder(budget).encode(value)
-    return None
+    return Encoder(budget).encode_or(value, None)
 
 
 def decode(stored: Any, like: Any = None, shared: Shared | None = None) -> Any:
@@ -187,18 +190,15 @@ def _decode(stored: tuple[Any, ...], like: Any, shared: Shared) -> Any:
         return generators.put(like, parts[0], decode(parts[1]), *parts[2:])
     if kind == "array":
         values = parts[0][1].numpy().view(parts[1]).reshape(parts[2] or ())
-        if type(like) is type(values) and (like.shape, like.dtype, like.flags.writeable) == (
-            values.shape,
-            values.dtype,
-            True,
-        ):
+        fits = type(like) is type(values) and (like.shape, like.dtype) == (values.shape, values.dtype)
+        if fits and like.flags.writeable:
             like[...] = values
             return like
         return values[()] if parts[2] is None else values.copy()
     return pathlib.Path(parts[0]) if kind == "path" else int(parts[0])
 
 
-def _place(tensor: Any) -> tuple[Any, ...]:
+def _location(tensor: Any) -> tuple[Any, ...]:
     return tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
@@ -224,9 +224,11 @@ def _mapping(stored: tuple[Any, ...], like: Any, shared: Shared) -> Any:
         like = collections.defaultdict(_FACTORIES[factory or ""]) if factory else _DICTS[kind]()
     items = {}
     for key, value in zip(keys, values, strict=True):
-        key, present = decode(key, None, shared), None
-        with contextlib.suppress(KeyError):
+        key = decode(key, None, shared)
+        try:
             present = like[key]  # A defaultdict makes an empty value of the right kind here.
+        except KeyError:
+            present = None
         items[key] = decode(value, present, shared)
     like.clear()
     for key, value in items.items():

@@ -1,4 +1,4 @@
-"""Follows a loop's place in one data loader, and goes back to it in a resumed run.
+"""Follows a loop's position in one data loader, and goes back to it in a resumed run.
 
 A pass over the data is repeated from the generators as they were when it began, which gives the same
 order. Frameworks read a batch ahead, and a random collator would make that one otherwise the second
@@ -6,11 +6,11 @@ time, so it is stored.
 """
 
 import collections
-import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .... import log
 from . import attributes, generators, loaders, objects, plain, tensors, workers
 from .tensors import torch
 
@@ -69,7 +69,7 @@ class Reader:
         if count := self._to_skip:
             self._to_skip = 0
             with self._guard():
-                now = self._moment({})
+                now = self._loader_state({})
                 self.seek({"now": now, "beginnings": [], "trained": count, "ahead": [], "own": None})
             # After an error of ours the batches must be skipped all the same.
             self._sought = self._sought or itertools.islice(_iterate(iter(self.loader)), count, None)
@@ -79,7 +79,7 @@ class Reader:
             return sought
         self.count, self._beginnings, self._first = 0, [], None
         with self._guard():
-            self._beginnings.append(self._moment(self._workers.states()))
+            self._beginnings.append(self._loader_state(self._workers.states()))
         with self._workers.followed():
             return self._fresh(iter(self.loader))
 
@@ -102,56 +102,60 @@ class Reader:
 
     def between_passes(self) -> Stored:
         """For a loader that is always read from its start."""
-        return {"now": self._moment(self._workers.states()), "rows": self._rows}
+        return {"now": self._loader_state(self._workers.states()), "rows": self._rows}
 
     def has_same_rows(self, stored: Stored) -> bool:
         """A sampler's state holds its share of the rows, so it fits only as many rows, on as many ranks."""
         return bool(stored.get("rows", self._rows) == self._rows)
 
     def restore(self, stored: Stored, ends_pass: bool = False) -> None:
-        """For a place between two passes. With `ends_pass`, the framework has yet to see the first end."""
+        """For a position between two passes. With `ends_pass`, the framework has yet to see the pass end."""
         self._sought = iter(()) if ends_pass else None
         self._start_workers(stored["now"], stored["now"].get("workers", {}))
         self._restore(stored["now"])
 
-    def seek(self, place: Stored, repeat_first: int = 0) -> str | None:
+    def seek(self, position: Stored, repeat_first: int = 0) -> str | None:
         """The next pass goes on from there. Returns how the data differs, if it shows.
 
         It gives its first few batches once more if asked to.
         """
-        self._restore(place["now"])
-        now = self._moment({})
-        # With release 0.3.0's "adopted", the pass is one that this start's tuner has begun in the same way.
-        beginnings = self._beginnings if place.get("adopted") else place["beginnings"]
-        self._beginnings, self._first = beginnings or [now], place.get("first")
-        self.count, self._difference = place["trained"], None
+        self._restore(position["now"])
+        now = self._loader_state({})
+        # Release 0.3.0 stored "adopted" for a pass that a tuner began. This start's tuner has begun it alike.
+        beginnings = self._beginnings if position.get("adopted") else position["beginnings"]
+        self._beginnings, self._first = beginnings or [now], position.get("first")
+        self.count, self._difference = position["trained"], None
         first: list[Any] = []
-        if not (place["trained"] or place["ahead"]):
+        if not (position["trained"] or position["ahead"]):
             # Accelerate's dispatcher reads on rank 0 alone, so elsewhere the loader must stay untouched.
             self._sought = self._counted(itertools.chain.from_iterable([self.loader]))
             return None
-        if place["own"] is not None and None not in place["ahead"] and not repeat_first:
-            batches = self._by_own_state(place)
+        if position["own"] is not None and None not in position["ahead"] and not repeat_first:
+            batches = self._by_own_state(position)
         elif self._skips_by_index() and not repeat_first:
-            batches = self._by_index(place)
+            batches = self._by_index(position)
         else:
-            first, batches = self._by_reading(place, repeat_first)
+            first, batches = self._by_reading(position, repeat_first)
         self._go_on(now)
         self._sought = itertools.chain(first, self._counted(batches))
         return self._difference
 
     def skip(self, count: int) -> None:
-        """For a place that was not stored with this loader, as after a change of the number of ranks.
+        """For a position that was not stored with this loader, as after a change of the number of ranks.
 
         It waits for the pass to begin, since the framework may yet tell the sampler the epoch.
         """
         self.count = self._to_skip = count
 
-    def trust(self, place: Stored) -> None:
-        """The script goes to its place by itself, so the next pass is only counted on from there."""
+    def trust(self, position: Stored) -> None:
+        """The script skips to its position by itself, so the next pass is only counted on from there."""
         with self._workers.followed(), generators.preserved():
             self._sought = self._counted(_iterate(iter(self.loader)))
-        self.count, self._beginnings, self._first = place["trained"], place["beginnings"], place.get("first")
+        self.count, self._beginnings, self._first = (
+            position["trained"],
+            position["beginnings"],
+            position.get("first"),
+        )
 
     def end_pass(self) -> None:
         """A resumed pass may end before anything is fetched, and the next one must start afresh."""
@@ -163,7 +167,7 @@ class Reader:
     def _follow_attributes(self) -> attributes.Attributes:
         return attributes.Attributes(self._parts(), _BUDGET, of_data=True)
 
-    def _moment(self, of_workers: workers.States) -> Stored:
+    def _loader_state(self, of_workers: workers.States) -> Stored:
         parts = self._parts()
         return {
             "generators": plain.encode(generators.of_process()),
@@ -173,13 +177,13 @@ class Reader:
             "workers": of_workers if self._workers.persist else {},
         }
 
-    def _restore(self, moment: Stored) -> None:
+    def _restore(self, state: Stored) -> None:
         parts = self._parts()
-        attributes.apply(self._attributes.with_undoing(moment["attributes"], parts), parts)
-        plain.decode(moment.get("held"), loaders.held_generators(parts))
+        attributes.apply(self._attributes.with_undoing(state["attributes"], parts), parts)
+        plain.decode(state.get("held"), loaders.held_generators(parts))
 
-    def _start_workers(self, moment: Stored, states: workers.States) -> None:
-        if moment["live_workers"]:
+    def _start_workers(self, state: Stored, states: workers.States) -> None:
+        if state["live_workers"]:
             self._workers.start(states)
         else:
             workers.stop(self.loader)
@@ -193,29 +197,27 @@ class Reader:
         self._since = self._follow_attributes()
         with self._workers.followed(states):
             batches = _iterate(iter(self.loader))
-        for moment in self._beginnings[1:]:
-            self._go_on(moment)
+        for state in self._beginnings[1:]:
+            self._go_on(state)
         return batches
 
     def _go_on(self, now: Stored) -> None:
-        """Returns to that moment, but for the attributes that the repeated pass has set by itself."""
+        """Returns to that state, but for the attributes that the repeated pass has set by itself."""
         parts = self._parts()
         touched = self._since.changes(parts)
-        kept = {
-            path: {
-                n: x
-                for n, x in changed.items()
-                if plain.is_kind(x, "generator") or n not in touched.get(path, ())
+        kept: attributes.Changes = {}
+        for path, changed in now["attributes"].items():
+            skipped = touched.get(path, ())
+            kept[path] = {
+                n: x for n, x in changed.items() if n not in skipped or plain.is_kind(x, "generator")
             }
-            for path, changed in now["attributes"].items()
-        }
         generators.restore(plain.decode(now["generators"]))
         attributes.apply(kept, parts)
         plain.decode(now.get("held"), loaders.held_generators(parts))
 
     def _fresh(self, batches: Iterator[Any]) -> Iterator[Any]:
         with self._guard():
-            self._beginnings.append(self._moment({}))
+            self._beginnings.append(self._loader_state({}))
         with self._workers.followed(self._workers.states()):  # A subclass's __iter__ may be a generator.
             first = list(itertools.islice(_iterate(batches), 1))
         with self._guard():
@@ -236,34 +238,40 @@ class Reader:
             and type(self.loader).__iter__ is torch().utils.data.DataLoader.__iter__
         )
 
-    def _by_own_state(self, place: Stored) -> Iterator[Any]:
+    def _by_own_state(self, position: Stored) -> Iterator[Any]:
         generators.restore(plain.decode(self._beginnings[0]["generators"]))
         self._restore(self._beginnings[0])
         self._since = self._follow_attributes()
-        self.loader.load_state_dict(plain.decode(place["own"]))
+        self.loader.load_state_dict(plain.decode(position["own"]))
         batches, fetched = _iterate(iter(self.loader)), []
         # torchdata stores its order. Another loader may draw it when it is first asked for a batch.
         if not any(each.__module__.startswith("torchdata") for each in type(self.loader).__mro__):
             generators.restore(plain.decode(self._beginnings[-1]["generators"]))
             fetched = list(itertools.islice(batches, 1))
-        return itertools.chain([plain.decode(each, {}) for each in place["ahead"]], fetched, batches)
+        return itertools.chain([plain.decode(each, {}) for each in position["ahead"]], fetched, batches)
 
-    def _by_index(self, place: Stored) -> Iterator[Any]:
+    def _by_index(self, position: Stored) -> Iterator[Any]:
         # Only whole rounds are skipped, so that each worker goes on with the batches that were its own.
         count = self._workers.count
-        again = place["trained"] % count if count and place.get("workers") == count else 0
-        sampler = loaders.Skipping(self.loader._index_sampler, place["trained"] - again)
+        again = position["trained"] % count if count and position.get("workers") == count else 0
+        sampler = loaders.Skipping(self.loader._index_sampler, position["trained"] - again)
         with loaders.with_sampler(self.loader, sampler):
-            batches = self._open(place["last_round"] if count and place.get("workers") == count else None)
+            batches = self._open(
+                position["last_round"] if count and position.get("workers") == count else None
+            )
             sampler.skip()
         collections.deque(itertools.islice(batches, again), maxlen=0)
-        return itertools.chain(self._as_stored(place, batches), batches)
+        return itertools.chain(self._as_stored(position, batches), batches)
 
-    def _by_reading(self, place: Stored, repeat_first: int) -> tuple[list[Any], Iterator[Any]]:
-        count, batches = place["trained"], self._open()
+    def _by_reading(self, position: Stored, repeat_first: int) -> tuple[list[Any], Iterator[Any]]:
+        count, batches = position["trained"], self._open()
         with self._workers.followed(self._workers.states()):
             first = list(itertools.islice(batches, min(count, max(1, repeat_first))))
-        wanted = place["ahead"] and place["ahead"][0] and tensors.digest(plain.decode(place["ahead"][0], {}))
+        wanted = (
+            position["ahead"]
+            and position["ahead"][0]
+            and tensors.digest(plain.decode(position["ahead"][0], {}))
+        )
         rest, read = itertools.chain(first, batches), 0
         # If the pass begins elsewhere now, the script skips by itself, and the next batch is looked for.
         is_elsewhere = bool(first and wanted and self._first) and tensors.digest(first[0]) != self._first
@@ -274,18 +282,18 @@ class Reader:
                 rest, read = itertools.chain([batch], rest), count
                 break
             read += 1
-        fetched = self._as_stored(place, rest)
-        if read < count or len(fetched) < len(place["ahead"]):
+        fetched = self._as_stored(position, rest)
+        if read < count or len(fetched) < len(position["ahead"]):
             self._difference = RAN_OUT
         return first[:repeat_first], itertools.chain(fetched, rest)
 
-    def _as_stored(self, place: Stored, batches: Iterator[Any]) -> list[Any]:
+    def _as_stored(self, position: Stored, batches: Iterator[Any]) -> list[Any]:
         """Fetches the batches that were read ahead, and gives them the contents that they had."""
         fetched, differs, drawn = [], False, self._draws()
-        for stored, batch in zip(place["ahead"], batches, strict=False):
+        for stored, batch in zip(position["ahead"], batches, strict=False):
             if stored is not None:
                 digest = tensors.digest(batch)
-                with contextlib.suppress(plain.NotPlain, TypeError):
+                with log.suppress(plain.NotPlain, TypeError):
                     batch = plain.decode(stored, _emptied(batch))
                 differs = differs or digest != tensors.digest(batch)
             fetched.append(batch)

@@ -27,7 +27,7 @@ class ScriptState:
 
     def after_start_up(self, holders: Holders, resumed: dict[str, Any] | None) -> None:
         self._started = attributes.glance(holders)
-        if resumed and "rebound" not in resumed:  # Release 0.3.0 stored the changes since this moment.
+        if resumed and "rebound" not in resumed:  # Release 0.3.0 stored the changes since the start-up ended.
             self._undoing = Attributes(holders, BUDGET)
 
     def capture(self, holders: Holders, shared: plain.Shared, now: Glance) -> dict[str, Any]:
@@ -46,12 +46,14 @@ class ScriptState:
             "lost": sorted(".".join(key) for key in lost),
         }
 
-    def choices(self, moment: dict[str, Any], holders: Holders, lacks_hooks: bool) -> dict[Restored, Changes]:
+    def choices(
+        self, runtime: dict[str, Any], holders: Holders, lacks_hooks: bool
+    ) -> dict[Restored, Changes]:
         """What each way of restoring would put back."""
-        late = {tuple(key) for key in moment.get("late", self.loaded)}
+        late = {tuple(key) for key in runtime.get("late", self.loaded)}
         left_alone = self.loaded - late - self.overwritten
-        undone = self._undoing.with_undoing(moment["attributes"], holders)
-        lacking = {path for path, name in moment.get("made", ()) if _value(holders, path, name) is None}
+        undone = self._undoing.with_undoing(runtime["attributes"], holders)
+        lacking = {path for path, name in runtime.get("made", ()) if _value(holders, path, name) is None}
         found: dict[Restored, Changes] = {each: {} for each in Restored}
         for path, changed in undone.items():
             for name, stored in changed.items():
@@ -60,15 +62,15 @@ class ScriptState:
                 ways = set(Restored)
                 if path in holders and _is_scripts(path, holders[path], name):
                     ways -= {Restored.NONE}
-                    # A flag may stand for what this process does not have yet.
+                    # A flag such as `hook_installed` may stand for something that this process lacks.
                     if isinstance(stored, bool):
                         ways -= {Restored.NO_FLAGS, *[Restored.SAFE] * (lacks_hooks or path in lacking)}
                 for way in ways:
                     found[way].setdefault(path, {})[name] = stored
         return found
 
-    def lost(self, moment: dict[str, Any]) -> list[str]:
-        return sorted(set(moment["lost"]) - {".".join(key) for key in self.loaded})
+    def lost(self, runtime: dict[str, Any]) -> list[str]:
+        return sorted(set(runtime["lost"]) - {".".join(key) for key in self.loaded})
 
 
 def _value(holders: Holders, path: str, name: str) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .... import log
 from ..fingerprint import Fingerprint
 from ..trial import Restored
 from . import attributes, frozen, generators, norms, objects, optimizers, plain, structure, tensors, weights
@@ -30,9 +31,9 @@ class Parts:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All that is small. It can be taken ahead of a save, as before an evaluation."""
+    """The state that is small enough to copy. It can be taken ahead of a save, as before an evaluation."""
 
-    moment: Stored
+    runtime: Stored  # attributes, generators and the modules' modes; state files call it "moment"
     glance: Glance
     buffers: dict[str, Any]
 
@@ -86,14 +87,14 @@ class TrainingState:
         found = self.find()
         named, glance = weights.named(found.modules), attributes.glance(found.holders)
         modes = {path: getattr(each, "training", None) for path, each in found.holders.items()}
-        moment = {
+        runtime = {
             **self._script.capture(found.holders, plain.Shared(named), glance),
             "generators": plain.encode(generators.of_process()),
             "in_eval_mode": [path for path, training in modes.items() if training is False],
             "structure": structure.of(found.modules, self.optimizers()),
         }
         buffers = {name: each.values.clone() for name, each in named.items() if frozen.is_small_buffer(each)}
-        return Snapshot(moment, glance, buffers)
+        return Snapshot(runtime, glance, buffers)
 
     def capture(self, step: int, now: Snapshot, at_save: Glance, lacking: Lacking, rank: int) -> Stored:
         """`lacking` gets the model's changed weights, and gives those that the framework has not saved."""
@@ -115,7 +116,7 @@ class TrainingState:
         parameters = {name: each.owner for name, each in named.items() if each.is_parameter}
         gradients = {name: each.grad for name, each in parameters.items() if not self.sharded}
         return {
-            "moment": {**now.moment, "late": sorted(attributes.set_between(at_save, now.glance))},
+            "moment": {**now.runtime, "late": sorted(attributes.set_between(at_save, now.glance))},
             "tensors": {**{name: _alone(named[name].values) for name in kept}, **now.buffers},
             "buffers": sorted(buffers | now.buffers.keys()),
             "shards": sorted(name for name in kept if named[name].is_shard),
@@ -137,7 +138,7 @@ class TrainingState:
         if not self.sharded:
             owners = {name: each.owner for name, each in self.weights().items()}
             optimizers.regroup(self.optimizers(), stored["groups"], owners)
-        return stored["fingerprint"].get("optimizers") in (None, self._optimizer_classes())
+        return self._has_saved_optimizers(stored)
 
     def restore(self, stored: Stored, values: dict[str, Any], way: Restored, same_rank: bool) -> list[str]:
         """`values` are the tensors for this rank. Returns what is left out."""
@@ -148,7 +149,7 @@ class TrainingState:
                 each.owner.requires_grad_(stored["requires_grad"][name])
             if same_rank and name in stored["gradients"]:
                 each.owner.grad = stored["gradients"][name].to(each.values.device, copy=True)
-        if stored["fingerprint"].get("optimizers") in (None, self._optimizer_classes()):
+        if self._has_saved_optimizers(stored):
             optimizers.restore_settings(self.optimizers(), stored["groups"])
         if not (self.sharded or stored["sharded"]):  # Sharding wraps or replaces optimizers by itself.
             idle = stored.get("idle_schedulers", ())
@@ -157,25 +158,26 @@ class TrainingState:
             try:
                 found.stateful[path].load_state_dict(plain.decode(state))
             except (KeyError, plain.NotPlain):
+                log.ignored()
                 missed.append(path)
-        moment = stored["moment"]
-        return [*missed, *self.restore_moment(moment, way, same_rank), *self._script.lost(moment)]
+        runtime = stored["moment"]
+        return [*missed, *self.restore_runtime(runtime, way, same_rank), *self._script.lost(runtime)]
 
-    def restore_moment(self, moment: Stored, way: Restored, same_rank: bool) -> list[str]:
-        found, in_eval_mode = self.find(), set(moment["in_eval_mode"])
+    def restore_runtime(self, runtime: Stored, way: Restored, same_rank: bool) -> list[str]:
+        found, in_eval_mode = self.find(), set(runtime["in_eval_mode"])
         for path, each in found.holders.items():
             if isinstance(each, torch().nn.Module):
                 each.training = path not in in_eval_mode
         if same_rank:  # A rank that the run did not have must not draw the same numbers as another.
-            generators.restore(plain.decode(moment["generators"]))
-        shared, rebound = plain.Shared(weights.named(found.modules)), set(moment.get("rebound", ()))
-        changes = self.choices(moment)[way]
+            generators.restore(plain.decode(runtime["generators"]))
+        shared, rebound = plain.Shared(weights.named(found.modules)), set(runtime.get("rebound", ()))
+        changes = self.choices(runtime)[way]
         self._script.overwritten |= {(path, name) for path, names in changes.items() for name in names}
         return attributes.apply(changes, found.holders, shared, rebound)
 
-    def choices(self, moment: Stored) -> dict[Restored, Changes]:
-        lacks_hooks = not set(moment.get("structure", ())) <= set(self.structure())
-        return self._script.choices(moment, self.find().holders, lacks_hooks)
+    def choices(self, runtime: Stored) -> dict[Restored, Changes]:
+        lacks_hooks = not set(runtime.get("structure", ())) <= set(self.structure())
+        return self._script.choices(runtime, self.find().holders, lacks_hooks)
 
     @property
     def script_has_loaded(self) -> bool:
@@ -238,6 +240,9 @@ class TrainingState:
         ignored = [*parts.frameworks_own(), *parts.schedulers(), *parts.optimizers(), *self.optimizers()]
         return objects.find(parts.roots(), ignored)
 
+    def _has_saved_optimizers(self, stored: Stored) -> bool:
+        return stored["fingerprint"].get("optimizers") in (None, self._optimizer_classes())
+
     def _optimizer_classes(self) -> list[str]:
         return [type(each).__name__ for each in self.optimizers()]
 
@@ -266,6 +271,6 @@ def _alone(values: Any) -> Any:
 def _state_dicts(stateful: dict[str, Any]) -> dict[str, Any]:
     found = {}
     for path, each in stateful.items():
-        with contextlib.suppress(Exception):  # An undisturbed run never calls it, so it may not work.
+        with log.suppress(Exception):  # The script may never call state_dict, so it may be broken.
             found[path] = plain.Encoder(10 * BUDGET).encode(each.state_dict())
     return found

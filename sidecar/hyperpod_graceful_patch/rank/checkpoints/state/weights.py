@@ -41,13 +41,16 @@ def aliases(model: Any) -> dict[str, list[str]]:
 
 def addresses(state_dict: dict[str, Any], model: Any) -> set[int]:
     """Of the model's parameters that are in it as they are, and not as an average or in another type."""
-    pairs: Any = (
-        (each, state_dict.get(name)) for name, each in model.named_parameters(remove_duplicate=False)
-    )
-    readable = (
-        (each, saved) for each, saved in pairs if type(saved) is torch().Tensor and tensors.is_readable(each)
-    )
-    return {each.data_ptr() for each, saved in readable if each.data_ptr() == saved.data_ptr()}
+    found = set()
+    for name, each in model.named_parameters(remove_duplicate=False):
+        saved: Any = state_dict.get(name)
+        if (
+            type(saved) is torch().Tensor
+            and tensors.is_readable(each)
+            and each.data_ptr() == saved.data_ptr()
+        ):
+            found.add(each.data_ptr())
+    return found
 
 
 def restore(values: dict[str, Any], modules: dict[str, Any]) -> list[str]:
@@ -72,16 +75,8 @@ def _of_module(module: Any) -> Iterator[tuple[object, str, Weight]]:
         shard = getattr(flat, "_local_shard", flat).detach()
         for index, (name, part) in enumerate(zip(flat._fqns, flat._shard_param_infos, strict=True)):
             values = shard.narrow(0, part.offset_in_shard or 0, part.numel_in_shard or 0)
-            yield (
-                (id(flat), index),
-                name,
-                Weight(
-                    flat._params[index] if flat._params else flat,
-                    values,
-                    True,
-                    part.intra_param_start_idx or 0,
-                ),
-            )
+            owner = flat._params[index] if flat._params else flat
+            yield (id(flat), index), name, Weight(owner, values, True, part.intra_param_start_idx or 0)
     for name, tensor in (*module._parameters.items(), *module._buffers.items()):
         is_joined = hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_shard_param_infos")
         if tensor is not None and not is_joined and tensors.is_readable(tensor):

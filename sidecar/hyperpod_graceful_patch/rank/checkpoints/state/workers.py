@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from .... import log
 from ...errors import describe
 from ...wrapping import replaced
 from . import attributes, generators, loaders, objects, plain
@@ -20,7 +21,7 @@ Guard = Callable[[], contextlib.AbstractContextManager[None]]  # keeps our error
 class _Carried(NamedTuple):
     batch: Any
     worker: int
-    state: bytes  # Tensors would each go through shared memory.
+    state: bytes  # It is pickled, since each tensor would go through shared memory.
     error: str = ""  # why there is no state
 
 
@@ -66,7 +67,7 @@ class Workers:
         init = functools.partial(_start_worker, loader.worker_init_fn, collate, self.states())
         with replaced(loader, "collate_fn", collate), replaced(loader, "worker_init_fn", init):
             iterator = type(loader)._get_iterator(loader)
-        # It unpacks the batches itself, since the script may use persistent workers too.
+        # The iterator unpacks the batches, since the script may read from persistent workers without us.
         iterator.__class__, iterator.follower = _unpacking(type(iterator)), self._note
         return iterator
 
@@ -125,6 +126,7 @@ class _Collate:
         try:
             return _Carried(batch, info.id, self._state(info.seed))
         except Exception as error:
+            log.ignored()
             return _Carried(batch, info.id, b"", describe(error))
 
     def _state(self, seed: int) -> bytes:

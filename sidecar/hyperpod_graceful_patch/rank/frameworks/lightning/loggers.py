@@ -1,6 +1,5 @@
 """Has a resumed run go on with its logs, where it would start a new `version_N` or an empty file."""
 
-import contextlib
 import csv
 import io
 import os
@@ -8,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .... import log
 from ... import trackers
 from ...checkpoints.state import plain
 from ...checkpoints.state.training import Stored
@@ -32,9 +32,9 @@ def keep_folders(trainer: Any, stored: list[Stored], hooks: Hooks) -> None:
             logger._version = saved["version"]
         if saved["table"]:
             writer = sys.modules[_csv_class(logger).__module__].ExperimentWriter
-            hooks.replace(writer, "_check_log_dir_exists", nothing)  # It deletes the file.
+            hooks.replace(writer, "_check_log_dir_exists", nothing)  # That check would delete the file.
         for callback in trainer.callbacks:
-            if hasattr(callback, "config_filename"):  # LightningCLI's, which refuses to find its own file.
+            if hasattr(callback, "config_filename"):  # LightningCLI's callback raises if its file exists.
                 hooks.replace(callback, "overwrite", True)
 
 
@@ -43,9 +43,8 @@ def restore(trainer: Any, stored: list[Stored]) -> None:
     for logger, saved in zip(trainer.loggers, stored, strict=False):
         table = saved["table"]
         writer: Any = getattr(logger, "_experiment", None)
-        if not (
-            table and trainer.is_global_zero and getattr(writer, "metrics_file_path", None) == table["path"]
-        ):
+        is_same_file = table and getattr(writer, "metrics_file_path", None) == table["path"]
+        if not (is_same_file and trainer.is_global_zero):
             continue
         path = Path(table["path"])
         writer.metrics = plain.decode(table["unwritten"])
@@ -61,7 +60,7 @@ def _mlflow_run(logger: Any) -> str | None:
 
 
 def _continue_mlflow_run(logger: Any, run_id: str) -> None:
-    with contextlib.suppress(Exception):  # The run may have been deleted.
+    with log.suppress(Exception):  # The run may have been deleted.
         run = logger._mlflow_client.get_run(run_id)
         if run.info.lifecycle_stage == "active":
             trackers.keep_mlflow_parameters(sys.modules["mlflow"], run)

@@ -1,9 +1,9 @@
 """What Lightning has gathered from `self.log`, which an epoch's last hooks need and no checkpoint holds."""
 
-import contextlib
 import sys
 from typing import Any
 
+from .... import log
 from ...checkpoints.state import plain
 from ...checkpoints.state.training import Stored
 
@@ -34,10 +34,8 @@ def restore(trainer: Any, stored: Stored) -> None:
     getattr(epoch_loop.val_loop, "_seen_batches_per_dataloader", {}).update(plain.decode(stored["validated"]))
     epoch_loop._results.clear()
     for key, each in stored["results"].items():
-        with contextlib.suppress(AttributeError):  # A metric object that the module no longer has.
-            epoch_loop._results[key] = _result(
-                trainer, sys.modules[type(epoch_loop._results).__module__], each
-            )
+        with log.suppress(AttributeError):  # The module may no longer have that metric object.
+            epoch_loop._results[key] = _result(trainer, each)
 
 
 def _stored(result: Any) -> Stored:
@@ -54,7 +52,8 @@ def _stored(result: Any) -> Stored:
     }
 
 
-def _result(trainer: Any, module: Any, stored: Stored) -> Any:
+def _result(trainer: Any, stored: Stored) -> Any:
+    module = sys.modules[type(trainer.fit_loop.epoch_loop._results).__module__]
     # Lightning raises if a name is logged again with other settings, and ours need not equal its own.
     metadata = type("Metadata", (module._Metadata,), {"__ne__": lambda *_: False})
     meta = metadata(**stored["settings"])

@@ -9,10 +9,11 @@ from ...checkpoints.recipe import Kind
 from ...checkpoints.state import objects, optimizers, weights
 from ...checkpoints.state.training import Parts
 from ...errors import Unsupported
+from .. import deepspeed_internals, torch_internals
 
 _PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 _SHARDING = {"FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy", "XLAFSDPStrategy"}
-# The start of an epoch sets these up, and does no harm if it comes again.
+# These callbacks set themselves up at an epoch's start, so their hook runs again in every resume.
 _ALWAYS_STARTED = {"ProgressBar", "StochasticWeightAveraging", "GradientAccumulationScheduler"}
 
 
@@ -30,17 +31,21 @@ def output_folder(trainer: Any) -> str:
 def vouch_for(trainer: Any) -> None:
     """Raises Unsupported if saving is not Lightning's own, as with NeMo, which saves in the background."""
     strategy = trainer.strategy
-    plugin = getattr(strategy, "_checkpoint_io", None)
+    plugin = strategy._checkpoint_io
     if saves_in_background(trainer):
-        plugin = plugin.checkpoint_io  # type: ignore[union-attr]
+        plugin = plugin.checkpoint_io
     for owner in filter(None, (trainer, strategy, plugin)):
         saving = getattr(owner.save_checkpoint, "__func__", owner.save_checkpoint)
         if not _is_lightnings(saving):
             raise Unsupported(f"{type(owner).__name__} saves in a way of its own, which we cannot vouch for")
+    if "DeepSpeedStrategy" in _names(strategy):
+        deepspeed_internals.DEEPSPEED.verify()
+    elif is_sharded(trainer):
+        torch_internals.FSDP.verify()
 
 
 def saves_in_background(trainer: Any) -> bool:
-    return type(getattr(trainer.strategy, "_checkpoint_io", None)).__name__ == "AsyncCheckpointIO"
+    return type(trainer.strategy._checkpoint_io).__name__ == "AsyncCheckpointIO"
 
 
 def is_sharded(trainer: Any) -> bool:

@@ -14,9 +14,9 @@ from .... import variables
 from ....protocol import codec
 from ...checkpoints import markers
 from ...checkpoints.identity import digest
-from ...checkpoints.resume import current_plan
 from ...checkpoints.store import Save, Store, sync
-from ...wrapping import replaced, require
+from ...checkpoints.verdict import current_plan
+from ...wrapping import replaced
 
 # Transformers pushes the output folder to its hub, but for names that start with an underscore.
 OWN_FOLDER = "_hyperpod-graceful"
@@ -24,10 +24,8 @@ _UTILS = "transformers.trainer_utils"
 _looked_up: dict[str, str | None] = {}  # what the script has found, and what it would have without us
 
 
-def adapt(module: ModuleType) -> None:
+def adapt() -> None:
     original = sys.modules[_UTILS].get_last_checkpoint
-    for owner, name in _rotation_functions(module, module.Trainer):
-        require(owner, name)
     # The script may have imported the function by name before it imported the Trainer.
     replacement = functools.wraps(original)(lambda folder: _look_up(folder))
     for each in list(sys.modules.values()):
@@ -42,7 +40,7 @@ def last_checkpoint(folder: str | Path) -> str | None:
     # Many scripts refuse an output folder that is not empty and has no checkpoint, so ours count too.
     ours = Path(folder, OWN_FOLDER, digest(codec.printable(os.environ.get(variables.RUN_ID, ""))))
     paths += sorted(map(str, ours.glob("step-*/checkpoint-*")), key=lambda path: -_number(Path(path).name))
-    return next((path for path in paths if not (_is_half_written(Path(path)) or _is_bad(Path(path)))), None)
+    return next((path for path in paths if _is_usable(Path(path))), None)
 
 
 def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
@@ -52,12 +50,8 @@ def usable(choice: Any, output: Path, say: Callable[[str], None]) -> Any:
     if not choice:
         return None
     path = Path(os.path.abspath(choice))
-    if (
-        path.parent == output
-        and path.name.startswith("checkpoint-")
-        and path.exists()
-        and _is_half_written(path)
-    ):
+    is_in_output = path.parent == output and path.name.startswith("checkpoint-")
+    if is_in_output and path.exists() and _is_half_written(path):
         other = last_checkpoint(output)
         say(f"{path} is half-written, so the script's choice becomes {other or 'the beginning'}")
         return other
@@ -71,13 +65,10 @@ def without_ours(choice: Any) -> Any:
 
 def _look_up(folder: str | Path) -> str | None:
     numbered = sorted(Path(folder).glob("checkpoint-*"), key=lambda path: -_number(path.name))
-    whole = (
-        (path, markers.read_if_valid(path))
-        for path in numbered
-        if not (_is_half_written(path) or _is_bad(path))
-    )
+    whole = ((path, markers.read_if_valid(path)) for path in numbered if _is_usable(path))
     own = next((str(path) for path, marker in whole if not marker or marker.reason == "periodic"), None)
-    # The script may set itself up from what it finds, so that must be what the ranks were started again for.
+    # The script may set itself up from what it finds. So after a restart that gave our checkpoint up, it
+    # must find its own.
     wants_own = own and (plan := current_plan()) and plan.mode in ("scripts", "other", "bad")
     if found := own if wants_own else last_checkpoint(folder):
         _looked_up[os.path.abspath(found)] = own
@@ -130,7 +121,7 @@ def _counts(folder: Path, store: Store | None, save: Save) -> bool:
     """Whether the rotation may see this checkpoint, and so delete it."""
     if folder == save.folder:
         return True
-    # It keeps the highest numbers, so one from another run would cost this run its newest.
+    # The rotation keeps the highest numbers, so another run's checkpoint would cost this run its newest.
     if _number(folder.name) > save.step:
         return False
     if store is None:
@@ -152,14 +143,15 @@ def _is_half_written(folder: Path) -> bool:
     marker = markers.read_if_valid(folder)
     if marker and not marker.whole:
         return True
-    # The state is written last, and the other file is enable_jit_checkpoint's.
+    # The Trainer writes its state last, and enable_jit_checkpoint leaves the other file while it saves.
     return not (folder / "trainer_state.json").exists() or (folder / "checkpoint-is-incomplete.txt").exists()
 
 
-def _is_bad(folder: Path) -> bool:
+def _is_usable(folder: Path) -> bool:
     marked = folder.parent if folder.parent.name.startswith("step-") else folder
     marker = markers.read_if_valid(marked)
-    return (marked / markers.BAD).exists() or bool(marker and not (marker.finite and marker.whole))
+    is_bad = (marked / markers.BAD).exists() or (marker and not (marker.finite and marker.whole))
+    return not (is_bad or _is_half_written(folder))
 
 
 def _number(name: str) -> int:

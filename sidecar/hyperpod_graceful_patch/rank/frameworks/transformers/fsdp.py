@@ -2,22 +2,15 @@
 
 import importlib
 import os
-from collections.abc import Callable
 from typing import Any
 
 from ...checkpoints.state import optimizers
 
 
 def load_optimizer(
-    load: Callable[..., None],
-    plugin: Any,
-    accelerator: Any,
-    optimizer: Any,
-    model: Any,
-    folder: str,
-    **more: Any,
+    load: Any, plugin: Any, accelerator: Any, optimizer: Any, model: Any, folder: str, **more: Any
 ) -> None:
-    """Accelerate loads only into the state that the optimizer has, which is none, and so resets it."""
+    """Accelerate would load only the entries that the new optimizer already has, and that has none."""
     path = os.path.join(folder, "optimizer_0")
     if getattr(plugin, "fsdp_version", 1) != 1 or not os.path.isdir(path):
         load(plugin, accelerator, optimizer, model, folder, **more)

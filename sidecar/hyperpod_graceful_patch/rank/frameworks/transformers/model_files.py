@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .... import log
 from ...checkpoints.state import weights
 from ...wrapping import replaced
 
@@ -26,7 +27,7 @@ def lacking(module: ModuleType, model: Any, checkpoint: Path, changed: set[str])
     if any(checkpoint.glob("pytorch_model*.bin")):
         stored = set(model.state_dict())
     missing = {path for path in changed if stored.isdisjoint(aliases.get(path, ()))}
-    # The files of a wrapper that saves under other names are often rewritten by a callback, too.
+    # A wrapper that saves under other names often has a callback rewrite its files, so none is trusted.
     return changed if missing and not isinstance(model, module.PreTrainedModel) else missing
 
 
@@ -50,7 +51,7 @@ def added(module: ModuleType, folder: Path) -> dict[str, Any]:
     found = {}
     for path in folder.rglob("*"):
         if not _TRANSFORMERS_OWN.match(path.name) and not path.parent.name.startswith("global_step"):
-            with contextlib.suppress(Exception):  # It may be any kind of file.
+            with log.suppress(Exception):  # It may be any kind of file.
                 if path.suffix == ".safetensors":
                     found[path.name] = module.safetensors.torch.load_file(path)
                 else:
@@ -71,10 +72,8 @@ def _untied(save_file: Callable[..., None]) -> Callable[..., None]:
     def save(tensors: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         kept, views, storages = {}, set(), set()
         for name, tensor in tensors.items():
-            view, storage = (
-                (tensor.data_ptr(), tensor.shape, tensor.stride()),
-                tensor.untyped_storage().data_ptr(),
-            )
+            view = tensor.data_ptr(), tensor.shape, tensor.stride()
+            storage = tensor.untyped_storage().data_ptr()
             if view not in views or not tensor.numel():
                 kept[name] = (tensor.clone() if storage in storages else tensor).contiguous()
             views.add(view)

@@ -12,7 +12,7 @@ import pytest
 
 from hyperpod_graceful_patch import variables
 from hyperpod_graceful_patch.protocol import rank_link, records
-from hyperpod_graceful_patch.rank.checkpoints import choosing, markers, store, writers
+from hyperpod_graceful_patch.rank.checkpoints import choosing, markers, save_lock, store
 from hyperpod_graceful_patch.rank.checkpoints.identity import Identity
 from hyperpod_graceful_patch.rank.checkpoints.store import Save, Store
 from tests.support.object_store import object_store
@@ -24,7 +24,7 @@ class Start:
     def __init__(self, client, output, earlier, scripts_choice):
         self.output = output
         self.store = Store(Identity.of("transformers", output, earlier), output, ("", "ours/run"), client.say)
-        self.choice = choosing.choose(client, self.store, choosing.Wishes(scripts_choice))
+        self.choice = choosing.choose(client, self.store, choosing.SearchOptions(scripts_choice))
         self.step = self.choice.step if self.choice.path else None
 
     def write(self, step, reason="periodic", target=None):
@@ -40,7 +40,7 @@ class Start:
             save = self.write(step, reason, target)
             self.store.commit(save)
             self.store.prune(save, prune)
-            self.store.claim.release()
+            self.store.save_lock.release()
         return self
 
     def finish(self):
@@ -166,7 +166,7 @@ def test_what_was_left_half_written_is_deleted_also_from_the_last_release(start,
     first = start().save(2)
     first.write(4)
     first.write(6)
-    first.store.claim.release()
+    first.store.save_lock.release()
     old = (tmp_path / "out/checkpoint-6").rename(tmp_path / "out/incomplete-checkpoint-6")
     (old / markers.SAVING).rename(old / markers.NAME)
     assert (start().step, os.listdir("out")) == (2, ["checkpoint-2"])
@@ -178,19 +178,19 @@ def test_nothing_is_touched_while_an_earlier_pod_still_saves(start, monkeypatch)
     save = old.write(4)
     assert start().step == 2
     old.store.commit(save)
-    old.store.claim.release()
+    old.store.save_lock.release()
     assert start().step == 4
 
 
 def test_a_save_on_another_machine_counts_as_alive_while_its_files_grow(start, monkeypatch):
     old = start()
     save = old.write(4)
-    monkeypatch.setattr(writers, "this_host", lambda: "another")
+    monkeypatch.setattr(save_lock, "this_host", lambda: "another")
     (found,) = old.store.search.in_folder(old.output)
-    assert writers.is_growing(found)
+    assert save_lock.is_growing(found)
     for path in [*save.folder.iterdir(), save.folder]:
         os.utime(path, (1, 1))
-    assert not writers.is_growing(found)
+    assert not save_lock.is_growing(found)
 
 
 def test_a_folder_that_another_pod_has_taken_over_is_not_marked_by_the_first(start, monkeypatch):
@@ -257,7 +257,8 @@ def test_a_crowded_parent_is_read_to_its_end_only_for_a_name_that_was_made_up(
     @contextlib.contextmanager
     def counting(path):
         with scan(path) as entries:
-            yield (seen.add(each.name) or each for each in entries)
+            # The folders of other runs of this test lie beside ours, and are listed too.
+            yield (seen.add(each.name) or each for each in entries) if path == tmp_path else entries
 
     monkeypatch.setattr(os, "scandir", counting)
     assert start(output=output).step == 7
@@ -281,7 +282,7 @@ def test_a_checkpoint_is_on_the_disk_before_an_older_one_goes(start, monkeypatch
     assert seen == [("checkpoint-2", True)]
 
 
-def test_a_bad_checkpoint_is_passed_by_kept_and_can_be_tried_again(start, wire, tmp_path):
+def test_a_bad_checkpoint_is_skipped_kept_and_can_be_tried_again(start, wire, tmp_path):
     start().save(2, 4)
     markers.write_note(tmp_path / "out/checkpoint-4", markers.BAD, "it failed its check")
     assert start().save(4).step == 2
@@ -315,7 +316,7 @@ def test_a_start_is_fresh_only_if_the_run_has_no_checkpoint_at_all(start, wire, 
 
 
 @pytest.mark.parametrize("change", ["truncated", "deleted", "written over"])
-def test_a_checkpoint_that_has_changed_is_passed_by(start, tmp_path, change):
+def test_a_checkpoint_that_has_changed_is_skipped(start, tmp_path, change):
     start().save(2).save(4, target=str(tmp_path / "model.ckpt"))
     if change == "deleted":
         os.unlink("model.ckpt")
@@ -345,7 +346,7 @@ def test_a_volume_with_no_rename_no_overwrite_and_no_delete_serves(start):
     with object_store() as volume:
         first = start(output=f"{volume}/out").save(2)
         first.write(3, "drain")
-        first.store.claim.release()
+        first.store.save_lock.release()
         assert start(output=f"{volume}/out").save(3, reason="drain").finish().step == 2
         assert start(output=f"{volume}/out").choice.path == f"{volume}/out/ours/run/step-3/checkpoint-3"
 
@@ -358,7 +359,7 @@ def test_a_save_in_an_evaluation_keeps_out_of_the_scripts_way_where_it_could_not
             save = loop.store.begin(
                 Save(loop.output / "checkpoint-4", 4, "drain", pending=("evaluate", "save"))
             )
-            loop.store.claim.release()
+            loop.store.save_lock.release()
             assert (save.folder.name, save.path.name) == (name, "checkpoint-4")
 
 
@@ -367,7 +368,7 @@ def test_a_full_disk_leaves_no_folder_with_a_partial_marker(start):
         loop = start(output=f"{volume}/out")
         with pytest.raises(OSError, match="No space"):
             loop.write(4)
-        loop.store.claim.release()
+        loop.store.save_lock.release()
         assert os.listdir(volume / "out") == []
 
 

@@ -1,5 +1,6 @@
 """When a step is the same, when it is another, and when it shows a bad checkpoint."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -65,6 +66,14 @@ def test_it_is_stored_beside_the_state_and_a_damaged_one_is_none(tmp_path):
     assert witness.read(tmp_path, 1) == SAVED
     (tmp_path / "hyperpod-graceful.rank-1.witness").write_text('{"version": 1, "batches"')
     assert witness.read(tmp_path, 1) is None
+
+
+def test_a_key_that_a_later_release_has_added_is_ignored(tmp_path):
+    markers.state_file(tmp_path, 0).touch()
+    witness.write(tmp_path, 0, SAVED)
+    path = tmp_path / "hyperpod-graceful.rank-0.witness"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "added": 1}))
+    assert witness.read(tmp_path, 0) == SAVED
 
 
 def test_other_data_after_a_hurried_drain_is_worth_a_try_but_hides_no_other_ranks_difference():

@@ -1,4 +1,4 @@
-"""The Trainer's place in its data: the epoch, and how many batches of it have been trained on."""
+"""The Trainer's position: the epoch, how many batches of it have been trained on, and the running loss."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -6,32 +6,33 @@ from typing import Any
 
 from ...checkpoints.state import loaders
 from ...checkpoints.state.reader import Reader
+from ...checkpoints.state.tensors import torch
 from ...checkpoints.state.training import Stored
 from ...wrapping import Hooks
-from ..loop import TrainingLoop
+from ..trainer_loop import TrainerLoop
 
 
-class Place:
-    def __init__(self, loop: TrainingLoop, module: ModuleType, trainer: Any, hooks: Hooks) -> None:
+class DataPosition:
+    def __init__(self, loop: TrainerLoop, module: ModuleType, trainer: Any) -> None:
         self.epoch, self.batches = 0, 0
         self.epoch_has_ended = False
-        self.is_empty = False  # no batch has come in this epoch, as far as this process has seen
+        self.is_empty = False  # whether this process has fetched no batch of the epoch
         self.reader: Reader | None = None
         self.epoch_start: Stored | None = None  # if the script has hooks for it; see epoch_start.py
-        self._loop, self.trainer = loop, trainer
+        self._loop, self._module, self.trainer = loop, module, trainer
         self._loader: Any = None
-        self._evaluation: dict[
-            str | None, Reader
-        ] = {}  # those whose workers persist, by their datasets' names
+        self._evaluation: dict[str | None, Reader] = {}  # those with persistent workers, by dataset name
         self._per_batch = 1  # how many of the reader's batches make one of the Trainer's
         self._resumed: Stored | None = None  # while the epoch that was resumed lasts
         self._repeated = 0  # batches that come once more, to be thrown away
         self._epoch_hooks = Hooks()  # for the rest of the resumed epoch
+
+    def install(self, hooks: Hooks) -> None:
         hooks.callback(self._epoch_hooks.close)
-        hooks.wrap(trainer, "get_train_dataloader", self._follow)
-        hooks.wrap(trainer, "get_eval_dataloader", self._follow_evaluation)
-        hooks.wrap(trainer, "get_batch_samples", self._fetch)
-        hooks.wrap(module, "skip_first_batches", self._skip)
+        hooks.wrap(self.trainer, "get_train_dataloader", self._follow)
+        hooks.wrap(self.trainer, "get_eval_dataloader", self._follow_evaluation)
+        hooks.wrap(self.trainer, "get_batch_samples", self._fetch)
+        hooks.wrap(self._module, "skip_first_batches", self._skip)
 
     def length(self) -> int | None:
         """The batches in an epoch, or None for a stream."""
@@ -57,16 +58,16 @@ class Place:
         return found
 
     def fits(self, stored: Stored) -> bool:
-        """Whether the Trainer's loader is one in which that place can be found."""
+        """Whether the Trainer's loader is one in which that position can be found."""
         return self.reader is not None and "reader" in stored and stored["length"] == self.length()
 
     def steer(self, step: int, stored: Stored, resized: bool) -> int:
         """Returns the value for `global_step` from which the Trainer works out where to go on."""
         steps = -(-stored["batches"] // self.trainer.args.gradient_accumulation_steps)
         if stored["ended"]:
-            return _Steering.to(step, stored["epoch"] + 1, 0)
+            return _SteeringStep(step, stored["epoch"] + 1, 0)
         self._resumed = {**stored, "resized": resized}
-        return _Steering.to(step, stored["epoch"], steps)
+        return _SteeringStep(step, stored["epoch"], steps)
 
     def go_to(self, stored: Stored, skips: bool) -> str | None:
         """Returns how the data differs, if that shows."""
@@ -99,7 +100,8 @@ class Place:
             self.reader.end_pass()
         self._epoch_hooks.close()
 
-    def end_step(self) -> None:
+    def end_step(self, epoch: int) -> None:
+        self.epoch = epoch
         if self._resumed:
             self._epoch_hooks.close()
 
@@ -173,11 +175,8 @@ class Place:
         return fetched
 
     def _rest_of_resumed_epoch(self, stored: Stored, batches: Any) -> Any:
-        if (
-            stored["is_read"]
-            or self.trainer.control.should_training_stop
-            or self.trainer.control.should_epoch_stop
-        ):
+        control = self.trainer.control
+        if stored["is_read"] or control.should_training_stop or control.should_epoch_stop:
             return iter(())
         if self._repeated:
             self._repeated = 0
@@ -188,24 +187,51 @@ class Place:
         """Before 4.57 the Trainer counts a resumed epoch's batches from 0, and so misses the epoch's end."""
         args = self.trainer.args
         is_short = self.batches == stored["length"] and count < args.gradient_accumulation_steps
-        if is_short and hasattr(self.trainer, "set_initial_training_values"):  # 4.46 has no short steps
+        if is_short and hasattr(
+            self.trainer, "set_initial_training_values"
+        ):  # Version 4.46 has no short steps.
             accumulation = _EndsAt(args.gradient_accumulation_steps)
             accumulation.last = self.batches - stored["batches"]
             self._epoch_hooks.replace(args, "gradient_accumulation_steps", accumulation)
 
 
-class _Steering(int):
+class RunningLoss:
+    """The sum of the losses since the last log. Before version 5 it is a local variable of the Trainer."""
+
+    def __init__(self) -> None:
+        self.tensor: Any = None  # the Trainer's own, as it was passed at the end of the last step
+        self.saved = 0.0  # the checkpoint's, until the Trainer has been given it
+
+    def total(self) -> float:
+        return float(self.tensor or 0.0) + self.saved
+
+    def take_saved(self) -> float:
+        saved, self.saved = self.saved, 0.0
+        return saved
+
+    def follow(self, tensor: Any) -> None:
+        self.tensor = tensor
+        if self.saved and tensor is not None:
+            tensor += self.take_saved()
+
+    def add_saved_to_batch(self, train: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Wraps training_step, since before a step has ended only a batch's loss reaches the variable."""
+        saved, loss = self.take_saved(), train(*args, **kwargs)
+        return loss + torch().tensor(saved) if saved else loss  # A plain number would be rounded to 16 bits.
+
+
+class _SteeringStep(int):
     """The Trainer takes the epoch from `global_step // steps`, and the steps done in it from `%`.
 
-    That is wrong for a stream, whose epochs have no known length, and after an epoch was cut short.
+    That is wrong for a stream, whose epochs have no known length, and after an epoch was cut short. So
+    while the Trainer works these out, `global_step` is this number, which gives the saved answers.
     """
 
     epoch: int
     steps: int
 
-    @classmethod
-    def to(cls, step: int, epoch: int, steps: int) -> "_Steering":
-        found = cls(step)
+    def __new__(cls, step: int, epoch: int = 0, steps: int = 0) -> "_SteeringStep":
+        found = super().__new__(cls, step)
         found.epoch, found.steps = epoch, steps
         return found
 

@@ -1,64 +1,56 @@
-"""The start of a training loop: all ranks choose the same checkpoint, or none does."""
+"""The start of a training loop: all ranks take the checkpoint that rank 0 chooses, or none does."""
 
 import contextlib
 import dataclasses
 import json
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
-from ... import waiting
+from ... import log, waiting
 from ...protocol import codec
 from ..client import Exchange, RankClient
 from ..process_group import collective_timeout
 from . import choosing, markers, volumes
-from .choosing import Choice, Wishes
+from .choosing import Choice, SearchOptions
 from .store import Store
 
-_VISIBLE_WITHIN = 3.0  # a network file system may remember for a moment that a file was not there
-_CHECKPOINT_VISIBLE_WITHIN = 65.0  # or for a minute, if the script itself has looked for it too early
+# A network file system remembers for a moment that a file was not there.
+_VISIBLE_WITHIN = 3.0
+# It remembers that for a minute if the script itself has looked for the checkpoint too early.
+_CHECKPOINT_VISIBLE_WITHIN = 65.0
 _SEES_ALL, _NO_PROBE, _NO_CHECKPOINT = "", "no probe", "no checkpoint"
 
 
-@dataclass(frozen=True)
-class Start:
-    choice: Choice = dataclasses.field(default_factory=Choice)
-    # After an upgrade a job can have pods of an earlier release, whose ranks check a resume otherwise.
-    all_current: bool = False
-
-
 def agree(
-    client: RankClient, store: Store | None, name: str, output: Path, wishes: Wishes, arrival: float
-) -> Start | None:
+    client: RankClient, store: Store | None, name: str, output: Path, options: SearchOptions, arrival: float
+) -> Choice | None:
     """None if the ranks have not all come within `arrival` seconds. It also warns of an unfit folder."""
     if where := volumes.why_it_dies_with_the_pod(output):
         client.warn(f"the output folder {output} is {where}, so it dies with the pod")
-    # Exchanges are answered in order, so this one has its answer below unless an old rank never joins it.
-    roll_call, patience = client.post(f"{name}/witnessed", ""), collective_timeout()
     with client.rounds(name, 3) as exchange, contextlib.ExitStack() as cleanup:
         # The probe is made only once all are here, so that a rank that is killed is unlikely to leave it.
         if exchange("", arrival) != ("",):
             return None
         offer = ""
         if store:
-            choice = choosing.choose(client, store, wishes)
-            offer = json.dumps(
-                codec.to_json(dataclasses.replace(choice, probe=_probe(client, output, cleanup)))
-            )
-        offers = [each for each in exchange(offer, patience) or () if each]
+            choice = choosing.choose(client, store, options)
+            choice = dataclasses.replace(choice, probe=_probe(client, output, cleanup))
+            offer = json.dumps(codec.to_json(choice))
+        offers = [each for each in exchange(offer, collective_timeout()) or () if each]
         if len(offers) != 1 or not offers[0].startswith("{"):
             return None
         choice = codec.decode(Choice, offers[0])
         if (seen := _all_see(client, exchange, choice, output)) is None:
             return None
-        choice = choice if seen else Choice()
+    choice = choice if seen else Choice()
+    log.debug("the ranks agree on %s", choice)
     if choice.path:
         resized = f"; it was saved by {choice.world} ranks, and there are now {client.world}"
         client.say(
             f"resuming from step {choice.step}: {choice.path}{resized * (choice.world != client.world)}"
         )
-    return Start(choice, roll_call == [("",)])
+    return choice
 
 
 def _probe(client: RankClient, output: Path, cleanup: contextlib.ExitStack) -> str | None:

@@ -3,7 +3,6 @@
 Rank 0 holds a lock on a file while it saves, and from the start of a drain until its exit.
 """
 
-import contextlib
 import fcntl
 import functools
 import glob
@@ -12,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+from ... import log
 from .identity import digest
 from .markers import open_without_waiting
 from .search import Found, neighbours
@@ -20,16 +20,16 @@ from .search import Found, neighbours
 _QUIET_SECONDS = 30.0
 
 
-class Claim:
+class SaveLock:
     def __init__(self, output: Path, run: str) -> None:
         self._path = output / f"{_prefix(run)}{os.urandom(4).hex()}"
         self._descriptor: int | None = None
-        self._lock = threading.Lock()  # a drain takes the claim on the connection's thread
+        self._lock = threading.Lock()  # A drain takes the lock on the connection's thread.
 
     def take(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock, log.suppress(OSError):
             if self._descriptor is None:
-                exists = self._path.exists()  # where it could not be deleted, it cannot be written either
+                exists = self._path.exists()  # A volume that refused to delete it also refuses to write it.
                 self._descriptor = os.open(self._path, os.O_RDONLY if exists else os.O_WRONLY | os.O_CREAT)
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
@@ -38,28 +38,29 @@ class Claim:
             descriptor, self._descriptor = self._descriptor, None
             if descriptor is None:
                 return
-            with contextlib.suppress(OSError):  # closing is not enough, since a forked child may share it
+            with log.suppress(OSError):  # Closing is not enough, since a forked child may share the file.
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 os.close(descriptor)
                 self._path.unlink()
 
 
-def claims(output: Path, run: str) -> list[Path]:
+def files(output: Path, run: str) -> list[Path]:
+    """The run's lock files, also in the output folders that earlier starts may have had."""
     patterns = (os.path.join(glob.escape(str(each)), f"{_prefix(run)}*") for each in neighbours(output))
     return [Path(name) for pattern in patterns for name in glob.glob(pattern)]
 
 
-def is_held(claim: Path) -> bool:
-    """Deletes a claim whose writer has died."""
+def is_held(path: Path) -> bool:
+    """Whether a live process holds the lock. The file of one that has died is deleted."""
     try:
-        with open(claim, "rb", opener=open_without_waiting) as file:
+        with open(path, "rb", opener=open_without_waiting) as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        claim.unlink()
+        path.unlink()
     except BlockingIOError:
         return True
     except OSError:
-        pass
+        log.ignored()
     return False
 
 
@@ -69,14 +70,15 @@ def is_growing(found: Found) -> bool:
         return False
     try:
         latest = max(path.stat().st_mtime for path in [found.folder, *found.folder.rglob("*")])
-    except OSError:  # a file went away as we looked, so somebody is at work there
+    except OSError:  # A file went away as we looked, so somebody is at work there.
+        log.ignored()
         return found.folder.exists()
     return abs(time.time() - latest) < _QUIET_SECONDS
 
 
 @functools.cache
 def this_host() -> str:
-    with contextlib.suppress(OSError):
+    with log.suppress(OSError):
         return digest(Path("/proc/sys/kernel/random/boot_id").read_text())
     return digest(os.uname().nodename)
 

@@ -1,4 +1,4 @@
-"""Lightning's place in its epochs and its data."""
+"""Lightning's position in its loop, its epochs and its data."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -6,18 +6,23 @@ from typing import Any
 
 from ...checkpoints.state import epoch_start, plain
 from ...checkpoints.state.reader import Reader
-from ...checkpoints.state.training import Snapshot, Stored, TrainingState
+from ...checkpoints.state.training import Snapshot, Stored
 from ...wrapping import Hooks, replaced
-from ..loop import TrainingLoop
+from ..trainer_loop import TrainerLoop
 from . import loggers, metrics, setup
 
+# The points of the loop at which a checkpoint's state can be taken.
+BEFORE_VALIDATION, AFTER_BATCH, AFTER_EPOCH = "before-validation", "after-batch", "after-epoch"
 
-class Place:
-    def __init__(self, trainer: Any, loop: TrainingLoop) -> None:
+
+class DataPosition:
+    def __init__(self, loop: TrainerLoop, trainer: Any) -> None:
+        self.at = AFTER_BATCH
+        self.updates = 0  # the step count when the last batch ended
+        self.is_accumulating = False  # The last batch made no update, so its gradients are still needed.
+        self.is_resuming = False  # The epoch that begins next is the saved one, and no new one.
         self.epoch_start: Stored | None = None
-        self.reloaded: Stored | None = (
-            None  # the start of the last epoch for which the loaders were made anew
-        )
+        self.reloaded: Stored | None = None  # the start of the last epoch that made its loaders anew
         self.trainer, self._loop = trainer, loop
         self._readers: list[Reader] = []
         self._validation_readers: list[Reader] = []
@@ -57,26 +62,28 @@ class Place:
             return readers
         return [Reader(each, 1, self._loop.client.say, self._loop.guard, is_remade) for each in found]
 
-    def begin_epoch(self, state: TrainingState, begin: Callable[[], None]) -> None:
-        fit_loop, has_hooks = self.trainer.fit_loop, setup.epoch_hooks(self.trainer)
+    def begin_epoch(self, begin: Callable[[], None]) -> None:
+        state, fit_loop, has_hooks = self._loop.state, self.trainer.fit_loop, setup.epoch_hooks(self.trainer)
         self.epoch_start = start = {
             "epoch": fit_loop.epoch_progress.current.processed,
-            **self.moment(state.snapshot()),
+            **self.loop_state(state.snapshot()),
         }
         if fit_loop._should_reload_train_dl:
             self.reloaded = start
-            self._loop.call_framework(fit_loop.setup_data)  # The new loaders are not the hooks' doing.
+            # The loaders are made first, or it would seem that the script's hooks make them.
+            self._loop.call_framework(fit_loop.setup_data)
         if has_hooks:
             with epoch_start.watching(state, start):
                 begin()
 
-    def moment(self, snapshot: Snapshot) -> Stored:
+    def loop_state(self, snapshot: Snapshot) -> Stored:
+        """What a validation or an epoch's hooks change, so it is taken before them."""
         trainer, fit_loop = self.trainer, self.trainer.fit_loop
         with replaced(fit_loop, "_combined_loader", None):  # The readers keep the loaders' own state.
             progress = fit_loop.state_dict()
         return {
             "progress": progress,
-            "moment": snapshot.moment,
+            "moment": snapshot.runtime,
             "metrics": metrics.capture(trainer),
             "validation": [each.between_passes() for each in self.validation_readers()],
         }
@@ -87,6 +94,8 @@ class Place:
         ahead = len(getattr(fit_loop._data_fetcher, "batches", ()))
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         return {
+            "at": self.at,
+            "accumulating": self.is_accumulating,
             "epoch_start": self.epoch_start,
             "reloaded": self.reloaded,
             "readers": [each.capture(ahead) for each in self.readers()],

@@ -1,6 +1,8 @@
 """What we read from how a Trainer has been set up."""
 
 import dataclasses
+import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -9,6 +11,7 @@ from ...checkpoints.recipe import Kind
 from ...checkpoints.state import libraries, loaders, objects, weights
 from ...checkpoints.state.training import Parts
 from ...errors import Unsupported
+from .. import deepspeed_internals, torch_internals
 
 # The arguments that bear on the result. The others are about logging, saving and speed.
 _ARGUMENTS = {
@@ -32,6 +35,33 @@ def vouch_for(module: ModuleType, trainer: Any, trial: Any) -> None:
         raise Unsupported("part of the model is offloaded to disk")
     # Transformers refuses to load any checkpoint with a torch that it takes for unsafe.
     getattr(module, "check_torch_load_is_safe", lambda: None)()
+    if trainer.is_deepspeed_enabled:
+        deepspeed_internals.DEEPSPEED.verify()
+    if trainer.is_fsdp_enabled:
+        torch_internals.FSDP.verify()
+
+
+def warnings(args: Any, batches_in_epoch: int | None) -> Iterator[str]:
+    if args.save_only_model:
+        yield "with save_only_model, the script's own checkpoints cannot be resumed from"
+    if args.ignore_data_skip and batches_in_epoch is None:
+        yield "with ignore_data_skip, a resume of a stream will not be exact"
+    is_uneven = (batches_in_epoch or 1) % args.gradient_accumulation_steps
+    if is_uneven and sys.modules["transformers"].__version__.startswith("4.46."):
+        yield "in Transformers 4.46 a step can span two epochs, so a resume may not be exact"
+
+
+def engine(trainer: Any) -> Any:
+    return trainer.model_wrapped if trainer.is_deepspeed_enabled else None
+
+
+def needs_same_ranks(trainer: Any) -> bool:
+    """ZeRO loads a checkpoint only on as many ranks as saved it, unless it is a universal one."""
+    if not trainer.is_deepspeed_enabled:
+        return False
+    config = trainer.accelerator.state.deepspeed_plugin.deepspeed_config
+    is_universal = config.get("checkpoint", {}).get("load_universal")
+    return bool(config.get("zero_optimization", {}).get("stage") and not is_universal)
 
 
 def of_recipe(module: ModuleType, trainer: Any) -> recipe.Settings:
@@ -41,16 +71,11 @@ def of_recipe(module: ModuleType, trainer: Any) -> recipe.Settings:
     if args.lr_scheduler_type != "constant" or trainer.lr_scheduler is not None:
         found |= {name: (Kind.FIRM, getattr(args, name)) for name in ("max_steps", "num_train_epochs")}
     found["the number of rows"] = Kind.OF_SIZE, loaders.length(trainer.train_dataset)
-    for group in getattr(trainer.optimizer, "param_groups", ())[
-        :1
-    ]:  # of an optimizer that the script has made
-        found["the optimizer's rate"] = Kind.FIRM, group.get("initial_lr", group["lr"])
+    if groups := getattr(trainer.optimizer, "param_groups", ()):  # The script has made an optimizer itself.
+        found["the optimizer's rate"] = Kind.FIRM, groups[0].get("initial_lr", groups[0]["lr"])
     known = {each.name for each in dataclasses.fields(module.TrainingArguments)}
-    added = {
-        each.name: getattr(args, each.name, None)
-        for each in dataclasses.fields(args)
-        if each.name not in known
-    }
+    names = [each.name for each in dataclasses.fields(args)]
+    added = {name: getattr(args, name, None) for name in names if name not in known}
     numbers = recipe.of_numbers({"args": added, **roots(trainer)}, [getattr(args, name) for name in _LOGGING])
     return {**found, **recipe.of_model(trainer.model), **numbers}
 
@@ -58,11 +83,9 @@ def of_recipe(module: ModuleType, trainer: Any) -> recipe.Settings:
 def roots(trainer: Any) -> dict[str, Any]:
     found = {weights.MODEL: trainer.model, "trainer": trainer}
     for callback in trainer.callback_handler.callbacks:
-        # Most of the built-in ones print and report, and start anew.
-        if (
-            not type(callback).__module__.startswith("transformers.")
-            or libraries.declared(type(callback)).state
-        ):
+        # Most built-in callbacks only print and report, so they have no state to keep.
+        is_built_in = type(callback).__module__.startswith("transformers.")
+        if not is_built_in or libraries.declared(type(callback)).state:
             objects.add_root(found, callback)
     return found
 
