@@ -125,3 +125,13 @@ def test_a_validation_covers_its_data_when_the_ranks_or_the_rows_are_others(trai
     drained(train, {"validation_rows": 6}, "step 4")
     second = train({"validation_rows": rows}, world=world).ends(0)
     assert second.lines("evaluated") == [f"evaluated {step} on {batches} batches" for step in (6, 9)]
+
+
+def test_without_a_link_the_script_saves_as_ever_and_we_leave_no_file(train, folder):
+    options = {"periodic": {}, "max_steps": 9}
+    expected = undisturbed(train, folder, options).lines("weights")
+    run = train(options, link=False).ends(0)
+    assert expected and (run.lines("weights"), run.saved) == (expected, [])
+    assert [path.name for path in (folder / "out").rglob("*.ckpt")] == ["epoch=2-step=9.ckpt"]
+    assert list(folder.rglob("hyperpod-graceful.*")) == []
+    assert any("cannot be marked as whole" in text for text in run.said)

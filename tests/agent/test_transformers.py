@@ -185,7 +185,7 @@ def test_without_a_link_the_script_saves_as_ever_and_a_drain_falls_back_to_the_s
     run.go("step 5").ends(0)
     assert list(run.risks.values()) == [False]
     assert (run.saved, checkpoints(folder)) == ([], ["checkpoint-8"])
-    assert not (folder / "out/checkpoint-8" / markers.NAME).exists()
+    assert list((folder / "out/checkpoint-8").glob(f"{markers.PREFIX}*")) == []
 
 
 def test_damaged_checkpoints_are_named_and_passed_by(train, folder):
@@ -276,7 +276,7 @@ def test_an_error_in_our_code_never_stops_training(server, folder, broken):
     assert run.steps == ALL_STEPS
     assert any(ERROR in text for text in [*run.risks, *run.said])
     assert checkpoints(folder) == ["checkpoint-8"]
-    assert not (folder / "out/checkpoint-8" / markers.NAME).exists()
+    assert list((folder / "out/checkpoint-8").glob(f"{markers.PREFIX}*")) == []
 
 
 @pytest.mark.long
