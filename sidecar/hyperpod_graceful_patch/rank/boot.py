@@ -13,21 +13,16 @@ import sys
 
 from .. import log, variables
 from ..imports import AfterImport
-from . import announce, restart
+from . import announce, frameworks, restart
+from .frameworks import FRAMEWORKS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from typing import Any
 
 PUBLIC_MODULE = "hyperpod_graceful_rank"
-FRAMEWORKS = {
-    "transformers.trainer": "transformers",
-    "lightning.pytorch.trainer.trainer": "lightning",
-    "pytorch_lightning.trainer.trainer": "lightning",
-}
-_PATCH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def start() -> None:
@@ -47,15 +42,9 @@ def start() -> None:
     announce.start()
 
 
-def pythonpath_for(environ: Mapping[Any, Any]) -> str:
-    """The PYTHONPATH with which a child loads this module too. sitecustomize takes our entries out again."""
-    boot, placeholder = os.path.join(_PATCH, "boot"), os.path.join(os.path.dirname(_PATCH), "no-pythonpath")
-    return f"{boot}{os.pathsep}{environ.get('PYTHONPATH') or placeholder}"
-
-
 def _pass_on_to_children() -> None:
     # putenv changes what a child inherits, and leaves os.environ as the script expects it.
-    os.putenv("PYTHONPATH", pythonpath_for(os.environ))
+    os.putenv("PYTHONPATH", restart.pythonpath_for(os.environ))
 
 
 def _answer_signals() -> None:
@@ -105,7 +94,7 @@ def _on_subprocess(subprocess: Any) -> None:
         if environ is None:
             _pass_on_to_children()  # The script may have set PYTHONPATH since.
         elif variables.RANK_SOCKET in list(environ):  # A launcher passes on a copy of os.environ.
-            kwargs["env"] = {**environ, "PYTHONPATH": pythonpath_for(environ)}
+            kwargs["env"] = {**environ, "PYTHONPATH": restart.pythonpath_for(environ)}
         init(*args, **kwargs)
 
     subprocess.Popen.__init__ = with_our_path
@@ -154,8 +143,6 @@ def _on_framework(module: Any) -> None:
 
         tell_parent(rank_link.Imported(FRAMEWORKS[module.__name__]))
         if os.environ.get(variables.CHECKPOINT) == "auto":
-            from . import frameworks
-
             frameworks.adapt(FRAMEWORKS[module.__name__], module)
     except Exception as error:  # An error of ours must never stop training.
         log.ignored()

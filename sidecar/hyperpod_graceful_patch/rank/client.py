@@ -17,7 +17,7 @@ from .. import log
 from ..core.agreement import Agreement, Progress, SaveDecision, Stage
 from ..protocol import rank_link
 from ..protocol.rank_link import SaveRequest
-from . import boot, restart
+from . import restart, sigterm
 from .connection import Connection
 from .process_group import collective_timeout
 
@@ -89,6 +89,7 @@ class RankClient:
             self.ending = False
             self._agreement.advance()
             self._agreement.stage = stage
+            sigterm.shield_rank(is_training=stage is Stage.TRAINING)
             self.announce("training")
 
     def announce(
@@ -97,6 +98,8 @@ class RankClient:
         step: int | None = None,
         folders: Sequence[str] = (),
     ) -> None:
+        if state != "training":
+            sigterm.shield_rank(is_training=False)
         self.send(rank_link.Loop(state, self.framework, self.rank, step, tuple(folders[-_MOST_FOLDERS:])))
 
     def at_safe_point(self, batch: int = 0) -> list[SaveRequest]:
@@ -105,6 +108,8 @@ class RankClient:
         with self._lock:
             if agreement.requests:
                 self._await_offers()
+            if agreement.stage is not Stage.TRAINING:  # Only now has the framework set its own handlers.
+                sigterm.shield_rank(is_training=True)
             agreement.stage = Stage.TRAINING
             return agreement.advance(batch)
 
@@ -203,7 +208,7 @@ class RankClient:
             self.exit_now()
         self.decline(list(self._agreement.requests), "the script is starting again")
         _clean_up(self.before_exit)
-        restart.restart(plan, boot.pythonpath_for(restart.Start.environ or {}))
+        restart.restart(plan)
 
     def _too_late(self, request: SaveRequest) -> None:
         self._agreement.forget([request])

@@ -45,6 +45,3 @@ def headline(error: BaseException) -> str:
 def tell_parent(message: object) -> None:
     """Waits until the parent has read it, so that the message is known before this process's exit is."""
     announce.deliver(codec.encode_line(message))
-
-
-tell_agent = tell_parent

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Lightning's first process starts the other ranks unless it finds these, and they are still there.
 _PLACE = ("LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_PATCH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 class Start:
@@ -50,10 +51,16 @@ def is_possible() -> bool:
     return Start.environ is not None and not is_child and sys.argv[0] not in ("", "-")
 
 
-def restart(plan: str, pythonpath: str) -> NoReturn:
+def pythonpath_for(environ: Mapping[Any, Any]) -> str:
+    """The PYTHONPATH with which a child loads this module too. sitecustomize takes our entries out again."""
+    boot, placeholder = os.path.join(_PATCH, "boot"), os.path.join(os.path.dirname(_PATCH), "no-pythonpath")
+    return f"{boot}{os.pathsep}{environ.get('PYTHONPATH') or placeholder}"
+
+
+def restart(plan: str) -> NoReturn:
     """Works from any thread."""
     environ = {**(Start.environ or {}), **{name: os.environ[name] for name in _PLACE if name in os.environ}}
-    environ |= {variables.RESTART: f"{Start.number + 1} {plan}", "PYTHONPATH": pythonpath}
+    environ |= {variables.RESTART: f"{Start.number + 1} {plan}", "PYTHONPATH": pythonpath_for(environ)}
     for name in os.listdir("/proc/self/fd"):  # A device's memory is freed only when its files are closed.
         with log.suppress(OSError):
             os.set_inheritable(int(name), int(name) < 3)

@@ -25,7 +25,7 @@ def adapt(framework: str, module: ModuleType) -> None:
     from ... import log
     from ...protocol import rank_link
     from ..errors import describe
-    from ..exceptions import tell_agent
+    from ..exceptions import tell_parent
 
     try:
         importlib.import_module(f"{__name__}.{framework}.trainer").adapt(module)
@@ -33,4 +33,4 @@ def adapt(framework: str, module: ModuleType) -> None:
         log.ignored()
         package = module.__name__.partition(".")[0]
         text = f"{package} is left alone, and will not save on preemption: {describe(error)}"
-        tell_agent(rank_link.StartupWarning(text))
+        tell_parent(rank_link.StartupWarning(text))

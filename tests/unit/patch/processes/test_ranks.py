@@ -10,7 +10,7 @@ from hyperpod_graceful_patch.core.attempt import Start
 from hyperpod_graceful_patch.core.worker import Worker
 from hyperpod_graceful_patch.links.endpoints import Endpoints
 from hyperpod_graceful_patch.protocol.rank_link import Announce
-from hyperpod_graceful_patch.rank.boot import pythonpath_for
+from hyperpod_graceful_patch.rank.restart import pythonpath_for
 from tests.support.agent import PROGRAMS, WORKER
 from tests.support.fake_pod import Pod, soon
 
