@@ -33,7 +33,7 @@ def ignored() -> None:
 
 
 class suppress:
-    """As contextlib.suppress, but the debug log shows what was swallowed."""
+    """Like the standard library's, but the debug log shows what was swallowed."""
 
     def __init__(self, *kinds: type[BaseException]) -> None:
         self._kinds = kinds

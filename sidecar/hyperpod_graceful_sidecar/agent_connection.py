@@ -3,6 +3,7 @@
 import asyncio
 from typing import Literal
 
+from hyperpod_graceful_patch import log
 from hyperpod_graceful_patch.protocol import codec
 from hyperpod_graceful_patch.protocol.records import PodReport
 from hyperpod_graceful_patch.protocol.sidecar_link import (
@@ -51,7 +52,7 @@ class AgentConnection:
             async for line in reader:
                 self._take(codec.decode(AgentState, line))
         except ConnectionError:
-            pass  # The agent exited with a message of ours unread.
+            log.ignored()  # The parent exited with a message of ours unread.
         except (ValueError, OverflowError) as error:
             note("warning", f"dropping the agent's connection after a bad message ({error!r})")
         writer.close()

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from hyperpod_graceful_patch import log
 from hyperpod_graceful_patch.protocol import codec, records, sidecar_link
 from hyperpod_graceful_sidecar.agent_connection import AgentConnection
 
@@ -70,7 +71,7 @@ def read_notice(body: bytes) -> sidecar_link.Notice:
         if json.loads(body)["why"].isprintable():
             return replace(notice, why=notice.why[:300])
     except ValueError:
-        pass
+        log.ignored()
     raise HTTPException(400, 'expected JSON with "attempt" and "why" as text and "at" as a time')
 
 

@@ -6,9 +6,11 @@ import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from typing import Any
 
+import hyperpod_graceful_patch
 from hyperpod_graceful.cli.run import launcher
 from hyperpod_graceful_patch import variables
 from tests.support.agent import CLI, training_environ
@@ -105,6 +107,9 @@ def parent_start() -> None:
 
 def parent_memory() -> None:
     """Memory of the command's parent on node 0 of two, while they train"""
+    # A pod's patch comes with no bytecode for the image's Python, and compiling takes memory.
+    for cache in Path(hyperpod_graceful_patch.__file__).parent.rglob("*.pyc"):
+        cache.unlink()
     with private_network() as network:
         job = TorchrunJob(network, _ENDLESS)
         until(lambda: len(job.steps) >= 30, lambda: f"training:\n{job.log[-4000:]}", _PATIENCE)
