@@ -129,8 +129,8 @@ def test_an_upload_that_outlives_training_is_waited_for_under_completed(agent, f
 def test_what_a_finished_attempt_left_is_killed_before_the_next(agent, folder):
     (folder / "leave.py").write_text("import subprocess; subprocess.Popen(['sleep', '600'])")
     job = agent("leave.py", ranks=1).start().reaches("completed")
-    assert len(job.processes()) == 2
-    job.stop().reaches("ready").wait(lambda: len(job.processes()) == 1, "the sleep to be killed")
+    (left,) = [process for process in job.processes() if process.name() == "sleep"]
+    job.stop().reaches("ready").wait(lambda: left not in job.processes(), "the sleep to be killed")
 
 
 @pytest.mark.long
@@ -144,17 +144,25 @@ def test_workers_that_a_pre_stop_hook_ends_with_zero_have_not_completed(agent, f
     post = (f"--post-train-script={WORKER}", "--post-train-args=--name post --finish")
     job = agent(*post, WORKER, "--finish-on=go", env={"HYPERPOD_GRACEFUL_STATE": str(folder)}).trains()
     job.touch("pod-going").touch("go").prints(": finished", 2).prints("this attempt cannot complete")
-    job.wait(lambda: len(job.processes()) == 1, "the workers' exit")
+    job.wait(lambda: len(job.processes()) == 2, "all but the parent and the agent to exit")
     assert job.api.state() == "running"
     assert "the termination of pod" in job.terminate().ends("interrupted", 143)
     assert "post:" not in job.log
 
 
-@pytest.mark.parametrize("flags", ["", "-E"])
+IMPORTS_THE_AGENT = "from hyperpod_elastic_agent.run import main; main()"
+
+
+def test_a_program_that_imports_the_agent_drains_as_the_agent_does(agent):
+    job = agent(WORKER, "--save=0.3", shape=f"python -c '{IMPORTS_THE_AGENT}' ARGS; true").trains()
+    assert job.terminate().ends("interrupted", 143) == "2 of 2 workers exited after SIGTERM"
+    assert job.log.count("saved after 1 signal") == 2
+
+
 @pytest.mark.unpatched
-def test_a_program_that_imports_the_agent_is_never_idle_and_ends_as_stock(agent, flags):
-    program = "from hyperpod_elastic_agent.run import main; main()"
-    job = agent(WORKER, "--save=0.3", shape=f"python {flags} -c '{program}' ARGS; true").trains().terminate()
+def test_such_a_program_without_the_patch_is_never_idle_and_ends_as_stock(agent):
+    job = agent(WORKER, "--save=0.3", shape=f"python -E -c '{IMPORTS_THE_AGENT}' ARGS; true")
+    job.trains().terminate()
     assert job.exit_code() == 143
     assert job.log.count("saved after 1 signal") == 2
     assert "outcome=" not in job.log
