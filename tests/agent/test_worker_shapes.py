@@ -139,10 +139,14 @@ def test_143_answers_any_drain_signal(agent):
     assert job.trains().terminate().ends("interrupted", 143) == "2 of 2 workers exited after SIGUSR1"
 
 
+def in_a_pod(state):
+    return {"HYPERPOD_GRACEFUL_STATE": str(state), "HYPERPOD_GRACEFUL_RECORD": str(state / "record")}
+
+
 @pytest.mark.long
 def test_workers_that_a_pre_stop_hook_ends_with_zero_have_not_completed(agent, folder):
     post = (f"--post-train-script={WORKER}", "--post-train-args=--name post --finish")
-    job = agent(*post, WORKER, "--finish-on=go", env={"HYPERPOD_GRACEFUL_STATE": str(folder)}).trains()
+    job = agent(*post, WORKER, "--finish-on=go", env=in_a_pod(folder)).trains()
     job.touch("pod-going").touch("go").prints(": finished", 2).prints("this attempt cannot complete")
     job.wait(lambda: len(job.processes()) == 2, "all but the parent and the agent to exit")
     assert job.api.state() == "running"
@@ -175,6 +179,6 @@ def test_a_full_volume_does_not_change_the_exit_code(agent, folder):
     small = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64k none state && exec "$@"', "-"]
     launcher = ["sh", str(PROGRAMS.parents[2] / "sidecar/hyperpod_graceful_patch/launch.sh")]
     fill = ("--no-python", "sh", "-c", "cat /dev/zero >state/full 2>/dev/null; true")
-    state = {"HYPERPOD_GRACEFUL_STATE": str(folder / "state")}
+    state = in_a_pod(folder / "state")
     job = agent(*fill, ranks=1, stock=True, front=[*small, *launcher], shape="AGENT | cat", env=state)
     job.start().reaches("completed").terminate().ends("completed", 0)
