@@ -20,8 +20,8 @@ spec:
           podSelector:
             matchLabels:
               {{- include "graceful.selector" $ | nindent 14 }}
-    # The job link is on the port after the sidecar's. Pods that run since version 0.3 have it on the agent's.
-    - ports: [{port: 8080}, {port: {{ add1 $.Values.sidecar.port }}}]
+    # The job link is on the port after the sidecar's.
+    - ports: [{port: {{ add1 $.Values.sidecar.port }}}]
       from:
         - podSelector: *injected
 {{- end }}

@@ -79,4 +79,4 @@ def test_a_plain_jobs_pods_reach_the_webhook_and_are_never_held_back():
 def test_a_job_namespace_gets_the_sidecars_and_the_links_ports():
     policy = render("--set=networkPolicy.jobNamespaces={team}")["NetworkPolicy", "hyperpod-graceful-jobs"]
     ports = [[each["port"] for each in rule["ports"]] for rule in policy["spec"]["ingress"]]
-    assert (policy["metadata"]["namespace"], ports) == ("team", [[17070], [8080, 17071]])
+    assert (policy["metadata"]["namespace"], ports) == ("team", [[17070], [17071]])
