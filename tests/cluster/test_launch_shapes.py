@@ -165,7 +165,7 @@ def test_pythonpath_and_arguments_arrive_as_they_would_without_us(namespace, sou
     given, expected = SOURCES[source]
     data = {
         "PYTHONPATH": "/mine:/b",
-        "sitecustomize.py": "import os; os.write(1, b'mine in %d\\n' % os.getpid())",
+        "sitecustomize.py": "import os, sys; os.write(1, f'{sys.orig_argv[1]} has mine\\n'.encode())",
     }
     namespace.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "env"}, "data": data})
     words = agent(
@@ -184,5 +184,4 @@ def test_pythonpath_and_arguments_arrive_as_they_would_without_us(namespace, sou
     seen = json.loads(re.search(r"sees (.*)", log)[1])
     assert seen["arguments"] == ["two words", 'a "b"', "it's", "$(WORD)", "$(UNSET)", "a$b"]
     assert (seen["environ"]["PYTHONPATH"], seen["environ"]["odd.name"]) == (expected, "kept")
-    agent_pid = re.search(r"Started server process \[(\d+)", log)[1]
-    assert log.count(f"mine in {agent_pid}\n") == expected.startswith("/mine")
+    assert log.count("hyperpodrun has mine\n") == expected.startswith("/mine")

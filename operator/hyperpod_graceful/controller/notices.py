@@ -41,7 +41,7 @@ class Notices:
             # A resumed job uses its attempts' keys again, so skip pods created after this pod's deletion.
             newest = source.terminating_since or float("inf")
             pods = [pod for pod in self._cache.injected_pods(job) if pod.created <= newest]
-            if not _spans(job, attempt, [pod for pod in pods if pod.running or pod.uid == source.uid]):
+            if not _spans(job, attempt, len({source.uid, *(pod.uid for pod in pods if pod.running)})):
                 debug("no notice of %s: attempt %s is not that of all the pods", notify.why, attempt)
                 return
             self._sent = {key: sent for key, sent in self._sent.items() if now - sent < NOTICE_SECONDS}
@@ -70,7 +70,7 @@ class Notices:
         return False
 
 
-def _spans(job: Job, attempt: str, pods: list[Pod]) -> bool:
-    """Whether all these pods are in the attempt. With no agent, a job may be a sweep of separate trainings
+def _spans(job: Job, attempt: str, pods: int) -> bool:
+    """Whether the attempt has that many pods. With no agent, a job may be a sweep of separate trainings
     whose attempts have equal keys. Only the job link knows which pods train together, so we send nothing."""
-    return KINDS[job.kind].has_agent or (count(attempt.rpartition("/")[2]) or 0) >= len(pods)
+    return KINDS[job.kind].has_agent or (count(attempt.rpartition("/")[2]) or 0) >= pods

@@ -37,6 +37,17 @@ def test_with_no_agent_only_an_attempt_of_all_the_pods_gets_a_notice(names, told
     assert len(after(evict, names, job=replace(JOB, kind="Job")).notices) == told
 
 
+@pytest.mark.parametrize(
+    ("attempt", "names", "told"), [("0/2", "ab", ["b"]), ("0/1", "ab", []), ("0/2", "abc", [])]
+)
+def test_a_pod_that_has_ended_still_counts_towards_its_attempt(attempt, names, told):
+    def end(harness):
+        ending = Ending("id", "a", time.time(), "interrupted", 143, seconds=2, training=attempt)
+        harness.change("a", running=False, ended=True, endings=(ending,))
+
+    assert [pod for pod, _, _ in after(end, names, job=replace(JOB, kind="Job")).notices] == told
+
+
 def test_requests_grow_with_the_pods_when_a_whole_job_is_deleted():
     names = [f"p{number}" for number in range(200)]
     heard = after(
