@@ -104,8 +104,8 @@ def test_a_deleted_spare_and_stale_notices_disturb_nobody(namespace):
     (spare,) = set(pods) - set(trainers)
     spare.delete().ends("idle", 0)
     trainers[0].notes("running")
-    post_notice(trainers[0], attempt="0/2", at=before)  # replayed from an earlier job
-    post_notice(trainers[0], attempt="1/2", at=time.time())
+    post_notice(trainers[0], attempt="0/2", at=before, age=time.time() - before)  # of an earlier job
+    post_notice(trainers[0], attempt="1/2", at=time.time(), age=0)
     namespace.touch("go")
     for pod in trainers:
         pod.ends("completed", 0)
