@@ -3,11 +3,13 @@ import json
 import re
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from tests.support.agent import WORKER
+from tests.support.closing import closing
 
 pytestmark = pytest.mark.matrix
 
@@ -119,3 +121,14 @@ def test_workers_started_with_run_path_drain_too(agent):
     job = agent("--run-path", WORKER, "--save=0.2", ranks=1).trains()
     assert job.terminate().exit_code() == 143, job.tail
     assert "saved after 1 signal" in job.log
+
+
+def test_a_start_that_races_sigterm_is_either_an_attempt_or_not_taken(agent):
+    job = agent(WORKER, "--save=0", env={"HYPERPOD_GRACEFUL_LOG": "debug"}).reaches("ready")
+    job.terminate(signal.SIGSTOP).terminate()  # So the agent cannot hear of it before the /start.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(job.api.start)
+        job.prints("tells the parent StateChanged(state='running'").terminate(signal.SIGCONT)
+        code = job.exit_code()
+    has_begun = "to AgentState.RUNNING" in job.log
+    assert (closing(job.log)[0], code) == (("interrupted", 143) if has_begun else ("idle", 0)), job.tail

@@ -80,7 +80,7 @@ class Agent(ConnectedLauncher):
             case messages.Constructed():
                 self._on_constructed(question)
             case messages.StateChanged():
-                self._on_state(question)
+                answer = self._on_state(question)
             case messages.Spawning():
                 with self._worker_access():
                     self._is_spawning = True
@@ -127,11 +127,11 @@ class Agent(ConnectedLauncher):
             if told.in_process_restart and not supervisor.terminating:
                 self._report()
 
-    def _on_state(self, told: messages.StateChanged) -> None:
+    def _on_state(self, told: messages.StateChanged) -> Go:
         supervisor = self._supervisor
         with supervisor.lock:
             if supervisor.terminating:
-                return
+                return Go(withhold=True)
             supervisor.catch_up()
             attempt, self._state, asked = self._history.current, told.state, told.start
             match told.state:
@@ -149,6 +149,7 @@ class Agent(ConnectedLauncher):
                 case _ if attempt.stopped:
                     supervisor.end_attempt()
             self._report()
+        return Go()
 
     def _on_fault(self, reason: str, message: str) -> None:
         if is_log_rule := reason.startswith("Log"):  # A fixed sentence precedes the lines that matched.

@@ -150,7 +150,12 @@ class _AgentHooks:
             if hasattr(agent, "_agent_reason"):  # Agent 1.0 takes no reason.
                 args, kwargs = (), {"reason": "PeerTerminated", "message": why}
         with self._changing_state:
-            before = agent._agent_state
+            before, start = agent._agent_state, self._link.next_start
+            if (before.name, state.name) == ("READY", "RUNNING"):
+                # Only the parent knows whether this /start or a termination came first.
+                if not self._link.tell(messages.StateChanged("running", start)).withhold:
+                    original(agent, state, *args, **kwargs)
+                return
             if not self._link.terminating:
                 original(agent, state, *args, **kwargs)
             if agent._agent_state is not before:
@@ -158,7 +163,6 @@ class _AgentHooks:
                     getattr(agent, "_agent_reason", None),
                     getattr(agent, "_agent_message", None),
                 )
-                start = self._link.next_start
                 self._link.tell(
                     messages.StateChanged(state.name.lower(), start, reason, (message or "")[:4096])
                 )

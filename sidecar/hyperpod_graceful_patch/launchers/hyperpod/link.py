@@ -38,9 +38,10 @@ class AgentLink:
         """The answer waits for the end of a drain, and never comes once the pod is terminating."""
         return self._parent.ask(question, Go())
 
-    def tell(self, message: object) -> None:
+    def tell(self, message: object) -> Go:
         """Returns when the parent has taken note."""
-        self._parent.ask(message, Go(), _API_SECONDS)
+        log.debug("the agent tells the parent %s", message)
+        return self._parent.ask(message, Go(), _API_SECONDS)
 
     def terminate(self, cause: str) -> None:
         self.terminating = True

@@ -93,7 +93,7 @@ class Closed:
 class Go:
     """The defaults are what the agent does on stock."""
 
-    withhold: bool = False  # It is to go on saying `running`, although workers have exited.
+    withhold: bool = False  # It is to stay in its state, although workers have exited or /start has come.
     abort_reason: str | None = None  # The attempt cannot complete, and no worker here is to blame.
     spare: bool = False  # It is not to send that signal.
 
