@@ -64,6 +64,8 @@ def network(folder):
     made = containers.Network(folder)
     yield made
     made.close()
+    for each in made.containers:  # pytest shows this for a test that fails, whose cause may be on any node.
+        print(f"{each.state.name}, exit {each.exit_code()}:\n{each.log[-3000:]}")
 
 
 # Each marker's meaning, and the environments in which its tests cannot run.

@@ -10,7 +10,6 @@ from tests.support.agent import WORKER
 from tests.support.closing import closing
 from tests.support.marks import long_except
 from tests.support.ranks import FRAMEWORKS, SCRIPTS, lines, steps
-from tools.waiting import until
 
 HANDLER = SCRIPTS / "with_handler.py"
 BACKENDS = {
@@ -68,13 +67,7 @@ class Job:
 
     def completes(self, last_step):
         """Returns the weights."""
-        nodes = self.nodes.values()
-        until(
-            lambda: not any(node.running for node in nodes),
-            lambda: "the end:\n" + "\n-----\n".join(node.log[-3000:] for node in self.all),
-            180,
-        )
-        for node in nodes:
+        for node in self.nodes.values():
             assert (node.exit_code(), closing(node.log)[0]) == (0, "completed"), node.log[-4000:]
             assert len(lines(node.log, "after the launcher")) == 1
         assert sorted(steps(self.log)) == list(range(1, last_step + 1))

@@ -55,6 +55,8 @@ class Network:
             f"ip address add {self._addresses[name]}/24 dev eth0",
             "ip link set eth0 up && ip link set lo up",
             f"hostname {name} && mount --bind {shlex.quote(str(self._hosts))} /etc/hosts",
+            # OpenMP names a file there by its pid, and crashes if another container's has the same name.
+            "mount -t tmpfs shm /dev/shm",
         )
         script = f'(PATH={_TOOLS} && {" && ".join(setup)}) && exec unshare -pf --mount-proc --kill-child "$@"'
         enter = ["nsenter", "-t", str(switch), "-U", "-n", "--preserve-credentials", "unshare", "-num"]
