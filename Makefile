@@ -56,13 +56,14 @@ test-cluster: tools
 sandbox-images: tools
 	$(SANDBOX) --or-skip --frameworks --tests true
 
-# The tests that are too slow for every change, one at a time. ONLY is a pytest -k expression.
-LONG_TESTS := $(PYTEST) -q -m long $(if $(ONLY),-k '$(ONLY)')
+# The tests that are too slow for every change. ONLY is a pytest -k expression.
+LONG_TESTS := $(PYTEST) -q $(if $(ONLY),-k '$(ONLY)')
 
 test-long: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks fine-tuning
-	$(LONG_TESTS) tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
-	$(SANDBOX) --frameworks --tests $(LONG_TESTS) tests/cluster || [ $$? = 5 ]
+	$(LONG_TESTS) -n 3 -m long tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
+	$(SANDBOX) --frameworks --tests $(LONG_TESTS) -n 3 -m "long and not alone" tests/cluster || [ $$? = 5 ]
+	$(SANDBOX) --frameworks --tests $(LONG_TESTS) -m "long and alone" tests/cluster || [ $$? = 5 ]
 
 # SIZE evictions, and SIZE suspensions in each order, with the operator scaled to zero.
 test-evictions: tools
