@@ -1,5 +1,6 @@
 """Once a job, its pods and its Events are gone, `status` and `wait` still say how it ended, and why."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -15,6 +16,18 @@ MISHAP = "/programs/mishap.py"
 
 def cli(namespace, *words):
     return cluster.run("hyperpod-graceful", "-n", namespace.name, *words, check=False)
+
+
+@contextlib.contextmanager
+def api_server_down():
+    """Kills it, and holds the sandbox's loop that would start it again."""
+    server = cluster.on_node("cat", "/run/kube-apiserver.pid").strip()
+    loop = cluster.on_node("cut", "-d", " ", "-f4", f"/proc/{server}/stat").strip()
+    cluster.on_node("sh", "-c", f"kill -STOP {loop} && kill -KILL {server}")
+    try:
+        yield
+    finally:
+        cluster.on_node("sh", "-c", f"kill -CONT {loop}")
 
 
 def status(namespace):
@@ -137,11 +150,9 @@ def test_wait_outlives_a_restart_of_the_api_server(namespace):
     namespace.submit(job(template(agent(WORKER, "--finish-on=go")))).reaches("Running")
     command = ["hyperpod-graceful", "wait", "job", "-n", namespace.name, "--timeout=4m"]
     with subprocess.Popen(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as waiting:
-        cli(
-            namespace, "status", "job"
-        )  # it takes as long to start as `wait`, which has then had a first look
-        cluster.on_node("sh", "-c", "kill -KILL $(cat /run/kube-apiserver.pid)")
+        cli(namespace, "status", "job")  # It is as slow to start as `wait`, which has then had a first look.
+        with api_server_down():  # It could otherwise be back between two of `wait`'s polls.
+            assert "Trying again" in waiting.stderr.readline()
         namespace.touch("go")
         out, err = waiting.communicate()
     assert waiting.returncode == 0 and out.startswith("job  completed"), (out, err)
-    assert "Trying again" in err
