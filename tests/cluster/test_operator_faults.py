@@ -22,11 +22,15 @@ ON = ours(enabled="true")
 def assert_watching(namespace):
     """This Event takes the webhook, the watch on jobs and the watch on pods."""
     namespace.create(unattended_job(cleanPodPolicy="None"))
-    namespace.create(bare_pod(spec={"nodeName": "elsewhere"}, resources={"limits": {"nvidia.com/gpu": 4}}))
+    # On the real node, because Kubernetes deletes a pod whose node does not exist.
+    scheduled, gpus = {"schedulerName": "default-scheduler"}, {"limits": {"nvidia.com/gpu": 4}}
+    env = [{"name": "NNODES", "value": "1"}]
+    namespace.create(bare_pod(spec=scheduled, command=agent(WORKER), env=env, resources=gpus))
     failed = json.dumps({"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
     namespace.kubectl(
         "patch", HYPERPOD.plural, "job", "--subresource=status", "--type=merge", "--patch", failed
     )
+    assert is_injected(namespace.pod().body)
     assert "4 GPUs" in namespace.event("FinishedJobHoldsGPUs")["message"]
 
 
