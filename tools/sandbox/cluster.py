@@ -95,15 +95,26 @@ def operator_containers() -> list[Json]:
     return [pod["status"]["containerStatuses"][0] for pod in operator_pods()]
 
 
+def _service_pods() -> set[str]:
+    """The names of the pods to which the API server sends admissions."""
+    slices = get("-n", SYSTEM, "endpointslices", "-l", f"kubernetes.io/service-name={RELEASE}")["items"]
+    endpoints = [endpoint for each in slices for endpoint in each["endpoints"] or ()]
+    return {endpoint["targetRef"]["name"] for endpoint in endpoints if endpoint["conditions"]["ready"]}
+
+
 def settle_operator(replicas: int = 2) -> None:
-    """Waits until the old pods have gone and the new ones are ready."""
+    """Waits until the old pods have gone, and the new ones are ready and behind the Service."""
 
     def settled() -> bool:
         pods = operator_pods()
-        ready = [pod for pod in pods if any(s["ready"] for s in pod["status"].get("containerStatuses", []))]
-        return len(pods) == len(ready) == replicas and not any(
-            "deletionTimestamp" in p["metadata"] for p in pods
-        )
+        ready = {
+            pod["metadata"]["name"]
+            for pod in pods
+            if any(status["ready"] for status in pod["status"].get("containerStatuses", []))
+            and "deletionTimestamp" not in pod["metadata"]
+        }
+        # After a restart of the API server, the Service can lag behind the pods by many seconds.
+        return len(pods) == len(ready) == replicas and _service_pods() == ready
 
     until(settled, f"{replicas} replicas of the operator", 120, 0.5)
 
