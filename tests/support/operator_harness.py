@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import json
+import socket
 import threading
 import time
 from dataclasses import replace
@@ -86,14 +87,28 @@ class SimulatedSidecars:
         self.answers = {}  # by pod: raw HTTP answers that come before the usual ones
 
     async def listen(self):
-        self.server = await asyncio.start_server(self._answer, "127.0.0.1", 0, backlog=2048)
-        return self.server.sockets[0].getsockname()[1]
+        # Not `start_server`, which leaks a connection if it is stopped just after accepting it.
+        self._listener, self._connections = socket.create_server(("127.0.0.1", 0), backlog=2048), {}
+        self._listener.setblocking(False)
+        asyncio.get_running_loop().add_reader(self._listener, self._accept)
+        return self._listener.getsockname()[1]
 
-    async def _answer(self, reader, writer):
-        with (
-            contextlib.closing(writer),
-            contextlib.suppress(asyncio.IncompleteReadError, asyncio.CancelledError),
-        ):
+    async def close(self):
+        asyncio.get_running_loop().remove_reader(self._listener)
+        self._listener.close()
+        await cancel(self._connections.values())
+        for connection in self._connections:
+            connection.close()
+
+    def _accept(self):
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                connection = self._listener.accept()[0]
+                self._connections[connection] = asyncio.create_task(self._answer(connection))
+
+    async def _answer(self, connection):
+        reader, writer = await asyncio.open_connection(sock=connection)
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
             await self._answer_request(reader, writer)
 
     async def _answer_request(self, reader, writer):
@@ -169,6 +184,12 @@ async def eventually(condition):
     return result
 
 
+async def cancel(tasks):
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
 def play(scenario):
     """Runs `scenario(start, sidecars)`, where `start(names, ...)` gives another replica's harness."""
 
@@ -183,13 +204,10 @@ def play(scenario):
         try:
             return await scenario(start, sidecars)
         finally:
-            for task in (others := asyncio.all_tasks() - {asyncio.current_task()}):
-                task.cancel()
-            await asyncio.gather(*others, return_exceptions=True)
+            await cancel(asyncio.all_tasks() - {asyncio.current_task()})
             for harness in started:
                 await harness.sidecars.close()
-            await asyncio.sleep(0.05)  # for the connections that were being accepted
-            sidecars.server.close()
+            await sidecars.close()
 
     return asyncio.run(run())
 

@@ -121,7 +121,7 @@ def peer_notice() -> None:
             harness.change(name, terminating_since=began)
         await background.settle(60)
         await harness.sidecars.close()
-        sidecars.server.close()
+        await sidecars.close()
         assert len({pod for pod, _, _ in sidecars.notices}) == 1000
         requests.append(len(sidecars.notices) + len(sidecars.questions))
         return float(sidecars.notices[-1][2] - began)
