@@ -9,15 +9,20 @@ DEV := $(CURDIR)/.tools/dev/bin
 CHART := charts/hyperpod-graceful
 PYTEST := $(DEV)/python -m pytest
 SANDBOX := $(DEV)/python -m tools.sandbox
+SLURM := $(DEV)/python -m tools.slurm
 # Without bytecode every import of torch takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
 	test-evictions test-acceptance test-sagemaker test-random test-random-torchrun test-preemption \
-	sandbox sandbox-images bench manifests dist deploy acceptance
+	test-slurm test-random-slurm demo-slurm sandbox sandbox-slurm sandbox-images bench manifests dist deploy acceptance
 
 demo: tools
 	@$(DEV)/python -m tools.demo
+
+demo-slurm: tools
+	@$(DEV)/python -m tools.toolchain frameworks
+	@NODES=4 $(SLURM) $(DEV)/python -m tools.slurm.demo
 
 $(BOOT)/ready: requirements-dev.txt
 	@echo "preparing $(BOOT)" >&2
@@ -36,7 +41,7 @@ lint: tools
 	$(DEV)/helm lint --strict $(CHART)
 	$(DEV)/python -m tools.lint_workflows
 
-test: test-unit test-agent test-cluster
+test: test-unit test-agent test-slurm test-cluster
 
 test-unit: tools
 	$(PYTEST) -q -n 2 -m "not long" tests/unit tests/compat
@@ -44,6 +49,11 @@ test-unit: tools
 test-agent: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks fine-tuning
 	$(PYTEST) -q -n 3 -m "not long" tests/agent
+
+# Each test has a cluster of its own, and spends most of its time waiting for Slurm.
+test-slurm: tools
+	@$(DEV)/python -m tools.toolchain frameworks
+	$(SLURM) $(PYTEST) -q -n 6 -m "not long" tests/slurm
 
 # Tests marked `alone` run after the others, one at a time.
 CLUSTER_TESTS := sh -c '"$$@" -n 4 -m "not alone and not long" && "$$@" -m "alone and not long"' \
@@ -62,6 +72,9 @@ LONG_TESTS := $(PYTEST) -q $(if $(ONLY),-k '$(ONLY)')
 test-long: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks fine-tuning
 	$(LONG_TESTS) -n 3 -m long tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
+	$(DEV)/python -m tools.models
+	$(SLURM) $(LONG_TESTS) -n 4 -m "long and not alone" tests/slurm || [ $$? = 5 ]
+	$(SLURM) $(LONG_TESTS) -m "long and alone" tests/slurm || [ $$? = 5 ]
 	$(SANDBOX) --frameworks --tests $(LONG_TESTS) -n 3 -m "long and not alone" tests/cluster || [ $$? = 5 ]
 	$(SANDBOX) --frameworks --tests $(LONG_TESTS) -m "long and alone" tests/cluster || [ $$? = 5 ]
 
@@ -96,11 +109,20 @@ test-random-torchrun: tools
 test-preemption: tools
 	$(DEV)/python -m tests.random_preemption $(ARGS)
 
+# ARGS is "INTERRUPTIONS SEED".
+test-random-slurm: tools
+	@$(DEV)/python -m tools.toolchain frameworks
+	$(SLURM) $(DEV)/python -m tests.random_slurm $(ARGS)
+
 # Through the environment, so that make leaves CMD's quotes and dollars alone.
 unexport CMD
 sandbox: export SANDBOX_CMD := $(value CMD)
 sandbox: tools
 	@$(SANDBOX) bash $${SANDBOX_CMD:+-c "$$SANDBOX_CMD"}
+
+sandbox-slurm: export SANDBOX_CMD := $(value CMD)
+sandbox-slurm: tools
+	@$(SLURM) bash $${SANDBOX_CMD:+-c "$$SANDBOX_CMD"}
 
 bench: tools
 	ROUNDS='$(ROUNDS)' $(DEV)/python -m tools.bench $(ONLY)

@@ -41,6 +41,11 @@ _hg_find_dropped_variables() {
 _hg_exec_real() {
   _hg_add_patch_to_pythonpath
   _hg_find_dropped_variables
+  _hg_exec_next "$@"
+}
+
+# Becomes the next program on PATH that has the name in $0.
+_hg_exec_next() {
   _hg_rest=$PATH:
   while [ -n "$_hg_rest" ]; do
     _hg_real=${_hg_rest%%:*} _hg_rest=${_hg_rest#*:}

@@ -23,6 +23,12 @@ class PatchConfig:
     link_secret: str | None
     stay_timeout: float
     timed_out_exit: int
+    slurm_step: str | None
+
+    @property
+    def name(self) -> str:
+        """How the other nodes speak of this one."""
+        return self.pod if self.slurm_step else f"pod {self.pod}"
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> "PatchConfig":
@@ -45,4 +51,5 @@ class PatchConfig:
             link_secret=environ.get(variables.LINK_SECRET) or environ.get(variables.RUN_ID) or None,
             stay_timeout=float(environ.get(variables.STAY_TIMEOUT, variables.DEFAULT_STAY_TIMEOUT)),
             timed_out_exit=int(environ.get(variables.TIMED_OUT_EXIT, 124)),
+            slurm_step=environ.get(variables.SLURM_STEP),
         )

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from . import log, waiting
 from .protocol import codec, records
 
+STREAMS: tuple[int, ...] = (1, 2)  # A line goes to the first that takes it.
 _PATIENCE = 0.2  # A full pipe must not hold up the drain.
 
 
@@ -20,7 +21,7 @@ def say(text: str, *more: str) -> None:
     """`more` are further lines, which get no tag."""
     text = "\n".join(map(codec.printable, [text, *more]))
     waiting.within(_PATIENCE, _flush)
-    waiting.within(_PATIENCE, lambda: _write(text, [1, 2]))
+    waiting.within(_PATIENCE, lambda: _write(text, list(STREAMS)))
 
 
 def say_last(text: str, patience: float) -> None:

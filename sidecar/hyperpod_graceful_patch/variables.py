@@ -21,6 +21,23 @@ TIMED_OUT_EXIT = "HYPERPOD_GRACEFUL_TIMED_OUT_EXIT"  # In place of 124, where th
 LOG = "HYPERPOD_GRACEFUL_LOG"  # "debug" shows each decision and each error that we go on after.
 PYTHON = "HYPERPOD_GRACEFUL_PYTHON"  # `run` names the interpreter for the parent.
 
+# Set by `sbatch`, for the keeper of the batch script.
+SLURM_BIN = "HYPERPOD_GRACEFUL_SLURM_BIN"  # Where Slurm's commands were at submission.
+WARNING_SECONDS = "HYPERPOD_GRACEFUL_WARNING_SECONDS"  # As in --signal=TERM@SECONDS.
+
+# Set by that keeper, for our `srun`.
+KEEPER = "HYPERPOD_GRACEFUL_KEEPER"  # The job's id and the keeper's pid.
+JOURNAL = "HYPERPOD_GRACEFUL_JOURNAL"
+SRUN_PYTHON = "HYPERPOD_GRACEFUL_SRUN_PYTHON"
+REAL_SRUN = "HYPERPOD_GRACEFUL_REAL_SRUN"
+THEIR_BASH_ENV = "HYPERPOD_GRACEFUL_BASH_ENV"
+
+# Set by either, for the parents.
+SLURM_STEP, BATCH = "HYPERPOD_GRACEFUL_SLURM_STEP", "batch"  # The id of the parent's step, or that word.
+STEP_PORT = "HYPERPOD_GRACEFUL_STEP_PORT"
+TASK = "HYPERPOD_GRACEFUL_TASK"  # The task's number, in a step of several.
+FOR_TASKS = "SLURM_HYPERPOD_GRACEFUL"  # Assignments for task.sh. With this prefix, no --export drops them.
+
 # Set by an entrypoint script that stays above the parent: its pid.
 ENTRYPOINT = "HYPERPOD_GRACEFUL_ENTRYPOINT"
 

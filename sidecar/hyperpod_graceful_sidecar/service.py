@@ -11,7 +11,7 @@ import uvicorn
 from starlette.applications import Starlette
 
 from hyperpod_graceful_patch import variables
-from hyperpod_graceful_patch.platforms.kubernetes.state_folder import StateFolder
+from hyperpod_graceful_patch.platforms.state_folder import StateFolder
 from hyperpod_graceful_patch.protocol import pod_files, sidecar_link
 from hyperpod_graceful_sidecar import unpatched
 from hyperpod_graceful_sidecar.agent_connection import AgentConnection

@@ -1,8 +1,9 @@
-"""`check`: prints the mistakes in job manifests."""
+"""`check`: prints the mistakes in job manifests and batch scripts."""
 
 import argparse
 from collections.abc import Iterator
 
+from hyperpod_graceful.cli import slurm_check
 from hyperpod_graceful.cli.output import coloured, counted, print_data, print_note
 from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.lint import check_job
@@ -16,10 +17,13 @@ from hyperpod_graceful.model.settings import Settings
 
 
 def main(args: argparse.Namespace) -> int:
-    manifests, unreadable = [], False
+    manifests, scripts, unreadable = [], [], False
     for file in dict.fromkeys(args.files):
         try:
-            manifests.append(read_manifest(read_source(file)))
+            if slurm_check.is_script(source := read_source(file)):
+                scripts.append(source)
+            else:
+                manifests.append(read_manifest(source))
         except InputError as error:  # the other files are still worth checking
             print_note(str(error))
             unreadable = True
@@ -28,11 +32,12 @@ def main(args: argparse.Namespace) -> int:
             print_note(manifest.no_jobs_message)
         for note in manifest.placeholder_notes:
             print_note(note)
-    jobs = sum(len(manifest.jobs) for manifest in manifests)
+    jobs = len(scripts) + sum(len(manifest.jobs) for manifest in manifests)
     if not jobs:
         return 2
 
     findings = [finding for manifest in manifests for finding in _findings(manifest)]
+    findings += slurm_check.findings(scripts)
     errors = sum(finding["level"] == "error" for finding in findings)
     report = {"jobs": jobs, "errors": errors, "warnings": len(findings) - errors, "findings": findings}
     if args.output == "text":

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 
-from hyperpod_graceful.cli.output import coloured, print_data
+from hyperpod_graceful.cli.output import print_checks, print_data
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor import installation, real_pod
 from hyperpod_graceful.doctor.dry_run import DryRun
-from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
+from hyperpod_graceful.model.check_results import CheckFailed, CheckResult
 
 Check = Callable[[], CheckResult | None]  # None: an earlier check has left it nothing to look at
 
@@ -31,14 +31,9 @@ def main(args: argparse.Namespace) -> int:
     if args.run:
         checks["run"] = partial(real_pod.run, kube, dry_run, args.timeout)
 
-    results = {}
-    for name, result in _run_checks(checks):
-        results[name] = result
-        if args.output == "text":
-            _print(name, result)
-    healthy = all(result.status != "fail" for result in results.values())
+    found = print_checks(_run_checks(checks), args.output)
+    healthy = all(each["status"] != "fail" for each in found)
     if args.output != "text":
-        found = [{"name": name, **asdict(result)} for name, result in results.items()]
         settings = [asdict(setting) for setting in dry_run.in_force]
         document = {"namespace": kube.namespace, "healthy": healthy, "checks": found, "settings": settings}
         print_data(document, args.output)
@@ -61,12 +56,3 @@ def _run_checks(checks: dict[str, Check]) -> Iterator[tuple[str, CheckResult]]:
             result = CheckResult("skip", f"you may not read this ({error})")
         if result:
             yield name, result
-
-
-def _print(name: str, result: CheckResult) -> None:
-    status = f"{'FAIL' if result.status == 'fail' else result.status:<5}"
-    if result.status != "skip":
-        status = coloured(status, {"ok": "green", "warn": "yellow", "fail": "red"}[result.status])
-    print(f"{status} {name}: {result.detail}", flush=True)
-    if result.fix:
-        print(f"      Fix: {result.fix}")

@@ -1,11 +1,10 @@
 """Jobs as people read them: the verdict and its cause first."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from hyperpod_graceful.cli.output import coloured, counted, table
+from hyperpod_graceful.cli.output import clock, coloured, counted, duration, table, verdict_word
 from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.model.reports import Attempt, FirstFailure, Report, report_name
 from hyperpod_graceful.status.pod_rows import Row
@@ -13,11 +12,6 @@ from hyperpod_graceful.status.records import JobRecords
 from hyperpod_graceful_patch.protocol.codec import printable
 
 _MOST_ROWS = 20
-_COLOURS = {
-    **dict.fromkeys(("completed", "running"), "green"),
-    **dict.fromkeys(("failed", "timed-out", "unknown"), "red"),
-    **dict.fromkeys(("deleted", "suspended", "interrupted"), "yellow"),
-}
 
 
 def job_list(jobs: list[JobRecords], with_namespace: bool, now: float) -> str:
@@ -33,7 +27,7 @@ def job_list(jobs: list[JobRecords], with_namespace: bool, now: float) -> str:
         protected = report and report.protection and ("yes" if report.protection.protected else "no")
         attempts, step = report and report.attempt_count, saved and f"step {saved.step}"
         age = each.created and duration(now - each.created)
-        rows.append([each.namespace, name, _word(each.verdict), protected, attempts, step, age])
+        rows.append([each.namespace, name, verdict_word(each.verdict), protected, attempts, step, age])
     return table([row if with_namespace else row[1:] for row in rows])
 
 
@@ -67,20 +61,6 @@ def details(records: JobRecords, rows: list[Row], now: float, all_rows: bool) ->
     return "\n\n".join(filter(None, [*sections, "\n".join(footer)]))
 
 
-def duration(seconds: float) -> str:
-    """The two largest units, as in 2h13m."""
-    whole = max(0, round(seconds))
-    for size, unit, smaller_size, smaller in (
-        (86400, "d", 3600, "h"),
-        (3600, "h", 60, "m"),
-        (60, "m", 1, "s"),
-    ):
-        if whole >= size:
-            rest = whole % size // smaller_size
-            return f"{whole // size}{unit}" + (f"{rest}{smaller}" if rest else "")
-    return f"{whole}s"
-
-
 def _name(records: JobRecords) -> str:
     """As the commands take it. A HyperPodPyTorchJob goes by its name alone."""
     return records.name if records.kind == DEFAULT_KIND.name else f"{records.kind.lower()}/{records.name}"
@@ -88,7 +68,7 @@ def _name(records: JobRecords) -> str:
 
 def _headline(records: JobRecords, now: float) -> Iterator[str]:
     report, verdict = records.report, records.verdict
-    line = f"{_name(records)}  {_word(verdict)}"
+    line = f"{_name(records)}  {verdict_word(verdict)}"
     if report and report.finished:
         line += f" after {duration(report.finished - report.created)}"
     elif records.created and records.exists:
@@ -99,10 +79,10 @@ def _headline(records: JobRecords, now: float) -> Iterator[str]:
     if failure := records.first_failure:
         label = "first failure" if report else "first pod to fail"
         retried = " (it was retried)" if verdict == "completed" else ""
-        yield f"{label}: {_place(failure)} at {_clock(failure.at, now)}{retried}"
+        yield f"{label}: {_place(failure)} at {clock(failure.at, now)}{retried}"
         yield f"  {printable(failure.message or failure.summary)}"
     if saved := records.last_checkpoint:
-        yield f"last checkpoint: step {saved.step}, {saved.path} ({_clock(saved.at, now)})"
+        yield f"last checkpoint: step {saved.step}, {saved.path} ({clock(saved.at, now)})"
     if report and (resumed := [each for each in report.attempts if each.resumed_step is not None]):
         last = resumed[-1]
         check = last.resume_check or "not checked"
@@ -132,10 +112,10 @@ def _attempt_cells(attempt: Attempt, now: float) -> list[object]:
     cause = f"{_place(failure)}: {failure.message or failure.summary}" if failure else attempt.detail
     return [
         attempt.number,
-        _clock(attempt.began, now),
+        clock(attempt.began, now),
         duration((attempt.ended or now) - attempt.began),
         attempt.nodes,
-        _word(attempt.outcome or "running"),
+        verdict_word(attempt.outcome or "running"),
         attempt.resumed_step,
         attempt.checkpoint and attempt.checkpoint.step,
         None if attempt.lost_seconds is None else duration(attempt.lost_seconds),
@@ -153,7 +133,7 @@ def _pod_table(rows: list[Row], most: int) -> str:
         row = rows[index]
         drain = None if row.seconds is None else f"{row.seconds:.1f}s"
         cause = printable(f"{row.detail} (on {row.cause})" if row.cause else row.detail)
-        lines.append([printable(row.pod), row.rank, _word(states[index]), row.exit, drain, cause])
+        lines.append([printable(row.pod), row.rank, verdict_word(states[index]), row.exit, drain, cause])
     if not (rest := Counter(states[index] for index in order[most:])):
         return table(lines)
     more = ", ".join(f"{number} {printable(state)}" for state, number in rest.most_common())
@@ -162,19 +142,7 @@ def _pod_table(rows: list[Row], most: int) -> str:
 
 def _omissions(report: Report, now: float) -> Iterator[str]:
     for gap in report.gaps:
-        period = f"from {_clock(gap.began, now)} to {_clock(gap.ended, now)}"
+        period = f"from {clock(gap.began, now)} to {clock(gap.ended, now)}"
         yield f"No operator watched this job {period}, so endings of that time may be missing."
     if dropped := [counted(number, kind[:-1]) for kind, number in asdict(report.dropped).items() if number]:
         yield f"To stay small, the report has dropped {', '.join(dropped)}."
-
-
-def _word(word: str) -> str:
-    return coloured(printable(word), _COLOURS.get(word))
-
-
-def _clock(at: float, now: float) -> str:
-    """In local time, with the date unless it is today."""
-    if not 0 < at < 1e11:
-        return "an unknown time"
-    then = time.localtime(at)
-    return time.strftime("%H:%M:%S" if then[:3] == time.localtime(now)[:3] else "%Y-%m-%d %H:%M:%S", then)

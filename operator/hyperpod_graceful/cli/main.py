@@ -15,7 +15,8 @@ from hyperpod_graceful_patch.log import ignored
 def main(argv: list[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        code: int = _load(args.module).main(args)
+        is_slurm = "slurm_module" in args and _load("hyperpod_graceful.cli.platform").means_slurm(args)
+        code: int = _load(args.slurm_module if is_slurm else args.module).main(args)
         sys.stdout.flush()
     except CommandError as error:
         ignored()

@@ -11,8 +11,22 @@ AddCommand = Callable[..., argparse.ArgumentParser]
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    if words[:1] in (["sbatch"], ["srun"]):
+        ours = _count_ours(words)
+        args = build_parser(only_local=True).parse_args(words[:ours])
+        args.command = words[ours + (words[ours : ours + 1] == ["--"]) :]
+        return args
     # Declaring the other commands would add milliseconds to the start of `run`.
     return build_parser(only_local=words[:1] == ["run"]).parse_args(words)
+
+
+def _count_ours(words: list[str]) -> int:
+    """Slurm's arguments begin at the first word that is no option of ours."""
+    parser, at = argparse.ArgumentParser(), 1
+    actions = {name: each for each in _launch_options(parser, "") for name in each.option_strings}
+    while at < len(words) and (action := actions.get(words[at].partition("=")[0])):
+        at += 1 if action.nargs == 0 or "=" in words[at] else 2
+    return at + (words[at : at + 1] in (["-h"], ["--help"]))
 
 
 def build_parser(only_local: bool = False, file_completion: object = None) -> argparse.ArgumentParser:
@@ -39,6 +53,10 @@ def build_parser(only_local: bool = False, file_completion: object = None) -> ar
 
 def _local_commands(command: AddCommand) -> None:
     _launch_options(command("run", "run COMMAND as the launcher does in a pod"))
+    sbatch = command("sbatch", "submit a Slurm job that outlives time limits and preemptions")
+    _launch_options(sbatch, "[--] SBATCH_ARGUMENTS...", default="auto", stay="2m")
+    srun = command("srun", "run one Slurm step, and drain it when its job must stop")
+    _launch_options(srun, "[--] SRUN_ARGUMENTS...", stay="2m")
 
     rehearse = command("rehearse", "start a job on this machine, terminate it, and report how it ended")
     add = rehearse.add_argument
@@ -54,16 +72,16 @@ def _local_commands(command: AddCommand) -> None:
 
 
 def _manifest_commands(command: AddCommand, file_completion: object) -> None:
-    def file_argument(sub: argparse.ArgumentParser, name: str, **options: Any) -> None:
-        argument: Any = sub.add_argument(name, metavar="FILE", help="YAML or JSON; - is stdin", **options)
+    def file_argument(sub: argparse.ArgumentParser, name: str, kinds: str, **options: Any) -> None:
+        argument: Any = sub.add_argument(name, metavar="FILE", help=f"{kinds}; - is stdin", **options)
         argument.complete = file_completion
 
-    check = command("check", "find mistakes in job manifests before they cost GPU time")
-    file_argument(check, "files", nargs="+")
+    check = command("check", "find mistakes in job manifests and batch scripts before they cost GPU time")
+    file_argument(check, "files", "YAML, JSON or a batch script", nargs="+")
     _output_option(check)
 
     inject = command("inject", "print a manifest with its jobs' pod templates injected")
-    file_argument(inject, "file")
+    file_argument(inject, "file", "YAML or JSON")
     inject.add_argument("--image", metavar="I", help="the sidecar's image")
     inject.add_argument("-o", "--output", choices=["json", "yaml"], help="default: the file's own format")
     _namespace_option(inject, argparse.SUPPRESS, "of jobs that name none, for their default run-id")
@@ -85,9 +103,12 @@ def _cluster_commands(command: AddCommand) -> None:
     checkpoint.add_argument("--timeout", **_DURATION, default=1800.0, help="exit 124 after D (default 30m)")
 
     doctor = command("doctor", "prove that the installation injects, or say why not")
-    doctor.add_argument("--run", action="store_true", help="also start a small pod, to try our image")
+    doctor.add_argument("--run", action="store_true", help="also start a small pod, or a small Slurm job")
     doctor.add_argument("--timeout", **_DURATION, default=180.0, help="how long --run waits (default 3m)")
 
+    for name, each in (("status", status), ("doctor", doctor)):
+        each.add_argument("--slurm", action="store_true", help="ask Slurm, even if there is a kubeconfig")
+        each.set_defaults(slurm_module=f"hyperpod_graceful.cli.slurm_{name}")
     for each in (status, wait, checkpoint, doctor):
         _cluster_options(each, default=argparse.SUPPRESS)  # a default would undo a flag before the command
         _output_option(each)
@@ -101,26 +122,35 @@ def _other_commands(command: AddCommand) -> None:
     command("sidecar", "run the sidecar (an injected pod does)", "hyperpod_graceful_sidecar.main")
 
 
-def _launch_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def _launch_options(
+    parser: argparse.ArgumentParser, rest: str = "-- COMMAND...", default: str = "off", stay: str = "30m"
+) -> list[argparse.Action]:
+    added = []
+
+    def add(name: str, **options: Any) -> None:
+        added.append(parser.add_argument(name, **options))
+
     add("--drain-timeout", **_DURATION, help="time to checkpoint (default 25s, or 5m with --checkpoint auto)")
     add("--drain-signal", metavar="S", type=_read(values.signal_name), help="for workers (default SIGTERM)")
     add("--gang", action="store_true", help="drain every pod of the job when one is terminated")
-    add("--stay-timeout", **_DURATION, help="how long to wait for a lost node's replacement (default 30m)")
+    add(
+        "--stay-timeout", **_DURATION, help=f"how long to wait for a lost node's replacement (default {stay})"
+    )
     add(
         "--checkpoint",
         metavar="auto|off",
         type=_read(values.checkpoint_mode),
-        help="auto saves and resumes Transformers and Lightning, and implies --gang (default off)",
+        help=f"auto saves and resumes Transformers and Lightning, and implies --gang (default {default})",
     )
     add(
         "--checkpoint-every",
         metavar="D|auto|off",
         type=_read(values.checkpoint_interval),
-        help="with --checkpoint auto, also save when D has passed since the last checkpoint (default off)",
+        help=f"with --checkpoint auto, also save when D has passed since the last save (default {default})",
     )
     add("--run-id", metavar="ID", type=_read(values.run_id), help="resume this run (default: a new one)")
-    add("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
+    add("command", metavar=rest, nargs=argparse.REMAINDER)
+    return added
 
 
 def _cluster_options(parser: argparse.ArgumentParser, default: str | None) -> None:

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from collections.abc import Mapping
 
 import hyperpod_graceful_patch
 from hyperpod_graceful.model.errors import InputError
@@ -36,7 +37,15 @@ def launcher(command: list[str]) -> list[str]:
 
 
 def environment(args: argparse.Namespace) -> dict[str, str]:
-    environ = dict(os.environ)
+    environ = with_settings(os.environ, args)
+    if not programs.names_agent(words(args)):
+        environ[variables.PARENT] = variables.ALWAYS
+    environ[variables.PYTHON] = sys.executable
+    return environ
+
+
+def with_settings(given: Mapping[str, str], args: argparse.Namespace) -> dict[str, str]:
+    environ = dict(given)
     if args.drain_timeout:
         environ[variables.DRAIN_TIMEOUT] = seconds_text(args.drain_timeout)
     if args.stay_timeout:
@@ -55,7 +64,4 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
         environ[variables.CHECKPOINT_EVERY] = args.checkpoint_every
     if args.run_id:
         environ[variables.RUN_ID] = args.run_id
-    if not programs.names_agent(words(args)):
-        environ[variables.PARENT] = variables.ALWAYS
-    environ[variables.PYTHON] = sys.executable
     return environ

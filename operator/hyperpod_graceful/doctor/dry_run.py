@@ -4,13 +4,13 @@ import json
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor.installation import installed_kinds
-from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
 from hyperpod_graceful.injection import limits
 from hyperpod_graceful.injection.containers import DELIVERY
 from hyperpod_graceful.injection.pod import is_injected
 from hyperpod_graceful.injection.trial import TRIAL, trial_pod, without_job_label
 from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS
 from hyperpod_graceful.kinds.kind import Kind
+from hyperpod_graceful.model.check_results import CheckFailed, CheckResult
 from hyperpod_graceful.model.names import GOVERNED_PREFIX, PREFIX, QUEUE_LABEL, SIDECAR, Json
 from hyperpod_graceful.model.settings import EXPLANATION, Setting
 from hyperpod_graceful.model.values import quoted

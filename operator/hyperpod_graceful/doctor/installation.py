@@ -5,10 +5,10 @@ import re
 import time
 
 from hyperpod_graceful.cluster.kube import Kube
-from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
 from hyperpod_graceful.kinds import DEFAULT_KIND, KINDS
 from hyperpod_graceful.kinds.kind import Kind
 from hyperpod_graceful.model import reports
+from hyperpod_graceful.model.check_results import CheckFailed, CheckResult
 from hyperpod_graceful.model.names import NAME, Json
 from hyperpod_graceful.webhook import certificates
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 from hyperpod_graceful.cluster.kube import ApiError, Kube
 from hyperpod_graceful.doctor.dry_run import DryRun
-from hyperpod_graceful.doctor.results import CheckFailed, CheckResult
 from hyperpod_graceful.injection.trial import without_job_label
+from hyperpod_graceful.model.check_results import CheckFailed, CheckResult
 from hyperpod_graceful.model.fields import count, field
 from hyperpod_graceful.model.gpus import GPU, NEURON
 from hyperpod_graceful.model.names import NAME, SIDECAR, Json

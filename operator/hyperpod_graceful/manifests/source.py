@@ -15,6 +15,7 @@ class Source:
     name: str
     text: str  # every line ends with \n
     newline: str = "\n"  # as in the file
+    encoding: str = "utf-8"
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.name}:{line}: {cause}")
@@ -51,4 +52,4 @@ def decode(name: str, data: bytes) -> Source:
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     text = text.replace("\n\ufeff", "\n").lstrip("\ufeff")  # joined files bring a byte-order mark each
-    return Source(name, text if text.endswith("\n") else text + "\n", newline)
+    return Source(name, text if text.endswith("\n") else text + "\n", newline, encoding)

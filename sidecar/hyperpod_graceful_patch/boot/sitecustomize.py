@@ -39,9 +39,18 @@ def _replace(variable: str, old: str, new: "list[str]") -> None:
             del os.environ[variable]
 
 
+def _is_in_other_step() -> bool:
+    """Whether an srun that is not ours has brought this Python here, with the variables of our parent."""
+    ours = os.environ.get("HYPERPOD_GRACEFUL_SLURM_STEP")
+    is_other = ours is not None and os.environ.get("SLURM_STEP_ID", ours) != ours
+    if is_other and os.environ.get("SLURM_PROCID") == "0":
+        sys.stderr.write("[hyperpod-graceful] not protected: this step got past our srun; running as stock\n")
+    return is_other
+
+
 def _start_below_parent() -> None:
     _replace("PYTHONPATH", _HERE, [])
-    if sys.version_info < (3, 10):
+    if sys.version_info < (3, 10) or _is_in_other_step():
         return
     # By location, because the folder around it may be another environment's site-packages.
     package = sys.modules["hyperpod_graceful_patch"] = type(sys)("hyperpod_graceful_patch")

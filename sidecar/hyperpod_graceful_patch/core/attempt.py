@@ -50,6 +50,7 @@ class Start:
     node_rank: int = 0
     master: str = ""
     port: int = 0
+    is_of_tasks: bool = False  # The nodes are the platform's tasks, and it tells them where the hub is.
 
     @property
     def key(self) -> str:

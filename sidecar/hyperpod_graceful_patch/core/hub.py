@@ -64,6 +64,11 @@ class Hub:
     def disconnected(self, node: int, now: float) -> None:
         self._unlinked_since[node] = now
 
+    def await_newcomers(self, now: float) -> None:
+        """The nodes that have not joined yet are known to be on their way, so they are not late."""
+        if not self.state.notice:
+            self._unlinked_since.update(dict.fromkeys(self._unlinked_since.keys() - self._peers.keys(), now))
+
     def tick(self, now: float) -> None:
         if self.state.roll_call == "open" and now - self._roll_call_began >= ROLL_CALL_SECONDS:
             self._set(roll_call="failed")

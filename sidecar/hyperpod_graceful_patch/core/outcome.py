@@ -1,5 +1,6 @@
 """Decides the outcome of an attempt and of the pod, with the exit code and the sentence that explains it."""
 
+import json
 import signal
 from dataclasses import dataclass, replace
 
@@ -27,6 +28,12 @@ class Outcome:
     def is_recorded(self) -> bool:
         """With no record, the kubelet takes the log's last lines for the termination message."""
         return self.name != UNKNOWN and self.detail != COMMAND_ENDED
+
+    def closing_line(self, seconds: float) -> str | None:
+        if self.name == UNKNOWN:
+            return self.detail or None
+        detail = json.dumps(self.detail, ensure_ascii=False)
+        return f"outcome={self.name} exit={self.exit} seconds={seconds} detail={detail}"
 
 
 @dataclass(frozen=True)

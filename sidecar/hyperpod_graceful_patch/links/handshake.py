@@ -6,8 +6,11 @@ stranger who connects learns nothing from which to guess the secret.
 
 import functools
 import os
+import socket
 import zlib
+from collections.abc import Iterator
 
+from ..protocol import codec
 from ..protocol.peer_link import Greeting
 
 OTHER_RELEASE = "it runs another release of hyperpod-graceful"
@@ -35,6 +38,16 @@ class Handshake:
 
         text = f"{'hub' if by_hub else 'spoke'} {nonce}"
         return hmac.digest(os.fsencode(self._secret), text.encode(), "sha256").hex()
+
+
+def greet_hub(connection: socket.socket, lines: Iterator[bytes], secret: str) -> str | None:
+    """The connecting end's whole handshake. Returns why it has failed. Raises OSError or ValueError."""
+    handshake, challenge = Handshake(secret, is_hub=False), codec.decode(Greeting, next(lines, b""))
+    connection.sendall(codec.encode_line(handshake.greeting(challenge)), socket.MSG_NOSIGNAL)
+    if challenge.release != release():
+        return OTHER_RELEASE
+    is_proven = (answer := next(lines, None)) and handshake.is_proven(codec.decode(Greeting, answer))
+    return None if is_proven else "its secret or its run id is not ours"
 
 
 @functools.cache

@@ -23,6 +23,8 @@ class JobLink(abc.ABC):
     """`receive` gets each new JobState, on a thread of the link's."""
 
     def __init__(self, state: PeerState, began: float, receive: Callable[[JobState], None]) -> None:
+        # Whether the nodes that have not joined yet are known to be on their way.
+        self.awaits_newcomers: Callable[[], bool] = lambda: False
         self._state, self._began = state, began
         self._receive = console.surviving("handling news from the other pods")(receive)
         self._sent: PeerState | None = None

@@ -6,75 +6,41 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from .. import console, log
 from ..core.hub import Hub
 from ..protocol import codec
-from ..protocol.peer_link import Greeting, JobState, PeerState
-from .framing import LineReader
-from .handshake import OTHER_RELEASE, Handshake, release
-from .job import LONGEST_LINE, SILENT_SECONDS, TICK_SECONDS, JobLink
-
-_LONGEST_GREETING = 1024
+from ..protocol.peer_link import JobState, PeerState
+from .accepted import Accepted
+from .job import SILENT_SECONDS, TICK_SECONDS, JobLink
 
 
-class PeerConnection:
-    """`wake` is called, on any thread, when the peer is admitted or closed, or there is a line to send."""
+class PeerConnection(Accepted):
+    """A line that is no state, or one of another attempt, closes the connection."""
 
     def __init__(self, secret: str, current_link: Callable[[], JobLink | None], wake: Callable[[], object]):
-        self.wake, self._current_link = wake, current_link
+        super().__init__(secret, wake)
+        self._current_link = current_link
         self.hub: HubLink | None = None  # The hub that has admitted the peer.
         self.node = 0
-        self.closed = False
         self.sent: JobState | None = None
         self.heard_at = time.monotonic()
-        self._lines = LineReader(_LONGEST_GREETING)
-        self._handshake: Handshake | None = Handshake(
-            secret, is_hub=True
-        )  # Until the peer has proved itself.
-        self._greetings = [self._handshake.greeting()]  # Those that are still to be sent.
 
     @property
     def admitted(self) -> bool:
         return self.hub is not None
 
-    def receive(self, data: bytes) -> None:
-        """A wrong proof, a line that is too long or no state, or another attempt closes the connection."""
-        try:
-            for line in self._lines.feed(data):
-                if self.closed or not self._take(line):
-                    self.close()
-        except ValueError:
-            log.ignored()
-            self.close()
-
-    def outgoing(self) -> Iterator[bytes]:
-        """Only the latest state is sent, so a slow peer costs no memory and delays no other."""
-        while self._greetings:
-            yield codec.encode_line(self._greetings.pop(0))
-        while self.hub and not self.closed and (latest := self.hub.latest)[0] is not self.sent:
-            yield latest[1]
-            self.sent = latest[0]
+    def close(self) -> None:
+        super().close()
+        if self.hub:
+            self.hub.forget(self)
 
     def _take(self, line: bytes) -> bool:
         link = self.hub or self._current_link()
-        if self._handshake is None:
-            return isinstance(link, HubLink) and link.update(self, codec.decode(PeerState, line))
-        theirs = codec.decode(Greeting, line)
-        if not self._handshake.is_proven(theirs):
-            log.debug("the job link has refused a connection that does not have the job's secret")
-            return False
-        if theirs.release != release():
-            console.say(f"no job link to one pod, since {OTHER_RELEASE}; each of us drains alone")
-            return False
-        self._greetings.append(self._handshake.greeting(theirs))
-        self._handshake, self._lines = None, LineReader(LONGEST_LINE)
-        return True
+        return isinstance(link, HubLink) and link.update(self, codec.decode(PeerState, line))
 
-    def close(self) -> None:
-        self.closed = True
-        if self.hub:
-            self.hub.forget(self)
-        self.wake()
+    def _news(self) -> Iterator[bytes]:
+        while self.hub and not self.closed and (latest := self.hub.latest)[0] is not self.sent:
+            yield latest[1]
+            self.sent = latest[0]
 
 
 class HubLink(JobLink):
@@ -137,6 +103,8 @@ class HubLink(JobLink):
                 if state != self._sent:
                     hub.update(self._stamped(state), self._clock())
                 self._drop_silent_peers()
+                if self.awaits_newcomers():
+                    hub.await_newcomers(self._clock())
                 hub.tick(self._clock())
             self._sent = state
             if self._hub.state is not delivered:

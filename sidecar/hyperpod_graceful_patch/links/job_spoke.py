@@ -7,9 +7,9 @@ from collections.abc import Callable
 from .. import console, log
 from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
 from ..protocol import codec
-from ..protocol.peer_link import Greeting, JobState, PeerState
+from ..protocol.peer_link import JobState, PeerState
 from .framing import read_lines
-from .handshake import OTHER_RELEASE, Handshake, release
+from .handshake import OTHER_RELEASE, greet_hub
 from .job import HEARTBEAT_SECONDS, LONGEST_LINE, JobLink
 
 _CONNECT_SECONDS = 3.0
@@ -23,7 +23,7 @@ class SpokeLink(JobLink):
 
     def __init__(
         self,
-        address: tuple[str, int],
+        address: Callable[[], tuple[str, int]],
         secret: str,
         state: PeerState,
         began: float,
@@ -82,6 +82,8 @@ class SpokeLink(JobLink):
             log.debug("the job link is down: %s", why)
             if self._down_since is None:
                 self._down_since, pause = time.monotonic(), _FIRST_RETRY_SECONDS
+            elif not (self._state.hub_id or self._state.notice) and self.awaits_newcomers():
+                self._down_since = time.monotonic()
             self._socket = self._sent = None
             self._wake.set()
             if why == OTHER_RELEASE:
@@ -100,17 +102,12 @@ class SpokeLink(JobLink):
 
     def _listen(self) -> str:
         """Returns why the connection has ended."""
-        with socket.create_connection(self._address, _CONNECT_SECONDS) as connection:
-            lines, handshake = (
-                read_lines(connection.recv, LONGEST_LINE),
-                Handshake(self._secret, is_hub=False),
-            )
-            challenge = codec.decode(Greeting, next(lines, b""))
-            connection.sendall(codec.encode_line(handshake.greeting(challenge)), socket.MSG_NOSIGNAL)
-            if challenge.release != release():
-                return OTHER_RELEASE
-            if not ((answer := next(lines, None)) and handshake.is_proven(codec.decode(Greeting, answer))):
-                return "its secret or its run id is not ours"
+        if not (address := self._address())[0]:
+            return "it has not said where it listens"
+        with socket.create_connection(address, _CONNECT_SECONDS) as connection:
+            lines = read_lines(connection.recv, LONGEST_LINE)
+            if why := greet_hub(connection, lines, self._secret):
+                return why
             _notice_silence(connection)
             self._socket, self._sent = connection, None
             self._wake.set()
@@ -124,9 +121,10 @@ class SpokeLink(JobLink):
     def _warn(self, why: str) -> None:
         if not (self._warned or self._retired):
             self._warned = True
-            host, port = self._address
+            host, port = self._address()
+            where = f" at {host} port {port}" if host else ""
             console.say(
-                f"no job link to node rank 0 at {host} port {port} ({why}); until there is one, "
+                f"no job link to node rank 0{where} ({why}); until there is one, "
                 "this pod cannot drain or save together with the others"
             )
 

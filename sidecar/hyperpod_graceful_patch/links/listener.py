@@ -1,4 +1,4 @@
-"""The job link's listener on node rank 0, with bounds on what a stranger can cost."""
+"""The listener of a link between nodes, with bounds on what a stranger can cost."""
 
 import resource
 import selectors
@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 
 from .. import console, log
-from .job_hub import PeerConnection
+from .accepted import Accepted
 
-Accept = Callable[[Callable[[], None]], PeerConnection]
+Accept = Callable[[Callable[[], None]], Accepted]
 
 GREETING_SECONDS = 5.0
 MOST_STRANGERS = 256  # Connections that have not been admitted yet. A newer one displaces the oldest.
@@ -18,7 +18,7 @@ _SPARE_DESCRIPTORS = 256  # The ranks' connections must never run short.
 
 
 class _Client:
-    def __init__(self, connection: socket.socket, peer: PeerConnection) -> None:
+    def __init__(self, connection: socket.socket, peer: Accepted) -> None:
         self.socket, self.peer, self.unsent = connection, peer, b""
 
 

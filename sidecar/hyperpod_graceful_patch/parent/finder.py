@@ -124,8 +124,9 @@ class Finder:
             pass  # It belongs to a launcher that runs as stock.
         elif plain.is_from_rank(message):
             # Lightning's first process starts the other ranks before it joins their group itself.
-            is_started = isinstance(message, rank_link.Announce) and message.stage == "started"
-            self._adopt(above[-1] if is_started and above and above[-1] in self._lightning else process)
+            told = message if isinstance(message, rank_link.Announce) else None
+            is_lightnings = told and told.stage == "started" and above and above[-1] in self._lightning
+            self._adopt(above[-1] if is_lightnings else process, told)
         elif isinstance(message, rank_link.Raised) and process not in self._launchers:
             is_only_one = not self._supervisor.history.current.running
             if (
@@ -137,7 +138,7 @@ class Finder:
         if isinstance(message, rank_link.Loop) and not self._is_known(process.pid):
             connection.hang_up()  # It runs as stock, and must not wait for our answers.
 
-    def _adopt(self, process: Process) -> None:
+    def _adopt(self, process: Process, told: rank_link.Announce | None = None) -> None:
         supervisor, environ = self._supervisor, process.environment()
         supervisor.workers.collect()
         self.has_trained = True
@@ -151,7 +152,8 @@ class Finder:
             return
         if not (isinstance(self.launcher, plain.PlainRanks) and supervisor.history.current.running):
             self._begin_launcher(born=process.started)
-            start = place.of_rank(environ, supervisor.config.link_port)
+            start = supervisor.platform.place(environ, *((told.rank, told.world) if told else (None, None)))
+            start = start or place.of_rank(environ, supervisor.config.link_port)
             self.launcher, self.is_cut_short = plain.PlainRanks(supervisor, self._command, start), False
         log.debug("pid %d is a rank", process.pid)
         self.launcher.adopt(process)

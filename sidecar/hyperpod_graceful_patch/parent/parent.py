@@ -35,6 +35,7 @@ class Parent:
                 signal.pthread_sigmask(signal.SIG_SETMASK, [])
             outcome = shutdown.run(supervisor)
             code = outcome.exit
+            supervisor.platform.close(self._command.pid)
             if self._spawner.is_inside:
                 supervisor.platform.end_entrypoint(outcome, supervisor.was_terminated)
         except BaseException:

@@ -5,6 +5,10 @@ from .platform import Platform
 
 
 def detect(config: PatchConfig) -> Platform:
+    if config.slurm_step:
+        from .slurm.task import Task
+
+        return Task(config)
     if config.record:  # The injection names the file of the container's termination message.
         from .kubernetes.pod import Pod
 

@@ -18,7 +18,8 @@ class Announce:
     """Who a Python below a worker is, by its launcher's variables. `rank/announce.py` writes the JSON."""
 
     # It repeats "importing" while it loads modules. "joined" and "left" are about torch's process group.
-    stage: Literal["started", "importing", "joined", "left"]
+    # "training" is a rank's first word from within a loop of ours.
+    stage: Literal["started", "importing", "joined", "left", "training"]
     rank: int | None = None
     world: int | None = None
     local_rank: int | None = None

@@ -71,7 +71,7 @@ class AgentState:
 
 @dataclass(frozen=True)
 class Terminate:
-    pass
+    cause: str = "pod deletion"
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ class RankClient:
         self.rank, self.world = rank, world
         if listen := self._listen:
             self._listen = None
+            self.send(rank_link.Announce("training", rank, world))
             listen()
 
     def enter(self, framework: str, rank: int, world: int, stage: Stage) -> None:

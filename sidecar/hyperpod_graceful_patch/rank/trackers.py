@@ -110,4 +110,5 @@ def _mlflow_run() -> Any:
 
 def _key() -> str:
     place = [os.environ.get(name) for name in (variables.RUN_ID, "RANK", "JOB_COMPLETION_INDEX")]
+    place[-1] = place[-1] or os.environ.get(variables.TASK)
     return hashlib.sha256(repr((place, sys.argv, next(_opened))).encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """Carries the ranks' exchanges: every rank offers a value, and each gets all the distinct ones."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..links.ranks import RankConnection
 from ..protocol.peer_link import NodeOffer
@@ -23,6 +23,7 @@ class Exchanges:
         self._uses: Counter[tuple[object, str]] = Counter()
 
     def offer(self, connection: RankConnection, rank: object, offer: Offer) -> None:
+        offer = replace(offer, local=offer.local and not self._peers.are_tasks)
         # A name can come again, as from a worker that runs two scripts in turn, so its uses are numbered.
         self._uses[rank, offer.name] += 1
         pending = self._pending.setdefault(f"{self._uses[rank, offer.name]} {offer.name}", _Pending(offer))

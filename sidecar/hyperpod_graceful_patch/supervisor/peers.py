@@ -16,6 +16,7 @@ from ..links.job import JobLink
 from ..links.job_hub import HubLink, PeerConnection
 from ..links.job_spoke import SpokeLink
 from ..links.listener import Listener
+from ..platforms.platform import Platform
 from ..protocol.peer_link import JobState, PeerState
 
 
@@ -23,12 +24,18 @@ class Peers:
     """`on_news` is called with the lock held when `job` or `unreachable` may have changed."""
 
     def __init__(
-        self, config: PatchConfig, history: History, lock: "threading.RLock", on_news: Callable[[], None]
+        self,
+        config: PatchConfig,
+        platform: Platform,
+        history: History,
+        lock: "threading.RLock",
+        on_news: Callable[[], None],
     ) -> None:
         self.link: JobLink | None = None
         self.own = PeerState("", 0)
         self.job = JobState()
         self._config, self._history, self._lock, self._on_news = config, history, lock, on_news
+        self._platform = platform
         self._listener: Listener | None = None
 
     @property
@@ -39,6 +46,12 @@ class Peers:
     def broken(self) -> str | None:
         """Why no checkpoint of this attempt can become whole any more."""
         return self.job.broken or self.own.fault or self.own.cannot_save_reason
+
+    @property
+    def are_tasks(self) -> bool:
+        """Whether the ranks of one machine may have a parent each."""
+        start = self._history.current.start
+        return bool(start and start.is_of_tasks)
 
     @property
     def unreachable(self) -> bool:
@@ -59,11 +72,16 @@ class Peers:
             return
         if start.node_rank == 0:
             self.link = HubLink(start.nodes, self.own, attempt.began, receive)
-            if start.nodes > 1:
+            if start.is_of_tasks:
+                self._platform.announce_hub(self.listen())
+            elif start.nodes > 1:
                 self.listen(start.port)
         else:
             down = functools.partial(self._on_down, attempt)
-            self.link = SpokeLink((start.master, start.port), secret, self.own, attempt.began, receive, down)
+            address = self._platform.hub_address if start.is_of_tasks else lambda: (start.master, start.port)
+            self.link = SpokeLink(address, secret, self.own, attempt.began, receive, down)
+        if start.is_of_tasks:
+            self.link.awaits_newcomers = self._platform.are_tasks_coming
         self.link.open()
 
     def listen(self, port: int | None = None) -> int:
@@ -95,7 +113,7 @@ class Peers:
             self.link.publish(self.own)
 
     def tell_cannot_save(self, why: str) -> None:
-        self.tell(cannot_save_reason=self.own.cannot_save_reason or f"pod {self._config.pod} {why}")
+        self.tell(cannot_save_reason=self.own.cannot_save_reason or f"{self._config.name} {why}")
 
     def tell_health(self) -> None:
         attempt = self._history.current
@@ -105,8 +123,7 @@ class Peers:
         lost = attempt.fault or any(worker.failed for worker in attempt.workers)
         self.tell(
             alive=len(attempt.running) == len(attempt.workers) and not attempt.stopped,
-            fault=self.own.fault
-            or (f"pod {self._config.pod} has a failed rank or a fault" if lost else None),
+            fault=self.own.fault or (f"{self._config.name} has a failed rank or a fault" if lost else None),
             failure=failure,
         )
 

@@ -141,7 +141,9 @@ class Ranks:
 
     def _on_saved(self, worker: Worker, saved: rank_link.Saved) -> None:
         self.saves.on_saved(worker, saved)
-        if saved.requests:
+        if saved.requests and (
+            self._peers.own.node == 0 or not self._config.slurm_step
+        ):  # Tasks share a log.
             self._say_once(f"saved step {saved.checkpoint.step} to {saved.checkpoint.path}")
         if risk := slow_save(saved.checkpoint.seconds, self._config.drain_timeout):
             self._protection.warn(risk)

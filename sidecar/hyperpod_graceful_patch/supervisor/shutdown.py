@@ -1,6 +1,5 @@
 """The supervisor's main loop: the gang drains, the last drain, the record and the closing line."""
 
-import json
 import time
 
 from .. import console, log, waiting
@@ -21,6 +20,7 @@ def run(supervisor: Supervisor) -> Outcome:
     termination = supervisor.termination
     assert termination
     if termination.drains:
+        supervisor.platform.before_last_drain(supervisor.deadline)
         Drain(supervisor, DrainOrder(termination.cause, supervisor.config.drain_signal)).run()
 
     # The record comes first, because the kubelet could still cut off what follows.
@@ -40,20 +40,13 @@ def run(supervisor: Supervisor) -> Outcome:
         waiting.until(lambda: link.flushed, time.monotonic() + _LINK_SECONDS, 0.001)
         link.close()
 
-    line = _closing_line(outcome, seconds)
+    line = outcome.closing_line(seconds) if supervisor.platform.has_closing_line else None
     was_said = supervisor.workload.close(line)
     if line and outcome.is_recorded:
         supervisor.report("ended", line)
     if line and not was_said:
         console.say_last(line, max(0.5, supervisor.deadline() - time.monotonic()))
     return outcome
-
-
-def _closing_line(outcome: Outcome, seconds: float) -> str | None:
-    if outcome.name == outcomes.UNKNOWN:
-        return outcome.detail or None
-    detail = json.dumps(outcome.detail, ensure_ascii=False)
-    return f"outcome={outcome.name} exit={outcome.exit} seconds={seconds} detail={detail}"
 
 
 def _record(

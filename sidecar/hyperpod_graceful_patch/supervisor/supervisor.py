@@ -54,7 +54,7 @@ class Supervisor:
         self.config, self.platform, self.workload = config, platform, workload
         self.lock = threading.RLock()
         self.history = History()
-        self.peers = Peers(config, self.history, self.lock, self._on_peer_news)
+        self.peers = Peers(config, platform, self.history, self.lock, self._on_peer_news)
         self.protection = ProtectionWatch(config, self.history)
         self.ranks = Ranks(config, self.history, self.peers, self.protection)
         server = RankServer(lambda: (*MESSAGE_KINDS, *workload.message_kinds()), self.on_rank_message)
@@ -69,7 +69,7 @@ class Supervisor:
         self._stays_until = math.inf
         self._orders: queue.SimpleQueue[DrainOrder | None] = queue.SimpleQueue()
         self._reported: tuple[str, str] | None = None
-        self._own_notice = f"the termination of pod {config.pod}"
+        self._own_notice = f"the termination of {config.name}"
 
     # These take no lock, so that a signal handler may call them.
 
@@ -105,7 +105,8 @@ class Supervisor:
             return math.inf
         asked_at, timeout = self.termination.asked_at, self.config.drain_timeout
         began = min(asked_at, time.monotonic() - (self.platform.going_for() or 0.0))
-        return max(began + timeout, asked_at + min(timeout, _LEAST_SECONDS))
+        deadline = min(began + timeout, self.platform.deadline())
+        return max(deadline, asked_at + min(timeout, _LEAST_SECONDS))
 
     def seconds_to_close(self) -> float:
         return max(0.0, self.deadline() - time.monotonic()) + _CLOSING_SECONDS
@@ -172,7 +173,7 @@ class Supervisor:
         with self.lock:
             match message:
                 case Terminate():
-                    self.terminate("pod deletion")
+                    self.terminate(message.cause)
                 case HookExpected():
                     self.hook_expected = True
                 case SaveNow():
@@ -218,7 +219,7 @@ class Supervisor:
         self.peers.tell_health()
 
     def stop_attempt(self, why: str) -> None:
-        """The launcher is about to stop or replace the workers. `why` follows the words "pod NAME"."""
+        """The launcher is about to stop or replace the workers. `why` follows the pod's name."""
         log.debug("the attempt stops: pod %s %s", self.config.pod, why)
         self.history.stopped()
         self.peers.tell_cannot_save(why)

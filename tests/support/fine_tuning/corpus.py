@@ -23,7 +23,7 @@ def pretrained():
 
 def show(line):
     """Every rank then waits for as long as the test has a file that is named after the line."""
-    if os.environ["RANK"] == "0":
+    if (os.environ.get("RANK") or os.environ["SLURM_PROCID"]) == "0":
         os.write(1, f"{line}\n".encode())
     while os.path.exists(f"hold {line}"):
         time.sleep(0.01)

@@ -46,12 +46,12 @@ def loader(rows, shuffle):
 
 
 lightning.seed_everything(7)
-model, ranks = Model(), int(os.environ["LOCAL_WORLD_SIZE"])
+model, ranks = Model(), int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ["SLURM_NTASKS_PER_NODE"])
 trainer = lightning.Trainer(
     accelerator="cpu",
     strategy="ddp",
     devices=ranks,
-    num_nodes=int(os.environ["WORLD_SIZE"]) // ranks,
+    num_nodes=int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"]) // ranks,
     default_root_dir="out",
     max_epochs=2,
     accumulate_grad_batches=2,

@@ -85,7 +85,8 @@ class PlainRanks(Launcher):
 def is_from_rank(message: object) -> bool:
     """Whether only a process that trains would send this. Kubeflow gives RANK to every process of a pod."""
     if isinstance(message, rank_link.Announce):
-        return message.stage == "joined" or (message.stage == "started" and message.local_rank is not None)
+        is_given_rank = message.stage == "started" and message.local_rank is not None
+        return is_given_rank or message.stage in ("joined", "training")
     return isinstance(message, rank_link.Loop | rank_link.LogLine | rank_link.Fresh | rank_link.Saved)
 
 

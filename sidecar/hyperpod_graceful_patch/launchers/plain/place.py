@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ... import variables
 from ...core.attempt import Start, link_port
 
 
@@ -13,9 +14,14 @@ def remote_launcher(environ: Mapping[str, str]) -> str | None:
         ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
         ("PMI_SIZE", "MPI_LOCALNRANKS"),
     ):
-        if environ.get(size) != environ.get(local_size):
+        if environ.get(size) != environ.get(local_size) and not _is_task(environ):
             return "MPI"
     return None
+
+
+def _is_task(environ: Mapping[str, str]) -> bool:
+    """`srun --mpi=pmi2` gives MPI's variables to tasks that each have a parent."""
+    return variables.TASK in environ and environ.get("PMI_SIZE") == environ.get("SLURM_STEP_NUM_TASKS")
 
 
 def of_rank(environ: Mapping[str, str], given_port: int | None) -> Start:

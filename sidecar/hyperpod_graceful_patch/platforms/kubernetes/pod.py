@@ -10,10 +10,10 @@ from ...core.report import record_bytes
 from ...protocol import pod_files
 from ...protocol.records import OutcomeRecord
 from ...protocol.sidecar_link import AgentState, Terminate
+from .. import entrypoint
 from ..platform import Platform
-from . import entrypoint
+from ..state_folder import StateFolder
 from .sidecar import SidecarConnection
-from .state_folder import StateFolder
 
 
 class Pod(Platform):
@@ -40,6 +40,4 @@ class Pod(Platform):
             file.write(record_bytes(record))
 
     def end_entrypoint(self, outcome: Outcome, was_terminated: bool) -> None:
-        entrypoint.release_hook(self._folder)
-        if was_terminated:
-            entrypoint.end_scripts(self._folder, outcome, self._config.expects_agent)
+        entrypoint.end(self._folder, outcome, was_terminated, self._config.expects_agent)

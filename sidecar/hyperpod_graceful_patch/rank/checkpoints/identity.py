@@ -39,6 +39,7 @@ class Identity:
         loop = digest(repr((script, common, len(earlier))))
         is_alone = world == 1 or os.environ.get("LOCAL_WORLD_SIZE") == str(world)
         index = os.environ.get("JOB_COMPLETION_INDEX") if is_alone else None
+        index = index or (os.environ.get(variables.TASK) if world == 1 else None)
         job = digest(uid) if (uid := os.environ.get(variables.JOB)) else supervisor
         return cls(run, script, earlier.count(output), command, supervisor, job, loop, index)
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from hyperpod_graceful.cli import connection, wait
-from hyperpod_graceful.cli.job_text import duration
 from hyperpod_graceful.cli.main import main
+from hyperpod_graceful.cli.output import duration
 from hyperpod_graceful.model.endings import ANNOTATION, Ending, store
 from hyperpod_graceful.model.reports import (
     Attempt,

@@ -38,7 +38,7 @@ def is_hung_up(connection):
 def spoke(port, secret="ours"):
     heard = queue.SimpleQueue()
     state = PeerState("0/2", 1, notice="it is leaving")
-    link = SpokeLink(("127.0.0.1", port), secret, state, time.monotonic(), heard.put, lambda: None)
+    link = SpokeLink(lambda: ("127.0.0.1", port), secret, state, time.monotonic(), heard.put, lambda: None)
     with contextlib.closing(link):
         yield link, heard
 

@@ -3,7 +3,9 @@
 from ..internals import Internals, Names
 
 _NAMES = {
-    "trainer.trainer:Trainer": "_run _run_stage self._checkpoint_connector self._logger_connector",
+    "trainer.trainer:Trainer": """_run _run_stage self._checkpoint_connector self._logger_connector
+        self._signal_connector""",
+    "trainer.connectors.signal_connector:_SignalConnector": "_slurm_sigusr_handler_fn",
     "trainer.connectors.checkpoint_connector:_CheckpointConnector": """_restore_modules_and_callbacks
         restore_training_state restore_optimizers restore_optimizers_and_schedulers resume_start
         restore_precision_plugin_state dump_checkpoint self._loaded_checkpoint self._ckpt_path""",

@@ -5,11 +5,13 @@ several calls, and Lightning's progress counters are not yet up to date when it 
 """
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from .... import variables
 from ....core.agreement import LAST_BATCH
 from ...checkpoints import recipe
 from ...checkpoints.next_step import NextStep
@@ -72,6 +74,8 @@ class LightningLoop(TrainerLoop):
             self._position.follow_loaders(self._package, hooks)
         if not trainer.strategy.restore_checkpoint_after_setup:
             hooks.before(trainer._checkpoint_connector, "_restore_modules_and_callbacks", self._note_model)
+        if self.active and variables.SLURM_STEP in os.environ:  # We save and requeue, so Lightning must not.
+            hooks.replace(trainer._signal_connector, "_slurm_sigusr_handler_fn", nothing)
         hooks.wrap(trainer.strategy, "setup", self._set_up_strategy)
         hooks.wrap(trainer, "_run_stage", self._run_stage)
 

@@ -1,11 +1,11 @@
-"""The files through which the parent meets the pod's hooks. All of it is best effort."""
+"""The files through which the parent meets our scripts around it. All of it is best effort."""
 
 import os
 import time
 
-from ... import log
-from ...processes import proc
-from ...protocol import pod_files
+from .. import log
+from ..processes import proc
+from ..protocol import pod_files
 
 
 class StateFolder:

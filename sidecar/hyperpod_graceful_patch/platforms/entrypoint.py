@@ -4,24 +4,30 @@ import os
 import signal
 import time
 
-from ... import variables, waiting
-from ...core.outcome import Outcome
-from ...processes import proc
-from ...processes.proc import Process
-from ...protocol import pod_files
+from .. import variables, waiting
+from ..core.outcome import Outcome
+from ..processes import proc
+from ..processes.proc import Process
+from ..protocol import pod_files
 from .state_folder import StateFolder
 
 _HOOK_SECONDS = 1.0
 
 
-def release_hook(folder: StateFolder) -> None:
+def end(folder: StateFolder, outcome: Outcome, was_terminated: bool, expects_agent: bool) -> None:
+    _release_hook(folder)
+    if was_terminated:
+        _end_scripts(folder, outcome, expects_agent)
+
+
+def _release_hook(folder: StateFolder) -> None:
     """The kubelet reports our preStop hook as failed if it is still running when the container ends."""
     folder.remove(pod_files.PARENT)
     if hook := proc.identified(folder.read(pod_files.HOOK)):
         waiting.until(lambda: not hook.alive(), time.monotonic() + _HOOK_SECONDS)
 
 
-def end_scripts(folder: StateFolder, outcome: Outcome, expects_agent: bool) -> None:
+def _end_scripts(folder: StateFolder, outcome: Outcome, expects_agent: bool) -> None:
     first, ours = proc.find(1), os.environ.get(variables.ENTRYPOINT)
     if ours:
         folder.write(pod_files.RESULT, f"{outcome.exit}\n")

@@ -1,0 +1,43 @@
+"""`check` for batch scripts. Where there is a cluster at hand, its settings count too."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from hyperpod_graceful.manifests.source import Source
+from hyperpod_graceful.model.names import Json
+from hyperpod_graceful.slurm import journals, lint
+from hyperpod_graceful_patch.platforms.slurm import journal
+from hyperpod_graceful_patch.platforms.slurm.control import Control
+from hyperpod_graceful_patch.platforms.slurm.history import History
+
+_RECENT_JOBS = 20
+
+
+def is_script(source: Source) -> bool:
+    if source.name.endswith((".yaml", ".yml", ".json")):
+        return False
+    has_directive = re.search("^#SBATCH", source.text, re.MULTILINE)
+    return bool(has_directive or source.text.startswith("#!") or source.name.endswith((".sbatch", ".slurm")))
+
+
+def findings(scripts: list[Source]) -> Iterator[Json]:
+    control = Control(os.environ)
+    for source in scripts:
+        name = lint.job_name(source.text, source.name)
+        site = lint.Site(control.kill_wait, _longest_save(name)) if control.config else lint.Site()
+        is_plain = source.newline == "\n" and source.encoding == "utf-8"
+        for each in lint.check_script(source.text, is_plain, site):
+            place = {"file": source.name, "line": each.path[0], "job": name, "path": ""}
+            yield place | {"code": each.code, "level": each.level, "cause": each.cause, "fix": each.fix}
+
+
+def _longest_save(name: str) -> float | None:
+    for path in reversed(list(journals.find(None).values())[-_RECENT_JOBS:]):
+        with contextlib.suppress(OSError):
+            history = History.of(journal.entries(path))
+            seconds = [each.seconds for start in history.starts for each in start.checkpoints]
+            if seconds and history.run and history.run.name == name:
+                return max(seconds)
+    return None

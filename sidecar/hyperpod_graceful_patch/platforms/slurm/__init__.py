@@ -1,0 +1,1 @@
+"""Slurm: the keeper of a batch script, our `srun`, and the platform of the parents that they start."""

@@ -1,0 +1,118 @@
+"""Runs a step, or the batch script, and drains its tasks when the job must stop."""
+
+import queue
+import resource
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from ... import console, log, variables
+from ...protocol import journal as lines
+from ...protocol.records import Checkpoint
+from ...protocol.step_link import TaskState
+from . import recorder
+from .clock import Clock
+from .control import Control, job_id
+from .journal import Journal
+from .step_link import StepLink
+
+_TICK_SECONDS = 0.5
+_PASSED_ON = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Step:
+    def __init__(
+        self, environ: Mapping[str, str], control: Control, journal: Journal, host: str, patience: float
+    ) -> None:
+        """Raises OSError. `host` and `patience` are for the step link."""
+        self.clock = Clock(control, environ)
+        self.link = StepLink(environ[variables.LINK_SECRET], host, patience, self._on_task)
+        self.stopped_by: str | None = None  # What has stopped us, as opposed to the tasks.
+        self.child: subprocess.Popen[bytes] | None = None
+        self._job, self._journal = job_id(environ), journal
+        self._saves: list[Checkpoint] = []
+        self._resumed_step: int | None = None  # Until the saves of earlier starts have been looked up.
+        self._signals: queue.SimpleQueue[float] = queue.SimpleQueue()
+        self._asking = threading.Lock()
+
+    def stop(self, cause: str) -> None:
+        """A signal handler may call it."""
+        self.stopped_by = self.stopped_by or cause
+        self.link.stop(cause)
+        self._signals.put(time.time())
+
+    def run(
+        self,
+        words: list[str],
+        environ: Mapping[str, str],
+        on_tick: Callable[[], None],
+        is_apart: bool = False,
+    ) -> int:
+        """Raises OSError if the command cannot start. Returns its exit code as a shell gives it."""
+        child = self.child = subprocess.Popen(words, env=environ, close_fds=False, start_new_session=is_apart)
+        for number in _PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda number, _: child.send_signal(number))
+        with log.suppress(ValueError, OSError):  # Only now, since srun gives its limits to the tasks.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        console.start_thread("watching the job", lambda: self._watch(on_tick))
+        code = child.wait()
+        if code and not self.clock.cause:
+            self._ask(time.time() if self.link.state.stop else None)
+        return 128 - code if code < 0 else code
+
+    def record_end(self) -> lines.StepEnd | None:
+        tasks = list(self.link.tasks.values())
+        step = self.link.latest.step if self.link.latest else ""
+        if end := recorder.step_end(step, [each.record for each in tasks if each.record]):
+            self._journal.add(end)
+        self._journal.flush()
+        return end
+
+    def _ask(self, signalled_at: float | None) -> None:
+        if job := self._job_id():
+            with self._asking:
+                self.clock.ask(job, signalled_at)
+
+    def _job_id(self) -> str | None:
+        """Outside an allocation, srun makes a job of its own."""
+        return self._job or (self.link.latest.job if self.link.latest else None)
+
+    def _on_task(self, before: TaskState | None, task: TaskState) -> None:
+        if task.is_stopping and task.task == min(self.link.tasks) and not (before and before.is_stopping):
+            self._signals.put(time.time())
+        for entry in recorder.news(before.attempt if before else None, task.attempt) if task.attempt else ():
+            self._journal.add(entry)
+            if isinstance(entry, lines.Saved):
+                self._saves = [*self._saves[-16:], entry.checkpoint]
+            elif isinstance(entry, lines.Resumed):
+                self._resumed_step = entry.step
+
+    def _watch(self, on_tick: Callable[[], None]) -> None:
+        while True:
+            try:
+                signalled_at = self._signals.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                signalled_at = None
+            with console.surviving("watching the job"):
+                self._tick(signalled_at)
+                on_tick()
+
+    def _tick(self, signalled_at: float | None) -> None:
+        self.link.tick()
+        if signalled_at:
+            self._ask(signalled_at)
+        if (step := self._resumed_step) is not None:
+            self._resumed_step = None
+            console.start_thread("reading the journal", lambda: self._recall_saves(step))
+        if job := self._job_id():
+            with self._asking:
+                self.clock.tick(job, self._saves if self.link.protected else None, bool(self.link.state.stop))
+        if self.clock.cause:
+            self.link.stop(self.clock.cause, self.clock.kill_at)
+
+    def _recall_saves(self, step: int) -> None:
+        earlier = self._journal.history().saves_up_to(step)
+        self._saves = self._saves or earlier

@@ -1,0 +1,1 @@
+"""A real Slurm on loopback, for the tests, the benchmarks and the demo."""
