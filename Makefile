@@ -72,7 +72,7 @@ LONG_TESTS := $(PYTEST) -q $(if $(ONLY),-k '$(ONLY)')
 test-long: tools
 	@$(DEV)/python -m tools.toolchain agent frameworks fine-tuning
 	$(LONG_TESTS) -n 3 -m long tests/unit tests/agent || [ $$? = 5 ]  # 5: no test was selected
-	$(DEV)/python -m tools.models
+	$(DEV)/python -c 'from tools import models; models.folder(models.DISTILGPT2)'
 	$(SLURM) $(LONG_TESTS) -n 4 -m "long and not alone" tests/slurm || [ $$? = 5 ]
 	$(SLURM) $(LONG_TESTS) -m "long and alone" tests/slurm || [ $$? = 5 ]
 	$(SANDBOX) --frameworks --tests $(LONG_TESTS) -n 3 -m "long and not alone" tests/cluster || [ $$? = 5 ]

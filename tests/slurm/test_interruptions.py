@@ -124,12 +124,14 @@ def test_a_job_that_is_cancelled_while_it_saves_for_a_preemption_does_not_come_b
     assert job.status["lastCheckpoint"]["step"] == steps(job.log)[-1]
 
 
-def test_slurm_refuses_our_requeue_of_a_job_that_was_cancelled_after_we_looked(any_site):
+def test_our_requeue_does_not_bring_back_a_job_that_was_just_cancelled_as_a_plain_one_does(any_site):
     job = any_site.submit(batch_script("echo started", "sleep 600"), stock=True)
     job.says("started")
     any_site.slurm("scancel", job.id)
-    assert any_site.control.requeue(job.id, has_ended=False)
+    any_site.control.requeue(job.id, has_ended=False)
     assert job.ends()[0] == "CANCELLED"
+    any_site.slurm("scontrol", "requeue", job.id)
+    assert job.state.restarts == 1
 
 
 def test_a_job_goes_on_from_its_last_checkpoint_when_a_node_fails(make_site, tracking):

@@ -123,7 +123,11 @@ def _file_beside(script: str, text: bytes) -> Iterator[str]:
 
 def _run(words: list[str], environ: Mapping[str, str], stdin: bytes | None, stdout: IO[bytes] | None) -> int:
     pipe = None if stdin is None else subprocess.PIPE
-    with subprocess.Popen(words, env=environ, stdin=pipe, stdout=stdout, close_fds=False) as child:
+    named = ["sbatch", *words[1:]]  # Its errors begin with that name.
+    child = subprocess.Popen(
+        named, executable=words[0], env=environ, stdin=pipe, stdout=stdout, close_fds=False
+    )
+    with child:
         for number in (signal.SIGTERM, signal.SIGHUP):  # `sbatch --wait` can last, and our file is to go.
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda number, _: child.send_signal(number))

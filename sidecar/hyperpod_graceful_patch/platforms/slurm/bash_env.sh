@@ -11,4 +11,6 @@ command_not_found_handle() {
 if [[ ${HYPERPOD_GRACEFUL_REAL_SRUN-} =~ ^/[A-Za-z0-9_./-]+$ && ! -o posix ]]; then
   eval "$HYPERPOD_GRACEFUL_REAL_SRUN"'() { "$_hg_srun" "$@"; }'
 fi
+# It follows SIGTERM, so that the script ends after its own trap. A trap would keep `bash -c` from its exec.
+[ -n "${BASH_EXECUTION_STRING+set}" ] || trap '[ -z "$(trap -p TERM)" ] || exit 143' 60
 [ ! -r "${HYPERPOD_GRACEFUL_BASH_ENV-}" ] || . "$HYPERPOD_GRACEFUL_BASH_ENV"

@@ -47,6 +47,10 @@ class Clock:
         if self._is_due(saves):
             self.cause = ending.TIME_LIMIT
 
+    def seconds_left(self) -> float:
+        """For a drain that begins now."""
+        return min(self._drain_timeout, (self.kill_at or math.inf) - time.time())
+
     def _is_due(self, saves: Sequence[Checkpoint] | None) -> bool:
         job = self._job
         if self.cause or saves is None or not (job and job.ends):

@@ -97,7 +97,7 @@ class Control:
         return self._setting("MaxBatchRequeue", 5)
 
     def requeue(self, name: str, has_ended: bool) -> str | None:
-        """Returns why it has failed. With `Incomplete`, Slurm refuses a job that was cancelled just now."""
+        """Returns why it has failed. With `Incomplete`, Slurm skips a job that was just cancelled."""
         code, text = self._run("requeue", *([] if has_ended else ["Incomplete"]), name)
         return (text.strip() or f"scontrol exited with code {code}") if code else None
 

@@ -63,7 +63,7 @@ def real_program(name: str, environ: Mapping[str, str]) -> str | None:
 def become(words: list[str], environ: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would pass that on.
         signal.signal(number, signal.SIG_DFL)
-    os.execve(words[0], words, environ)
+    os.execve(words[0], [os.path.basename(words[0]), *words[1:]], environ)
 
 
 def exports(values: Mapping[str, str]) -> str:

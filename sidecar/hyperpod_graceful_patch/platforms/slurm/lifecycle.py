@@ -94,12 +94,16 @@ class Lifecycle:
         return answers[-1]
 
     def _requeue(self, job: Job | None) -> str | None:
-        why = self._control.requeue(self._id, has_ended=bool(job and not job.is_running))
-        if why and (job := self._ask()):  # The limit itself may have come in between.
+        """Returns why the job was not requeued. The limit itself may come between our look and our request."""
+        for _ in range(2):
+            why = self._control.requeue(self._id, has_ended=bool(job and not job.is_running))
+            job = self._ask()
             cause = ending.slurms_cause(job, self._number)
-            if cause in (None, ending.TIME_LIMIT):
-                return self._control.requeue(self._id, has_ended=bool(cause))
-        return why
+            if cause == ending.REQUEUE or not (job or why):
+                return None
+            if job and not job.is_running and cause != ending.TIME_LIMIT:
+                break
+        return why or "Slurm has not taken the request"
 
     def _keep_log(self) -> None:
         """Unless it is told to append, Slurm empties the log at the next start."""

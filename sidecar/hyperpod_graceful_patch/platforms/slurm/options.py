@@ -23,7 +23,7 @@ _SRUN_SWITCHES = """
 """
 _SBATCH_SWITCHES = "external get-user-env ignore-pbs no-requeue parsable requeue wait"
 # These take a value, though --help shows none, or though they begin a switch's name.
-_VALUED = ("container", "container-id", "wait", "wrap")
+_VALUED = ("container", "container-id", "export", "wait", "wrap")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from ...processes.proc import Process
 
 # From the script's parent to our srun: the job is ending, and the script is held.
 HELD_SIGNAL = signal.SIGALRM
+_EXIT_SIGNAL = (
+    60  # bash_env.sh traps it. Bash runs traps by number, so the script's own for SIGTERM is first.
+)
 MAIN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "main.py")
 
 _PERIOD = 0.02
@@ -29,9 +32,13 @@ def as_stock(script: bytes, our_lines: int) -> str:
 
 def end_steps(deadline: Callable[[], float]) -> None:
     """For the script's parent: holds the shells above our sruns, and waits while those drain their steps."""
-    sruns = [each for each in command.processes() if each.arguments()[3:5] == [MAIN, "srun"]]
+    # The scontrol that an srun is just starting has that srun's arguments.
+    programs = [each for each in command.processes() if not each.is_fork()]
+    sruns = [each for each in programs if each.arguments()[3:5] == [MAIN, "srun"]]
     for shell in dict.fromkeys(above for each in sruns for above in command.ancestors(each.pid)):
         shell.send(signal.SIGSTOP)
+        if shell.catches(_EXIT_SIGNAL):
+            shell.send(_EXIT_SIGNAL)
     for each in sruns:
         each.send(HELD_SIGNAL)
     waiting.until(

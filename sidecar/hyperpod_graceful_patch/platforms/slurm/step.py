@@ -1,5 +1,6 @@
 """Runs a step, or the batch script, and drains its tasks when the job must stop."""
 
+import os
 import queue
 import resource
 import signal
@@ -8,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from ... import console, log, variables
+from ... import console, log, variables, waiting
 from ...protocol import journal as lines
 from ...protocol.records import Checkpoint
 from ...protocol.step_link import TaskState
@@ -51,7 +52,10 @@ class Step:
         is_apart: bool = False,
     ) -> int:
         """Raises OSError if the command cannot start. Returns its exit code as a shell gives it."""
-        child = self.child = subprocess.Popen(words, env=environ, close_fds=False, start_new_session=is_apart)
+        named = [os.path.basename(words[0]), *words[1:]]  # Its errors begin with that name.
+        child = self.child = subprocess.Popen(
+            named, executable=words[0], env=environ, close_fds=False, start_new_session=is_apart
+        )
         for number in _PASSED_ON:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda number, _: child.send_signal(number))
@@ -59,6 +63,8 @@ class Step:
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         console.start_thread("watching the job", lambda: self._watch(on_tick))
         code = child.wait()
+        if code < 0:  # A site's script around srun has died of Slurm's SIGTERM, and the tasks still save.
+            waiting.until(lambda: not self.link.protected, time.monotonic() + self.clock.seconds_left())
         if code and not self.clock.cause:
             self._ask(time.time() if self.link.state.stop else None)
         return 128 - code if code < 0 else code

@@ -68,6 +68,11 @@ class StepLink:
             self.tick()
             self._on_task(before, task)
 
+    def forget(self, task: TaskState) -> None:
+        with self._lock:
+            if self.tasks.get(task.task) is task:
+                self.protected.discard(task.task)
+
     def _set(self, **fields: object) -> None:
         if (state := replace(self.state, **fields)) != self.state:  # type: ignore[arg-type]
             self.state = state
@@ -77,19 +82,25 @@ class StepLink:
 class _Connection(Accepted):
     def __init__(self, link: StepLink, secret: str, wake: Callable[[], object]) -> None:
         super().__init__(secret, wake)
-        self._link, self._has_spoken = link, False
+        self._link = link
+        self._task: TaskState | None = None
         self._sent: StepState | None = None
 
     @property
     def admitted(self) -> bool:
-        return self._has_spoken
+        return self._task is not None
+
+    def close(self) -> None:
+        super().close()
+        if self._task:
+            self._link.forget(self._task)
 
     def _take(self, line: bytes) -> bool:
-        self._link.update(codec.decode(TaskState, line))
-        self._has_spoken = True
+        self._task = codec.decode(TaskState, line)
+        self._link.update(self._task)
         return True
 
     def _news(self) -> Iterator[bytes]:
-        if self._has_spoken and (state := self._link.state) is not self._sent:
+        if self._task and (state := self._link.state) is not self._sent:
             self._sent = state
             yield codec.encode_line(state)
