@@ -22,7 +22,7 @@ demo: tools
 
 demo-slurm: tools
 	@$(DEV)/python -m tools.toolchain frameworks
-	@NODES=4 $(SLURM) $(DEV)/python -m tools.slurm.demo
+	@$(SLURM) $(DEV)/python -m tools.slurm.demo
 
 $(BOOT)/ready: requirements-dev.txt
 	@echo "preparing $(BOOT)" >&2

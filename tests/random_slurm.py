@@ -2,8 +2,8 @@
 
 Usage: make test-random-slurm ARGS="INTERRUPTIONS SEED"
 
-Each job meets five at random instants: while it is pending, starts, trains or saves. A cancelled job must stay
-cancelled, and is submitted again with its run id. In the end each step must have been trained exactly once,
+Each job meets five at random instants: while it is pending, starts, trains or saves. A cancelled job must
+stay so, and is submitted again with its run id. In the end each step must have been trained exactly once,
 the weights must be those of an undisturbed stock job, and no process may be left.
 """
 

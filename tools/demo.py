@@ -50,16 +50,23 @@ def story(stock: bool) -> list[str]:
     return [line.replace(f"{folder}/", "") for line in told]
 
 
-def main() -> None:
+def print_side_by_side(stories: dict[str, list[str]]) -> None:
     width = max(38, min(70, (shutil.get_terminal_size((120, 24)).columns - 3) // 2))
-    columns = []
-    for title, stock in (("torchrun", True), ("torchrun under hyperpod-graceful", False)):
-        print(f"preempting {_SCRIPT} on two ranks: {title} ...", file=sys.stderr, flush=True)
-        told = [title, "=" * width, *story(stock)]
-        columns.append([part for line in told for part in textwrap.wrap(line, width) or [""]])
+    columns = [
+        [part for line in [title, "=" * width, *told] for part in textwrap.wrap(line, width) or [""]]
+        for title, told in stories.items()
+    ]
     print()
     for left, right in itertools.zip_longest(*columns, fillvalue=""):
         print(f"{left:<{width}} | {right}".rstrip())
+
+
+def main() -> None:
+    stories = {}
+    for title, stock in (("torchrun", True), ("torchrun under hyperpod-graceful", False)):
+        print(f"preempting {_SCRIPT} on two ranks: {title} ...", file=sys.stderr, flush=True)
+        stories[title] = story(stock)
+    print_side_by_side(stories)
     print("\nTry it on your own script, in your own environment:\n")
     print(f"    {CLI} rehearse --checkpoint auto --resume -- torchrun --nproc_per_node=2 train.py")
 

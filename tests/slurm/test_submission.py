@@ -90,7 +90,7 @@ def test_wrap_standard_input_and_other_interpreters_work(any_site):
 @pytest.mark.parametrize("export", ["ALL", "NONE"])
 def test_a_task_has_the_environment_and_limits_of_stock(any_site, export):
     show = (
-        "import json, os, resource as r; print(json.dumps([dict(os.environ), r.getrlimit(r.RLIMIT_NOFILE)]))"
+        "import json, os, resource as r; print(json.dumps([{**os.environ}, r.getrlimit(7)]))"  # 7 is NOFILE.
     )
     lines = ["ulimit -Sn 999", "export PYTHONPATH=/mine:$PYTHONPATH", "f() { :; }; export -f f"]
     line = f"env a.b=c srun --export={export} {shutil.which('python', path=any_site.environ['PATH'])} -c '{show}'"
@@ -200,3 +200,14 @@ def test_we_know_which_options_of_slurm_take_the_next_word(any_site, program, sy
         if takes_next != ("requires an argument" in said) and "invalid option" not in said:
             wrong.append(word)
     assert not wrong
+
+
+@pytest.mark.parametrize("variables", ["", "RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=2"])
+def test_run_in_each_task_of_slurms_own_srun_trains_as_stock_and_says_so(any_site, variables):
+    """Nothing links those parents, so their ranks must not wait for each other's word."""
+    any_site.hurry()
+    line = f"srun bash -c '{variables} {CLI} run --checkpoint auto --run-id one -- python loop.py'"
+    job = any_site.submit(batch_script(line), stock=True)
+    assert job.ends(60) == ("COMPLETED", 0)
+    assert steps(job.log) == list(range(1, 1501))
+    assert job.log.count("not protected: srun starts ranks where we cannot reach them") == 2

@@ -1,7 +1,7 @@
 """`make bench`: ours against the stock agent and a do-it-yourself trap. ONLY names some of the benchmarks.
 
 A benchmark is a function in the list `ALL` of any module here, and its docstring is its heading.
-Those of a module that sets `NEEDS_CLUSTER` run last, inside the sandbox.
+Those of a module that sets `NEEDS` to "slurm" or "sandbox" run last, inside that tool.
 """
 
 import importlib
@@ -13,32 +13,37 @@ from collections.abc import Callable
 
 from tools import bench
 
+_INSIDE = "BENCH_INSIDE"
 
-def find(needs_cluster: bool) -> dict[str, Callable[[], None]]:
+
+def find() -> dict[str, tuple[Callable[[], None], str | None]]:
     names = [module.name for module in pkgutil.iter_modules(bench.__path__) if module.name != "__main__"]
     modules = [importlib.import_module(f"{bench.__name__}.{name}") for name in names]
     return {
-        benchmark.__name__: benchmark
+        benchmark.__name__: (benchmark, getattr(module, "NEEDS", None))
         for module in modules
-        if getattr(module, "NEEDS_CLUSTER", False) == needs_cluster
         for benchmark in getattr(module, "ALL", ())
     }
 
 
 def main(names: list[str]) -> int:
-    local, on_cluster = find(needs_cluster=False), find(needs_cluster=True)
-    known = {**local, **on_cluster}
+    known = find()
     if unknown := [name for name in names if name not in known]:
         sys.exit(f"no benchmark {unknown[0]}; there are: {' '.join(known)}")
-    later = []
+    inside = "sandbox" if "SANDBOX" in os.environ else os.environ.get(_INSIDE)
+    later: dict[str, list[str]] = {}
     for name in names or list(known):
-        if name in on_cluster and "SANDBOX" not in os.environ:
-            later.append(name)
+        benchmark, tool = known[name]
+        if tool and tool != inside:
+            later.setdefault(tool, []).append(name)
         else:
-            print(f"\n{name}: {known[name].__doc__}", flush=True)
-            known[name]()
-    in_sandbox = [sys.executable, "-m", "tools.sandbox", sys.executable, "-m", "tools.bench", *later]
-    return subprocess.run(in_sandbox).returncode if later else 0
+            print(f"\n{name}: {benchmark.__doc__}", flush=True)
+            benchmark()
+    codes = [0]
+    for tool, those in later.items():
+        words = [sys.executable, "-m", f"tools.{tool}", sys.executable, "-m", "tools.bench", *those]
+        codes.append(subprocess.run(words, env={**os.environ, _INSIDE: tool}).returncode)
+    return max(codes)
 
 
 sys.exit(main(sys.argv[1:]))

@@ -28,7 +28,7 @@ from tools.bench.figures import TRAP, alternate, percentile, rounds_or
 from tools.sandbox import cluster
 from tools.waiting import until
 
-NEEDS_CLUSTER = True
+NEEDS = "sandbox"
 SCALE = float(os.environ.get("SCALE", "1"))
 
 OPTIONS = agent(WORKER, "--save=0")[1:]

@@ -32,7 +32,7 @@ from tools.waiting import until
 
 T = TypeVar("T")
 
-NEEDS_CLUSTER = True
+NEEDS = "sandbox"
 _LINES = tuple(f'  File "/opt/train/model.py", line {number}, in forward' for number in range(20))
 
 

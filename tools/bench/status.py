@@ -16,7 +16,7 @@ from tools.bench.on_cluster import ENV, operators_at_rest
 from tools.sandbox import cluster
 from tools.waiting import until
 
-NEEDS_CLUSTER = True
+NEEDS = "sandbox"
 
 
 def status() -> None:

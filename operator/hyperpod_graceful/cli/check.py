@@ -8,7 +8,7 @@ from hyperpod_graceful.cli.output import coloured, counted, print_data, print_no
 from hyperpod_graceful.kinds import DEFAULT_KIND
 from hyperpod_graceful.lint import check_job
 from hyperpod_graceful.manifests.manifest import Manifest, read_manifest
-from hyperpod_graceful.manifests.source import read_source
+from hyperpod_graceful.manifests.source import decode, read_bytes
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.fields import field
 from hyperpod_graceful.model.findings import path_text
@@ -20,10 +20,13 @@ def main(args: argparse.Namespace) -> int:
     manifests, scripts, unreadable = [], [], False
     for file in dict.fromkeys(args.files):
         try:
-            if slurm_check.is_script(source := read_source(file)):
-                scripts.append(source)
+            name, data = read_bytes(file)
+            if slurm_check.is_script(
+                script := decode(name, data, errors="replace")
+            ):  # sbatch takes any bytes.
+                scripts.append(script)
             else:
-                manifests.append(read_manifest(source))
+                manifests.append(read_manifest(decode(name, data)))
         except InputError as error:  # the other files are still worth checking
             print_note(str(error))
             unreadable = True

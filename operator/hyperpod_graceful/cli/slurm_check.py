@@ -1,6 +1,5 @@
 """`check` for batch scripts. Where there is a cluster at hand, its settings count too."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from hyperpod_graceful.manifests.source import Source
 from hyperpod_graceful.model.names import Json
 from hyperpod_graceful.slurm import journals, lint
+from hyperpod_graceful_patch.log import suppress
 from hyperpod_graceful_patch.platforms.slurm import journal
 from hyperpod_graceful_patch.platforms.slurm.control import Control
 from hyperpod_graceful_patch.platforms.slurm.history import History
@@ -35,7 +35,7 @@ def findings(scripts: list[Source]) -> Iterator[Json]:
 
 def _longest_save(name: str) -> float | None:
     for path in reversed(list(journals.find(None).values())[-_RECENT_JOBS:]):
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             history = History.of(journal.entries(path))
             seconds = [each.seconds for start in history.starts for each in start.checkpoints]
             if seconds and history.run and history.run.name == name:

@@ -29,23 +29,27 @@ class Source:
 
 
 def read_source(file: str) -> Source:
-    """`-` is standard input."""
+    return decode(*read_bytes(file))
+
+
+def read_bytes(file: str) -> tuple[str, bytes]:
+    """The file's name for messages, and its content. `-` is standard input."""
     name = "<stdin>" if file == "-" else file
     try:
         if file == "-":
-            return decode(name, sys.stdin.buffer.read(MAX_BYTES + 1))
+            return name, sys.stdin.buffer.read(MAX_BYTES + 1)
         with open(file, "rb") as stream:
-            return decode(name, stream.read(MAX_BYTES + 1))
+            return name, stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
 
 
-def decode(name: str, data: bytes) -> Source:
+def decode(name: str, data: bytes, errors: str = "strict") -> Source:
     if len(data) > MAX_BYTES:
         raise InputError(f"{name}: the file is larger than the limit of {MAX_MIB} MiB; split it")
     encoding = json.detect_encoding(data)  # YAML and JSON tell their encoding in the same way
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding, errors)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise InputError(f"{name}:{line}: this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from hyperpod_graceful.command_line import shell
 from hyperpod_graceful.command_line.shell_words import ASSIGNMENT, Unreadable
 from hyperpod_graceful.command_line.variables import UNKNOWN, Variables
-from hyperpod_graceful.model.findings import Finding, Level
+from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.values import quoted
 from hyperpod_graceful.slurm import batch_file
 from hyperpod_graceful_patch.launchers import programs
+from hyperpod_graceful_patch.log import suppress
 from hyperpod_graceful_patch.platforms.slurm import options, srun_line
 from hyperpod_graceful_patch.platforms.slurm.options import Option
 
@@ -35,10 +36,9 @@ class Site:
 
 
 def job_name(script: str, file: str) -> str:
-    try:
+    option = None
+    with suppress(ValueError):
         option = options.last([each for _, each in batch_file.directives(script)], "job-name", "J", 1)
-    except ValueError:
-        option = None
     return (option and option.value) or os.path.basename(file)
 
 
@@ -50,7 +50,7 @@ def check_script(script: str, is_plain_text: bool, site: Site) -> list[Finding]:
             found += _option(option, line)
     except ValueError as error:
         cause = "sbatch refuses a directive with a quote that is not closed"
-        found.append(_finding("slurm-refused", "error", error.args[0], cause, "close the quote"))
+        found.append(Finding("slurm-refused", "error", (error.args[0],), cause, "close the quote"))
     if _SHELLS.match(script) or not script.startswith("#!"):
         found += _Body(script).findings()
     return sorted(dict.fromkeys(found), key=lambda each: each.path)
@@ -59,7 +59,7 @@ def check_script(script: str, is_plain_text: bool, site: Site) -> list[Finding]:
 def simple_commands(script: str) -> list[list[str]]:
     """Each without its assignments and its `time` or `exec`, up to any syntax that we cannot read."""
     found = []
-    try:
+    with suppress(Unreadable):
         for command in shell.commands(script, Variables()):
             words = command.words
             while words and (ASSIGNMENT.match(words[0]) or os.path.basename(words[0]) in _PREFIXES):
@@ -67,22 +67,16 @@ def simple_commands(script: str) -> list[list[str]]:
                 while words and words[0].startswith("-"):
                     words = words[1:]
             found += [words] if words else []
-    except Unreadable:
-        pass
     return found
-
-
-def _finding(code: str, level: Level, line: int, cause: str, fix: str) -> Finding:
-    return Finding(code, level, (line,), cause, fix)
 
 
 def _refusals(script: str, is_plain_text: bool) -> Iterator[Finding]:
     if not is_plain_text:
         cause = "sbatch refuses a file with DOS line ends or a byte-order mark"
-        yield _finding("slurm-refused", "error", 1, cause, "save it as plain UTF-8, as dos2unix does")
+        yield Finding("slurm-refused", "error", (1,), cause, "save it as plain UTF-8, as dos2unix does")
     if not script.startswith("#!"):
         cause = "sbatch refuses a script that does not begin with #!"
-        yield _finding("slurm-refused", "error", 1, cause, "make #!/bin/bash its first line")
+        yield Finding("slurm-refused", "error", (1,), cause, "make #!/bin/bash its first line")
 
 
 def _kill_wait(site: Site) -> Iterator[Finding]:
@@ -93,17 +87,17 @@ def _kill_wait(site: Site) -> Iterator[Finding]:
         )
         cause = f"this cluster's KillWait leaves only {site.kill_wait}s to save after scancel or a requeue"
         fix = f"ask for a KillWait of {needed:.0f}s or more; until then, timed saves bound the loss"
-        yield _finding("slurm-kill-wait", "warning", 1, cause + took, fix)
+        yield Finding("slurm-kill-wait", "warning", (1,), cause + took, fix)
 
 
 def _option(option: Option, line: int) -> Iterator[Finding]:
     if option.means("signal", shortest=3):
         cause = "--signal reaches the job before we have saved, and may end it or stop it early"
-        yield _finding("slurm-signal", "warning", line, cause, "remove it, since we keep the clock")
+        yield Finding("slurm-signal", "warning", (line,), cause, "remove it, since we keep the clock")
     if option.means("no-requeue", shortest=4):
         cause = "with --no-requeue the job saves and ends at its time limit or a preemption"
-        yield _finding(
-            "slurm-no-requeue", "warning", line, cause, "remove it, or submit again with one --run-id"
+        yield Finding(
+            "slurm-no-requeue", "warning", (line,), cause, "remove it, or submit again with one --run-id"
         )
 
 
@@ -122,10 +116,22 @@ class _Body:
                 " ".join(words)
             ):
                 cause = f"{programs.out_of_reach(program)}, so nothing is saved"
-                yield self._warning("slurm-out-of-reach", program, cause, "start the ranks with srun")
+                yield Finding(
+                    "slurm-out-of-reach",
+                    "warning",
+                    (self._line(program),),
+                    cause,
+                    "start the ranks with srun",
+                )
             if program in ("scontrol", "trap") and _REQUEUES.search(" ".join([program, *words[1:]])):
                 cause = "the script requeues itself, which also brings back a job that was cancelled"
-                yield self._warning("slurm-own-requeue", "requeue", cause, "remove it, since we requeue")
+                yield Finding(
+                    "slurm-own-requeue",
+                    "warning",
+                    (self._line("requeue"),),
+                    cause,
+                    "remove it, since we requeue",
+                )
         yield from self._output_folders()
 
     def _srun(self, words: list[str]) -> Iterator[Finding]:
@@ -139,17 +145,23 @@ class _Body:
         except srun_line.AsStock as why:
             if str(why):
                 fix = "start the training with a plain srun"
-                yield self._warning("slurm-out-of-reach", "srun", f"{why}, so nothing is saved", fix)
+                yield Finding(
+                    "slurm-out-of-reach", "warning", (self._line("srun"),), f"{why}, so nothing is saved", fix
+                )
 
     def _trap(self, action: str, signals: list[str]) -> Iterator[Finding]:
-        names = {each.upper().removeprefix("SIG") for each in signals}
-        exits = any(words[0] == "exit" for words in simple_commands(action))
-        is_function = re.search(
-            rf"^\s*(function\s+)?{re.escape(action)}\b[^{{]*{{[^}}]*\bexit\b", "\n".join(self._lines), re.M
-        )
-        if names & {"TERM", "15"} and action not in ("", "-") and not (exits or is_function):
-            cause = "after this trap for SIGTERM the script's next lines run, though training was cut short"
-            yield self._warning("slurm-trap", "trap", cause, "end the trap with `exit 143`")
+        """A shell that waits for a command in the foreground runs no trap before we have held it."""
+        is_for_sigterm = {each.upper().removeprefix("SIG") for each in signals} & {"TERM", "15"}
+        waits = any(words[0] == "wait" for words in self._commands)
+        function = rf"^\s*(function\s+)?{re.escape(action)}\b[^{{]*{{[^}}]*\bexit\b"
+        exits = re.search(r"\bexit\b", action) or re.search(function, "\n".join(self._lines), re.MULTILINE)
+        if is_for_sigterm and waits and action not in ("", "-") and not exits:
+            cause = (
+                "after this trap for SIGTERM, the lines after `wait` may run though training was cut short"
+            )
+            yield Finding(
+                "slurm-trap", "warning", (self._line("trap"),), cause, "end the trap with `exit 143`"
+            )
 
     def _output_folders(self) -> Iterator[Finding]:
         removed: set[str] = set()
@@ -164,15 +176,18 @@ class _Body:
                     cause = f"each start of the job deletes {quoted(folder)}, with its checkpoints"
                     fix = 'delete it only if [ -z "$SLURM_RESTART_COUNT" ]'
                     if not any("SLURM_RESTART_COUNT" in line for line in self._lines):
-                        yield _finding("slurm-output-deleted", "error", self._line("rm "), cause, fix)
+                        yield Finding("slurm-output-deleted", "error", (self._line("rm "),), cause, fix)
                 elif _NODE_LOCAL.match(folder) and not any(
                     "container-mounts" in line for line in self._lines
                 ):
                     cause = f"{quoted(folder.replace(UNKNOWN, '*'))} is on one node, and the job may move"
-                    yield self._warning("slurm-output-local", option, cause, "use a shared file system")
-
-    def _warning(self, code: str, text: str, cause: str, fix: str) -> Finding:
-        return _finding(code, "warning", self._line(text), cause, fix)
+                    yield Finding(
+                        "slurm-output-local",
+                        "warning",
+                        (self._line(option),),
+                        cause,
+                        "use a shared file system",
+                    )
 
     def _line(self, *texts: str) -> int:
         """The first line of code with one of these texts."""

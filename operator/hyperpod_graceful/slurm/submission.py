@@ -13,6 +13,7 @@ from typing import IO
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.slurm import batch_file, wrapper
 from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.log import ignored, suppress
 from hyperpod_graceful_patch.platforms.slurm import environment, options
 from hyperpod_graceful_patch.platforms.slurm.options import Option
 
@@ -70,7 +71,7 @@ def _read(words: list[str], program: str) -> _Request:
     path, *arguments = words[at:]
     # Like sbatch, we look in the working directory and then on PATH.
     for candidate in [path, *(os.path.join(each, path) for each in os.get_exec_path() if "/" not in path)]:
-        with contextlib.suppress(OSError), open(candidate, "rb") as file:
+        with suppress(OSError), open(candidate, "rb") as file:
             text = os.fsdecode(_limited(file, path))
             return _Request(words[:at], found, text, os.path.basename(path), candidate, tuple(arguments))
     return _Request(words, found, None)
@@ -90,6 +91,7 @@ def _wrapped(request: _Request, environ: Mapping[str, str], slurm_bin: str) -> b
     try:
         found = [option for _, option in batch_file.directives(script)]
     except ValueError:
+        ignored()
         return None
     if given := environ.get("SBATCH_SIGNAL"):
         found.append(Option("--signal", given, range(0)))
@@ -115,7 +117,7 @@ def _file_beside(script: str, text: bytes) -> Iterator[str]:
                 if file.write(text) == len(text):
                     break
             except OSError:
-                continue
+                ignored()
         else:
             raise InputError(f"cannot write a temporary file, in {folder} or in $TMPDIR")
         yield file.name

@@ -29,6 +29,7 @@ class Finder:
         self._supervisor, self._command, self._train_again = supervisor, whole, train_again
         self._launchers: set[Process] = set()  # Their exceptions only repeat those of their ranks.
         self._lightning: set[Process] = set()
+        self._is_lone_task = False  # Only a rank's first messages tell its place.
         self._born = 0  # An orphan that is younger than this, in the kernel's ticks, is a worker's.
 
     @property
@@ -135,14 +136,18 @@ class Finder:
                 and not programs.is_launcher(process.arguments())
             ):
                 self._adopt(process)
-        if isinstance(message, rank_link.Loop) and not self._is_known(process.pid):
+        if isinstance(message, rank_link.Loop | rank_link.Offer) and not self._is_known(process.pid):
             connection.hang_up()  # It runs as stock, and must not wait for our answers.
 
     def _adopt(self, process: Process, told: rank_link.Announce | None = None) -> None:
         supervisor, environ = self._supervisor, process.environment()
         supervisor.workers.collect()
         self.has_trained = True
-        if remote := place.remote_launcher(environ):
+        rank, world = (told.rank, told.world) if told else (None, None)
+        start = supervisor.platform.place(environ, rank, world)
+        start = start or place.of_rank(environ, supervisor.config.link_port)
+        self._is_lone_task |= place.is_lone_task(environ, rank, world, start)
+        if remote := "srun" if self._is_lone_task else place.remote_launcher(environ):
             if not self.unprotected:
                 self.unprotected = programs.out_of_reach(remote)
                 console.say(f"not protected: {self.unprotected}; running as stock")
@@ -152,8 +157,6 @@ class Finder:
             return
         if not (isinstance(self.launcher, plain.PlainRanks) and supervisor.history.current.running):
             self._begin_launcher(born=process.started)
-            start = supervisor.platform.place(environ, *((told.rank, told.world) if told else (None, None)))
-            start = start or place.of_rank(environ, supervisor.config.link_port)
             self.launcher, self.is_cut_short = plain.PlainRanks(supervisor, self._command, start), False
         log.debug("pid %d is a rank", process.pid)
         self.launcher.adopt(process)

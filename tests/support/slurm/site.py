@@ -116,7 +116,7 @@ class Site:
         (self.folder / "hurry").touch()
 
     def job_processes(self):
-        """torchrun's workers and our watchdog do not inherit Slurm's variables from the test, but its folder."""
+        """Our watchdog inherits none of the job's variables, but it has the job's folder."""
         found = psutil.process_iter(["cwd", "cmdline", "status"])
         alive = [
             each for each in found if each.info["status"] != psutil.STATUS_ZOMBIE and each.pid != os.getpid()

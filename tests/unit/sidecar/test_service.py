@@ -94,7 +94,7 @@ def test_requests_without_the_token_or_with_a_bad_body_change_nothing(sidecar):
     )
     assert sidecar.call("POST", "/v2/notice", json.dumps(NOTICE))[0] == 404
     (sidecar.state / "pod-going").touch()
-    assert sidecar.told() == [{"v": 1, "type": "terminate"}]  # the first that the agent hears
+    assert sidecar.told() == [{"v": 1, "type": "terminate", "cause": "pod deletion"}]  # the first it hears
 
 
 def test_it_serves_the_agents_report_and_passes_on_a_request_to_save(sidecar):

@@ -19,6 +19,12 @@ def remote_launcher(environ: Mapping[str, str]) -> str | None:
     return None
 
 
+def is_lone_task(environ: Mapping[str, str], rank: int | None, world: int | None, start: Start) -> bool:
+    """Whether Slurm's own srun has given each rank a parent, and `start` does not link them all."""
+    place = environ.get("SLURM_PROCID"), environ.get("SLURM_STEP_NUM_TASKS")
+    return place == (str(rank), str(world)) and start.nodes != world
+
+
 def _is_task(environ: Mapping[str, str]) -> bool:
     """`srun --mpi=pmi2` gives MPI's variables to tasks that each have a parent."""
     return variables.TASK in environ and environ.get("PMI_SIZE") == environ.get("SLURM_STEP_NUM_TASKS")

@@ -56,7 +56,7 @@ class _Keeper:
 
     def run(self, command: list[str]) -> int:
         environ, lifecycle, step = self._environ, self._lifecycle, self._step
-        if end := lifecycle.is_surplus(environ[variables.JOB]):
+        if end := lifecycle.skip_if_surplus(environ[variables.JOB]):
             console.say(f"job {self._job} has ended already, as {end.outcome}, so this start does nothing")
             return end.exit
         signal.signal(signal.SIGALRM, lambda *_: step.stop(ending.TIME_LIMIT))  # It comes from our srun.

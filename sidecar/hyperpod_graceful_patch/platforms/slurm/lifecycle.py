@@ -32,12 +32,15 @@ class Lifecycle:
         run, first = self.history.run, f"{self._id}-{self.job.submitted if self.job else 0}"
         return run.submission if run and self._number else first
 
-    def is_surplus(self, submission: str) -> lines.End | None:
-        """The job's end, if this start comes after it. Slurm adds one if it has ever requeued itself."""
+    def skip_if_surplus(self, submission: str) -> lines.End | None:
+        """The job's end, if Slurm has added this start after it, as after a requeue within a grace time."""
         run, starts = self.history.run, self.history.starts
         end = starts[-1].end if run and run.submission == submission and starts else None
-        is_final = end and end.outcome != "requeued" and self.job and self.job.batch_flag > end.batch_flag
-        return end if is_final else None
+        if not (end and end.outcome != "requeued" and self.job and self.job.batch_flag > end.batch_flag):
+            return None
+        self.journal.add(replace(end, batch_flag=self.job.batch_flag))  # The user's own requeue is to run.
+        self.journal.flush()
+        return end
 
     def begin(self, submission: str, run_id: str) -> None:
         run = self.history.run
@@ -94,7 +97,7 @@ class Lifecycle:
         return answers[-1]
 
     def _requeue(self, job: Job | None) -> str | None:
-        """Returns why the job was not requeued. The limit itself may come between our look and our request."""
+        """Returns why it was not requeued. The limit itself may come between our look and our request."""
         for _ in range(2):
             why = self._control.requeue(self._id, has_ended=bool(job and not job.is_running))
             job = self._ask()

@@ -79,7 +79,7 @@ class _Srun:
         return code
 
     def _begin(self, lifecycle: Lifecycle) -> None:
-        """In a batch job, each step of each start belongs to one run, and per-node steps share a secret."""
+        """In a batch job, each step of each start belongs to one run."""
         environ, submission = self._environ, lifecycle.submission()
         run = lifecycle.history.run
         if lifecycle.job and lifecycle.job.batch_flag:

@@ -1,11 +1,12 @@
 import contextlib
 import queue
 import socket
+import threading
 import time
 
 import pytest
 
-from hyperpod_graceful_patch.links import job_spoke, listener
+from hyperpod_graceful_patch.links import handshake, listener
 from hyperpod_graceful_patch.links.job_hub import HubLink, PeerConnection
 from hyperpod_graceful_patch.links.job_spoke import SpokeLink
 from hyperpod_graceful_patch.links.listener import Listener
@@ -52,7 +53,10 @@ def test_a_spokes_notice_reaches_the_hub_and_comes_back(port):
 def test_a_spoke_names_a_hub_of_another_secret_or_release(port, monkeypatch):
     with spoke(port, "theirs") as (link, heard):
         assert (link._listen(), heard.empty()) == ("its secret or its run id is not ours", True)
-    monkeypatch.setattr(job_spoke, "release", lambda: "other")
+    spokes = threading.current_thread()  # The hub greets on the listener's.
+    monkeypatch.setattr(
+        handshake, "release", lambda: "other" if threading.current_thread() is spokes else "hub"
+    )
     with spoke(port) as (link, heard):
         assert ("another release" in link._listen(), heard.empty()) == (True, True)
 
