@@ -93,7 +93,8 @@ def test_a_task_has_the_environment_and_limits_of_stock(any_site, export):
         "import json, os, resource as r; print(json.dumps([{**os.environ}, r.getrlimit(7)]))"  # 7 is NOFILE.
     )
     lines = ["ulimit -Sn 999", "export PYTHONPATH=/mine:$PYTHONPATH", "f() { :; }; export -f f"]
-    line = f"env a.b=c srun --export={export} {shutil.which('python', path=any_site.environ['PATH'])} -c '{show}'"
+    python = shutil.which("python", path=any_site.environ["PATH"])
+    line = f"env a.b=c srun --export={export} {python} -c '{show}'"
     script = batch_script(*lines, line, directives="--nodes=1")
     seen = []
     for stock in (True, False):

@@ -82,6 +82,7 @@ class LogLine:
     """A line for the trainer's log. The supervisor prints each text once an attempt."""
 
     text: str
+    is_agreed: bool = False  # Rank 0 says the same.
 
 
 @dataclass(frozen=True)

@@ -65,9 +65,9 @@ class RankClient:
     def link_is_slow(self) -> bool:
         return not self._overdue
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, is_agreed: bool = False) -> None:
         log.debug("%s", text)
-        self.send(rank_link.LogLine(text))
+        self.send(rank_link.LogLine(text, is_agreed))
 
     def warn(self, text: str, protected: bool = False) -> None:
         log.debug("warning: %s", text)

@@ -107,7 +107,7 @@ class Ranks:
             case rank_link.StartupWarning():
                 self._protection.warn(message)
             case rank_link.LogLine():
-                self._say_once(message.text)
+                self._say_once(message.text, message.is_agreed)
             case rank_link.Checked():
                 if not progress.is_inexact:  # A later loop of the script's does not make up for it.
                     progress.resume_check = message.verdict
@@ -141,10 +141,8 @@ class Ranks:
 
     def _on_saved(self, worker: Worker, saved: rank_link.Saved) -> None:
         self.saves.on_saved(worker, saved)
-        if saved.requests and (
-            self._peers.own.node == 0 or not self._config.slurm_step
-        ):  # Tasks share a log.
-            self._say_once(f"saved step {saved.checkpoint.step} to {saved.checkpoint.path}")
+        if saved.requests:
+            self._say_once(f"saved step {saved.checkpoint.step} to {saved.checkpoint.path}", is_agreed=True)
         if risk := slow_save(saved.checkpoint.seconds, self._config.drain_timeout):
             self._protection.warn(risk)
 
@@ -154,7 +152,9 @@ class Ranks:
                 rank.told.add(key)
                 connection.send(message)
 
-    def _say_once(self, text: str) -> None:
+    def _say_once(self, text: str, is_agreed: bool = False) -> None:
+        if is_agreed and self._config.slurm_step and self._peers.own.node:
+            return  # Slurm's tasks share one log.
         if text not in self._said:
             self._said = {text} if len(self._said) > _MOST_LINES else {*self._said, text}
             console.say(text)

@@ -48,7 +48,8 @@ def agree(
     if choice.path:
         resized = f"; it was saved by {choice.world} ranks, and there are now {client.world}"
         client.say(
-            f"resuming from step {choice.step}: {choice.path}{resized * (choice.world != client.world)}"
+            f"resuming from step {choice.step}: {choice.path}{resized * (choice.world != client.world)}",
+            is_agreed=True,
         )
     return choice
 

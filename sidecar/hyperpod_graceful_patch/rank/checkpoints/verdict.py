@@ -89,7 +89,7 @@ class ResumeVerdict:
         # The step is announced only now, because the ranks might still have started again from another.
         client.announce("training" if client.in_loop else "left", step)
         if client.rank == 0 or self._choice.state:
-            client.say(f"resumed step {step}, {verdict}{more}")
+            client.say(f"resumed step {step}, {verdict}{more}", is_agreed=asks_all_ranks)
             client.send(rank_link.Checked(verdict))
         if finding.severity >= Severity.INEXACT:
             client.send(records.Incident(records.INEXACT_RESUME, f"the resume from step {step} is {verdict}"))
