@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from tests.support.slurm.site import SHAPES, batch_script, result, steps, training
+from tests.support.slurm.site import EXAMPLES, SHAPES, batch_script, result, steps, training
 from tools.waiting import until
 
 ALL_STEPS = list(range(1, 2001))
@@ -242,3 +242,16 @@ def test_a_save_that_hangs_is_given_up_before_slurm_kills_the_job(make_site, tra
     job.ends()
     assert f"job {job.id}: outcome=cancelled" in job.log
     site.assert_nothing_is_left()
+
+
+@pytest.mark.long
+def test_a_later_job_of_a_run_does_not_begin_a_finished_training_anew(any_site):
+    """As in a chain of jobs that were all queued ahead."""
+    line = f"srun torchrun --standalone --local-addr=127.0.0.1 {EXAMPLES}/with_transformers.py out 1000"
+    jobs = []
+    for _ in range(2):
+        script = batch_script(line, directives="--nodes=1")
+        jobs.append(any_site.submit(script, ours=["--run-id=chain", "--checkpoint-every=1s"]))
+        assert jobs[-1].ends() == ("COMPLETED", 0)
+    saved = jobs[0].status["lastCheckpoint"]["step"]
+    assert steps(jobs[1].log) == list(range(saved + 1, 1001))

@@ -12,6 +12,7 @@ from ..protocol.sidecar_link import AgentState
 
 class Platform:
     owes_outcome = False  # Whether even a command that never trains ends with a record and the closing line.
+    is_whole_job = True  # The command's end completes the run, so a later job of that run begins anew.
     has_closing_line = True  # Otherwise the platform has the last word.
 
     def open(self, on_message: Callable[[Any], None]) -> None:

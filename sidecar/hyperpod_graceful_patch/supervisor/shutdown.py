@@ -33,7 +33,7 @@ def run(supervisor: Supervisor) -> Outcome:
         seconds = round(time.monotonic() - termination.asked_at, 1)
         if outcome.is_recorded:
             supervisor.platform.write_record(_record(supervisor, outcome, termination, seconds))
-    if outcome.name == "completed":
+    if outcome.name == "completed" and supervisor.platform.is_whole_job:
         supervisor.note_completion()
 
     if link := supervisor.peers.link:

@@ -35,6 +35,8 @@ def trains_with_others(task: int, tasks: int, rank: int | None, world: int | Non
 
 
 class Task(Platform):
+    is_whole_job = False  # More steps may follow, and jobs that share a run id are links of one chain.
+
     def __init__(self, config: PatchConfig) -> None:
         environ, self._config = os.environ, config
         self._is_batch = config.slurm_step == variables.BATCH
