@@ -10,18 +10,24 @@ import psutil
 import pytest
 
 import hyperpod_graceful_patch
+from hyperpod_graceful.rehearsal.agent_api import free_port
+from hyperpod_graceful_patch import variables
 from tests.slurm.test_interruptions import ALL_STEPS, assert_finishes_with_each_step_once
 from tests.support.slurm.site import HERE, batch_script, steps
 from tools import debian
 from tools.waiting import until
 
 
-def with_plugins(site):
+def put_before_srun(site, line):
+    """The line of shell gets srun's arguments, and the real srun in $SRUN."""
     (folder := site.root / "bin").mkdir()
-    words = shlex.join([sys.executable, "-I", str(HERE / "plugins.py"), str(site.cluster.bin / "srun")])
-    (folder / "srun").write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+    (folder / "srun").write_text(f"#!/bin/sh\nSRUN={site.cluster.bin}/srun\n{line}\n")
     (folder / "srun").chmod(0o755)
     site.environ["PATH"] = f"{folder}:{site.environ['PATH']}"
+
+
+def with_plugins(site):
+    put_before_srun(site, f'exec {sys.executable} -I {HERE}/plugins.py "$SRUN" "$@"')
 
 
 def image(site, path):
@@ -58,16 +64,21 @@ def test_where_one_task_cannot_read_our_files_training_still_completes(any_site)
     """The other task has a parent, and must not wait for ever for one that runs as stock."""
     patch, busybox = Path(hyperpod_graceful_patch.__file__).parent, debian.programs() / "busybox"
     hide = f'[ $SLURM_PROCID = 0 ] || {busybox} mount -t tmpfs none {patch}; exec "$@"'
-    (folder := any_site.root / "bin").mkdir()
-    (folder / "srun").write_text(
-        f'#!/bin/sh\nexec {any_site.cluster.bin}/srun unshare --mount sh -c {shlex.quote(hide)} - "$@"\n'
-    )
-    (folder / "srun").chmod(0o755)
-    any_site.environ["PATH"] = f"{folder}:{any_site.environ['PATH']}"
+    put_before_srun(any_site, f'exec "$SRUN" unshare --mount sh -c {shlex.quote(hide)} - "$@"')
     any_site.hurry()
     job = any_site.submit(batch_script("srun python loop.py"))
     assert job.ends() == ("COMPLETED", 0)
     assert job.log.count("not protected: node2 cannot read") == 1
+    assert steps(job.log) == list(range(1, 1501))
+
+
+def test_where_the_tasks_cannot_reach_our_srun_training_still_completes(any_site):
+    closed = f"{variables.STEP_PORT}={free_port()}"
+    put_before_srun(any_site, f'{variables.FOR_TASKS}="${variables.FOR_TASKS} {closed}" exec "$SRUN" "$@"')
+    any_site.hurry()
+    job = any_site.submit(batch_script("srun python loop.py"))
+    assert job.ends() == ("COMPLETED", 0)
+    assert "not protected: task 0 of node1 cannot reach our srun" in job.log
     assert steps(job.log) == list(range(1, 1501))
 
 

@@ -1,8 +1,11 @@
 """What reaches Slurm, the script and its tasks, compared with stock."""
 
 import json
+import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +15,7 @@ import hyperpod_graceful_patch
 from hyperpod_graceful_patch.platforms.slurm import options
 from tests.support.agent import CLI
 from tests.support.slurm.site import batch_script, steps, training
+from tools.waiting import until
 
 IS_WRAPPED = "sh -c 'echo wrapped in step $HYPERPOD_GRACEFUL_SLURM_STEP'"
 OURS = "[hyperpod-graceful]"
@@ -135,6 +139,24 @@ def test_a_step_that_we_cannot_wrap_runs_as_stock_and_one_line_says_so(any_site)
         job.log.count("not protected: we cannot wrap the tasks of srun --multi-prog; running as stock") == 1
     )
     assert steps(job.log)[-1] == 2000
+
+
+def test_a_step_that_gets_past_our_srun_runs_as_stock_and_one_line_says_so(any_site):
+    any_site.hurry()
+    job = any_site.submit(batch_script(f"env {any_site.cluster.bin}/srun python counter.py"))
+    assert job.ends() == ("COMPLETED", 0)
+    assert job.log.count("not protected: this step got past our srun") == 1
+    assert steps(job.log)[-1] == 2000
+
+
+def test_ctrl_c_saves_a_step_of_our_srun(any_site):
+    words, log = [CLI, "srun", "--checkpoint=auto", "-N2", "python", "counter.py"], any_site.folder / "log"
+    where = {"cwd": any_site.folder, "env": any_site.environ, "start_new_session": True}
+    with open(log, "w") as file, subprocess.Popen(words, stdout=file, **where) as srun:
+        until(lambda: len(steps(log.read_text())) > 1, "training")
+        os.killpg(srun.pid, signal.SIGINT)
+        assert srun.wait(60) == 143
+    assert f"saved step {steps(log.read_text())[-1]} to" in log.read_text()
 
 
 def test_a_job_that_a_job_submits_with_plain_sbatch_is_stock(any_site):

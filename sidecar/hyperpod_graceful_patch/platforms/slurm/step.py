@@ -35,6 +35,7 @@ class Step:
         self._job, self._journal = job_id(environ), journal
         self._saves: list[Checkpoint] = []
         self._resumed_step: int | None = None  # Until the saves of earlier starts have been looked up.
+        self._stopped_step: str | None = None
         self._signals: queue.SimpleQueue[float] = queue.SimpleQueue()
         self._asking = threading.Lock()
 
@@ -87,7 +88,8 @@ class Step:
         return self._job or (self.link.latest.job if self.link.latest else None)
 
     def _on_task(self, before: TaskState | None, task: TaskState) -> None:
-        if task.is_stopping and task.task == min(self.link.tasks) and not (before and before.is_stopping):
+        if task.is_stopping and task.step != self._stopped_step:  # One question to Slurm does for all tasks.
+            self._stopped_step = task.step
             self._signals.put(time.time())
         for entry in recorder.news(before.attempt if before else None, task.attempt) if task.attempt else ():
             self._journal.add(entry)
