@@ -190,7 +190,10 @@ def test_a_step_for_each_node_saves_as_one_job(site):
 
 
 def test_tasks_that_each_train_alone_each_resume_their_own_checkpoint(site):
-    line = "srun bash -c 'RANK=0 WORLD_SIZE=1 python counter.py >> task-$SLURM_PROCID.log'"
+    """They share a folder, and each has files of its own there."""
+    line = (
+        "srun bash -c 'RANK=0 WORLD_SIZE=1 python counter.py out task$SLURM_PROCID >> task-$SLURM_PROCID.log'"
+    )
     logs = [site.folder / f"task-{task}.log" for task in (0, 1)]
     job = site.submit(batch_script(line))
     until(lambda: all(log.exists() and steps(log.read_text()) for log in logs), "both to train")

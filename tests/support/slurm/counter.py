@@ -1,4 +1,4 @@
-"""A loop of its own that needs no torch, and so starts at once. Usage: counter.py [FOLDER]
+"""A loop of its own that needs no torch, and so starts at once. Usage: counter.py [FOLDER [NAME]]
 
 Files steer it: `hurry`, `fail RANK`, and `hold`, which keeps it from finishing its save.
 """
@@ -17,6 +17,7 @@ except ImportError:
 
 STEPS = 2000
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1] if sys.argv[1:] else "out")
+name = sys.argv[2] if sys.argv[2:] else "step"
 folder.mkdir(exist_ok=True)
 last, _ = (graceful and graceful.latest(folder)) or (0, None)
 for step in range(last + 1, STEPS + 1):
@@ -29,5 +30,5 @@ for step in range(last + 1, STEPS + 1):
     if graceful and (graceful.should_save() or step == STEPS):
         while os.path.exists("hold"):
             time.sleep(0.01)
-        (folder / f"step-{step}").touch()
-        graceful.saved(step, folder / f"step-{step}")
+        (folder / f"{name}-{step}").touch()
+        graceful.saved(step, folder / f"{name}-{step}")
