@@ -21,9 +21,8 @@ def main(args: argparse.Namespace) -> int:
     for file in dict.fromkeys(args.files):
         try:
             name, data = read_bytes(file)
-            if slurm_check.is_script(
-                script := decode(name, data, errors="replace")
-            ):  # sbatch takes any bytes.
+            script = decode(name, data, errors="replace")  # sbatch takes any bytes.
+            if slurm_check.is_script(script):
                 scripts.append(script)
             else:
                 manifests.append(read_manifest(decode(name, data)))

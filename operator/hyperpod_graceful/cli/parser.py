@@ -13,7 +13,7 @@ AddCommand = Callable[..., argparse.ArgumentParser]
 def parse(words: list[str]) -> argparse.Namespace:
     if words[:1] in (["sbatch"], ["srun"]):
         ours = _count_ours(words)
-        args = build_parser(only_local=True).parse_args(words[:ours])
+        args = build_parser().parse_args(words[:ours])
         args.command = words[ours + (words[ours : ours + 1] == ["--"]) :]
         return args
     # Declaring the other commands would add milliseconds to the start of `run`.
@@ -45,6 +45,7 @@ def build_parser(only_local: bool = False, file_completion: object = None) -> ar
 
     _local_commands(command)
     if not only_local:
+        _slurm_commands(command)
         _manifest_commands(command, file_completion)
         _cluster_commands(command)
         _other_commands(command)
@@ -53,10 +54,6 @@ def build_parser(only_local: bool = False, file_completion: object = None) -> ar
 
 def _local_commands(command: AddCommand) -> None:
     _launch_options(command("run", "run COMMAND as the launcher does in a pod"))
-    sbatch = command("sbatch", "submit a Slurm job that outlives time limits and preemptions")
-    _launch_options(sbatch, "[--] SBATCH_ARGUMENTS...", default="auto", stay="2m")
-    srun = command("srun", "run one Slurm step, and drain it when its job must stop")
-    _launch_options(srun, "[--] SRUN_ARGUMENTS...", stay="2m")
 
     rehearse = command("rehearse", "start a job on this machine, terminate it, and report how it ended")
     add = rehearse.add_argument
@@ -69,6 +66,13 @@ def _local_commands(command: AddCommand) -> None:
     add("--steps", **_count(10**6, "K"), help="with --compare, how many steps to compare (default 10)")
     _output_option(rehearse)
     _launch_options(rehearse)
+
+
+def _slurm_commands(command: AddCommand) -> None:
+    sbatch = command("sbatch", "submit a Slurm job that outlives time limits and preemptions")
+    _launch_options(sbatch, "[--] SBATCH_ARGUMENTS...", default="auto", stay="2m")
+    srun = command("srun", "run one Slurm step, and drain it when its job must stop")
+    _launch_options(srun, "[--] SRUN_ARGUMENTS...", stay="2m")
 
 
 def _manifest_commands(command: AddCommand, file_completion: object) -> None:

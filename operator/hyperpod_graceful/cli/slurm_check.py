@@ -24,20 +24,23 @@ def is_script(source: Source) -> bool:
 
 def findings(scripts: list[Source]) -> Iterator[Json]:
     control = Control(os.environ)
+    saves = _longest_saves() if scripts and control.config else {}
     for source in scripts:
         name = lint.job_name(source.text, source.name)
-        site = lint.Site(control.kill_wait, _longest_save(name)) if control.config else lint.Site()
+        site = lint.Site(control.kill_wait, saves.get(name)) if control.config else lint.Site()
         is_plain = source.newline == "\n" and source.encoding == "utf-8"
         for each in lint.check_script(source.text, is_plain, site):
             place = {"file": source.name, "line": each.path[0], "job": name, "path": ""}
             yield place | {"code": each.code, "level": each.level, "cause": each.cause, "fix": each.fix}
 
 
-def _longest_save(name: str) -> float | None:
-    for path in reversed(list(journals.find(None).values())[-_RECENT_JOBS:]):
+def _longest_saves() -> dict[str, float]:
+    """By name, for the last job of that name that has saved."""
+    found = {}
+    for path in list(journals.find(None).values())[-_RECENT_JOBS:]:
         with suppress(OSError):
             history = History.of(journal.entries(path))
             seconds = [each.seconds for start in history.starts for each in start.checkpoints]
-            if seconds and history.run and history.run.name == name:
-                return max(seconds)
-    return None
+            if seconds and history.run:
+                found[history.run.name] = max(seconds)
+    return found

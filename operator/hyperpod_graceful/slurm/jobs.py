@@ -82,20 +82,15 @@ def look_up(name: str | None) -> list[SlurmJob]:
     chosen = list(paths.items())[0 if name else -MOST_LISTED :]
     histories = {job: _read(path) for job, path in chosen}
     # In a list, a job that has ended for good costs the controller no question.
-    asked = {job for job, each in histories.items() if len(chosen) == 1 or not _has_ended(each)}
+    asked = {job for job, each in histories.items() if len(chosen) == 1 or not each.final_end}
     return [
         _job(job, path, histories[job], control.job(job) if job in asked else None) for job, path in chosen
     ]
 
 
 def _job(job: str, path: str, history: History, live: Job | None) -> SlurmJob:
-    is_other = live and history.run and history.run.name not in ("", live.name) and _has_ended(history)
+    is_other = live and history.run and history.run.name not in ("", live.name) and history.final_end
     return SlurmJob(job, history, path, None if is_other else live)  # Slurm uses an id again in time.
-
-
-def _has_ended(history: History) -> bool:
-    end = history.starts[-1].end if history.starts else None
-    return bool(end and end.outcome != "requeued")
 
 
 def _read(path: str) -> History:

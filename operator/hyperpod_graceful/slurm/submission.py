@@ -13,13 +13,13 @@ from typing import IO
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.slurm import batch_file, wrapper
 from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.core.worker import shell_code
 from hyperpod_graceful_patch.log import ignored, suppress
 from hyperpod_graceful_patch.platforms.slurm import environment, options
 from hyperpod_graceful_patch.platforms.slurm.options import Option
 
 MOST_MIB = 64  # Slurm's own limit is 4 MiB, unless a site has raised it.
 _STOPPING_SIGNALS = ("TERM", "15", "INT", "2")
-_SUBMITS_NOTHING = (("help", "h"), ("usage", ""), ("version", "V"))
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,11 @@ def _read(words: list[str], program: str) -> _Request:
     while words[at : at + 1] == [":"]:  # The next component of a heterogeneous job.
         at += 1 + options.read(words[at + 1 :], options.SBATCH, program)[1]
     wrap = options.last(found, "wrap", shortest=2)
-    if any(options.last(found, *each) for each in _SUBMITS_NOTHING) or (wrap and at < len(words)):
+    if options.only_prints(found) or (wrap and at < len(words)):
         return _Request(words, found, None)
     if wrap:
-        dropped = {index for each in found if each.means("wrap", shortest=2) for index in each.words}
         script = None if wrap.value is None else f"#!/bin/sh\n{wrap.value}\n"
-        return _Request(
-            [word for index, word in enumerate(words) if index not in dropped], found, script, "wrap"
-        )
+        return _Request(options.without(words, found, "wrap", shortest=2), found, script, "wrap")
     if at == len(words):
         data = _limited(sys.stdin.buffer, "standard input")
         return _Request(words, found, os.fsdecode(data), stdin=data)
@@ -134,4 +131,4 @@ def _run(words: list[str], environ: Mapping[str, str], stdin: bytes | None, stdo
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda number, _: child.send_signal(number))
         child.communicate(stdin)
-    return 128 - child.returncode if child.returncode < 0 else child.returncode
+    return shell_code(child.returncode)

@@ -9,7 +9,7 @@ from . import failures
 from .attempt import POST_TRAIN, TRAIN, Attempt
 from .failures import signal_name
 from .history import History
-from .worker import INTERRUPTED_CODE, Worker
+from .worker import INTERRUPTED_CODE, Worker, shell_code
 
 UNKNOWN = "unknown"  # It is not ours to say, so there is no record and no closing line.
 
@@ -141,7 +141,7 @@ def _failure(attempt: Attempt, worker: Worker) -> Outcome:
         detail = f"{who} failed first: {cause.message}; then {detail[:150]}"
     # A rank that raised and then hung was killed by us, so its exit code says nothing.
     code = 1 if worker.is_expected(worker.result) or worker.missed_deadline else worker.result or 1
-    return Outcome("failed", code if code > 0 else 128 - code, detail)
+    return Outcome("failed", shell_code(code), detail)
 
 
 def _bad_end(attempt: Attempt, worker: Worker) -> str:

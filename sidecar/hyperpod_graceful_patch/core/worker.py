@@ -109,3 +109,8 @@ class Worker:
     def finished(self) -> bool:
         undisturbed = not self.signals and self.state in (WorkerState.RUNNING, WorkerState.RAN_TO_END)
         return self.code == 0 and undisturbed
+
+
+def shell_code(code: int) -> int:
+    """As a shell gives an exit code. In subprocess's, -N means signal N."""
+    return 128 - code if code < 0 else code

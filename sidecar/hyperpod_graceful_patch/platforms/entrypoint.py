@@ -38,7 +38,7 @@ def _end_scripts(folder: StateFolder, outcome: Outcome, expects_agent: bool) -> 
     ):
         _interrupt_everything(first)
     for script in reversed(_scripts_above(ours)):  # The outermost is first, so that none goes on.
-        script.send(signal.SIGKILL if script.ignores(signal.SIGTERM) else signal.SIGTERM)
+        script.terminate()
 
 
 def _interrupt_everything(first: Process) -> None:

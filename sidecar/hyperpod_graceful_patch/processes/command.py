@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 
 from .. import waiting
+from ..core.worker import shell_code
 from . import proc
 from .proc import Process
 
@@ -25,9 +26,7 @@ class Command:
 
     @property
     def exit_code(self) -> int:
-        """As a shell gives it."""
-        status = self.status or 0
-        return 128 - status if status < 0 else status
+        return shell_code(self.status or 0)
 
     def start_again(self) -> None:
         self.pid, self.status, self.was_stopped = self._spawn(), None, False
@@ -47,7 +46,7 @@ class Command:
         # Parents come first, so that none sees its child end and goes on. `tee` ends after its input.
         for process in tree:
             if process.pid not in spared and process.pipe(0) not in written:
-                process.send(signal.SIGKILL if process.ignores(signal.SIGTERM) else signal.SIGTERM)
+                process.terminate()
         for process in tree:
             process.send(signal.SIGCONT)
 

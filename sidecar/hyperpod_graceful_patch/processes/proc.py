@@ -1,6 +1,7 @@
 """Reads processes from /proc. Any of them can vanish at any moment, so nothing here raises."""
 
 import os
+import signal
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -41,6 +42,9 @@ class Process:
         if self.alive():
             with log.suppress(OSError):
                 os.kill(self.pid, number)
+
+    def terminate(self) -> None:
+        self.send(signal.SIGKILL if self.ignores(signal.SIGTERM) else signal.SIGTERM)
 
     def catches(self, number: int) -> bool:
         return self._in_mask(b"SigCgt:", number)

@@ -36,6 +36,12 @@ class History:
                 _add(history.starts[-1], entry)
         return history
 
+    @property
+    def final_end(self) -> journal.End | None:
+        """The last start's end, unless the job is to come back."""
+        end = self.starts[-1].end if self.starts else None
+        return end if end and end.outcome != "requeued" else None
+
     def start(self, number: int) -> JobStart | None:
         return next((each for each in reversed(self.starts) if each.start.number == number), None)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ... import console, log, variables, waiting
+from ... import console, log, variables
 from ...core.outcome import Outcome
 from ...protocol import journal as lines
 from . import ending, journal
@@ -34,9 +34,9 @@ class Lifecycle:
 
     def skip_if_surplus(self, submission: str) -> lines.End | None:
         """The job's end, if Slurm has added this start after it, as after a requeue within a grace time."""
-        run, starts = self.history.run, self.history.starts
-        end = starts[-1].end if run and run.submission == submission and starts else None
-        if not (end and end.outcome != "requeued" and self.job and self.job.batch_flag > end.batch_flag):
+        run = self.history.run
+        end = self.history.final_end if run and run.submission == submission else None
+        if not (end and self.job and self.job.batch_flag > end.batch_flag):
             return None
         self.journal.add(replace(end, batch_flag=self.job.batch_flag))  # The user's own requeue is to run.
         self.journal.flush()
@@ -87,14 +87,12 @@ class Lifecycle:
         self.journal.flush()
 
     def _ask(self) -> Job | None:
-        answers: list[Job | None] = []
-
-        def is_answered() -> bool:
-            answers.append(self._control.job(self._id))
-            return bool(answers[-1] or not self._control.program)
-
-        waiting.until(is_answered, time.monotonic() + _RETRY_SECONDS, 1.0)
-        return answers[-1]
+        deadline = time.monotonic() + _RETRY_SECONDS
+        while (
+            not (job := self._control.job(self._id)) and self._control.program and time.monotonic() < deadline
+        ):
+            time.sleep(1)
+        return job
 
     def _requeue(self, job: Job | None) -> str | None:
         """Returns why it was not requeued. The limit itself may come between our look and our request."""

@@ -68,6 +68,15 @@ def last(options: Sequence[Option], long: str, letter: str = "", shortest: int =
     return next((each for each in reversed(options) if each.means(long, letter, shortest)), None)
 
 
+def without(words: Sequence[str], options: Sequence[Option], long: str, shortest: int = 0) -> list[str]:
+    dropped = {index for each in options if each.means(long, shortest=shortest) for index in each.words}
+    return [word for index, word in enumerate(words) if index not in dropped]
+
+
+def only_prints(options: Sequence[Option]) -> bool:
+    return any(last(options, *each) for each in (("help", "h"), ("usage", ""), ("version", "V")))
+
+
 def _long(word: str, syntax: Syntax, program: str | None) -> list[tuple[str, str | None, bool]]:
     name, equals, value = word[2:].partition("=")
     if equals or name in syntax.switches:

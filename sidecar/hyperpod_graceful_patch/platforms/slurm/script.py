@@ -12,9 +12,8 @@ from ...processes.proc import Process
 
 # From the script's parent to our srun: the job is ending, and the script is held.
 HELD_SIGNAL = signal.SIGALRM
-_EXIT_SIGNAL = (
-    60  # bash_env.sh traps it. Bash runs traps by number, so the script's own for SIGTERM is first.
-)
+# bash_env.sh traps it. Bash runs traps by number, so the script's own for SIGTERM is first.
+_EXIT_SIGNAL = 60
 MAIN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "main.py")
 
 _PERIOD = 0.02
@@ -53,6 +52,6 @@ def end_above(top: int) -> None:
         above.append(process)
         if process.pid == top:
             for each in reversed(above):
-                each.send(signal.SIGKILL if each.ignores(signal.SIGTERM) else signal.SIGTERM)
+                each.terminate()
             return
         process = proc.find(process.parent)

@@ -17,7 +17,6 @@ _TASK = (
     'echo "[hyperpod-graceful] not protected: $SLURMD_NODENAME cannot read $0; running as stock" >&2; '
     'exec "$@"'
 )
-_STARTS_NOTHING = (("help", "h"), ("usage", ""), ("version", "V"), ("test-only", ""), ("pty", ""))
 _OUT_OF_REACH = {"multi-prog": 3, "bcast": 2, "async": 0}  # With the shortest that each can be typed.
 
 
@@ -33,7 +32,10 @@ class AsStock(Exception):
 
 def wrap(words: list[str], environ: Mapping[str, str], program: str | None = None) -> Wrapped:
     found, at = options.read(words, options.SRUN, program)
-    if at == len(words) or any(options.last(found, *each) for each in _STARTS_NOTHING):
+    trains_nothing = (
+        options.only_prints(found) or options.last(found, "test-only") or options.last(found, "pty")
+    )
+    if at == len(words) or trains_nothing:
         raise AsStock
     for name, shortest in _OUT_OF_REACH.items():
         if options.last(found, name, shortest=shortest):
@@ -51,9 +53,8 @@ def wrap(words: list[str], environ: Mapping[str, str], program: str | None = Non
         if any(each in PATCH for each in ",:"):
             raise AsStock(f"Pyxis cannot mount {PATCH}")
         # Pyxis reads only the last --container-mounts.
-        replaced = {index for each in found if each.means("container-mounts") for index in each.words}
         mounts = ",".join(filter(None, [pyxis("mounts"), f"{PATCH}:{IN_CONTAINER}:ro"]))
-        before = [word for index, word in enumerate(before) if index not in replaced]
+        before = options.without(before, found, "container-mounts")
         before, patch = [*before, f"--container-mounts={mounts}"], IN_CONTAINER
     if not ("SLURM_JOB_ID" in environ or "SLURM_JOB_NAME" in environ):  # It would be named after our shell.
         before = [f"--job-name={os.path.basename(command[0])}", *before]

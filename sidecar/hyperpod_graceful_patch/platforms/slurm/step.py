@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from ... import console, log, variables, waiting
+from ...core.worker import shell_code
 from ...protocol import journal as lines
 from ...protocol.records import Checkpoint
 from ...protocol.step_link import TaskState
@@ -68,7 +69,7 @@ class Step:
             waiting.until(lambda: not self.link.protected, time.monotonic() + self.clock.seconds_left())
         if code and not self.clock.cause:
             self._ask(time.time() if self.link.state.stop else None)
-        return 128 - code if code < 0 else code
+        return shell_code(code)
 
     def record_end(self) -> lines.StepEnd | None:
         tasks = list(self.link.tasks.values())

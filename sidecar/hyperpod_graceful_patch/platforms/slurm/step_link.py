@@ -57,9 +57,10 @@ class StepLink:
             elif task.step != self.latest.step:
                 return  # It is left over from before a rerun.
             before, self.tasks[task.task], self.latest = self.tasks.get(task.task), task, task
-            (self.protected.add if task.is_protected and not task.record else self.protected.discard)(
-                task.task
-            )
+            if task.is_protected and not task.record:
+                self.protected.add(task.task)
+            else:
+                self.protected.discard(task.task)
             self._is_split |= task.is_apart or bool(task.record and task.record.outcome != "completed")
             if task.hub_port:
                 self._set(hub_host=task.hub_host, hub_port=task.hub_port)
