@@ -14,6 +14,7 @@ class PatchConfig:
     drain_signal: signal.Signals
     gang: bool
     checkpoint: bool
+    checkpoint_on_failure: bool
     run_id: str | None
     pod: str
     state: str | None  # The folder that is shared with the hooks and the sidecar.
@@ -42,6 +43,7 @@ class PatchConfig:
             drain_signal=signal.Signals[environ.get(variables.DRAIN_SIGNAL, "SIGTERM")],
             gang=checkpoint or environ.get(variables.GANG) == "true",
             checkpoint=checkpoint,
+            checkpoint_on_failure=checkpoint and environ.get(variables.CHECKPOINT_ON_FAILURE) == "true",
             run_id=environ.get(variables.RUN_ID) or None,
             pod=environ.get(variables.POD_NAME) or os.uname().nodename,
             state=environ.get(variables.STATE),

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperpod_graceful_patch.protocol import rank_link
-from tests.support.ranks import DRAIN, RESTARTED, SCRIPTS, ForkServer, attempts
+from tests.support.ranks import DRAIN, ON_FAILURE, RESTARTED, SCRIPTS, ForkServer, attempts
 from tools.waiting import until
 
 MODULES = {"transformers": "transformers.trainer", "lightning": "lightning.pytorch"}
@@ -84,7 +84,8 @@ FAULTS = ("WORSE THAN STOCK", "DIFFERS UNTOLD", "FAILS")
 class Case:
     framework: str
     options: dict
-    # In order: ("drain", MOMENT) is a preemption, and ("kill", MOMENT) a lost node.
+    # In order: ("drain", MOMENT) is a preemption, and ("kill", MOMENT) the loss of all ranks.
+    # With ("lose RANK", MOMENT) that rank alone dies, under `checkpoint-on-failure`.
     disturbances: list
 
     def __str__(self):
@@ -162,7 +163,7 @@ class Runner:
     def close(self):
         self._owned.close()
 
-    def draw(self, seed):
+    def draw(self, seed, loses_ranks=False):
         chance = random.Random(f"{self._framework} {seed}")
         while True:
             features = _FEATURES[self._framework].items()
@@ -170,10 +171,12 @@ class Runner:
             if chance.random() < _RIGHT_UNDER_STOCK:
                 options = {name: value for name, value in options.items() if name not in _STOCK_FORGETS}
                 options |= {"careful": True, "save": 2 if "own_skip" in options else "epoch"}
+            options |= {"ranks": chance.choice([2, 2, 3])} if loses_ranks else {}
             if len(all_moments := moments(self._undisturbed(options))) > 3:
                 break
         chosen = sorted(chance.sample(range(len(all_moments)), chance.randint(1, 3)))
         ways = ["drain", "drain", "kill"] if "save" in options else ["drain"]
+        ways = [f"lose {rank}" for rank in range(options["ranks"])] if loses_ranks else ways
         return Case(self._framework, options, [(chance.choice(ways), all_moments[at]) for at in chosen])
 
     def judge(self, case):
@@ -185,7 +188,7 @@ class Runner:
             return fault
         runs, why = self._disturbed(case.options, case.disturbances)
         logs = [run.text.rpartition(RESTARTED)[2] for run in runs]
-        log = "".join(f"--- start\n{run.text}{run.said}\n{run.risks}\n" for run in runs)
+        log = "".join(f"--- start\n{run.text}{run.said}\n{run.risks}\n{run.rescue}\n" for run in runs)
         if why:
             return Verdict("FAILS", why, log, stock)
         verdicts, alarms = (
@@ -195,7 +198,7 @@ class Runner:
         began_again = any(
             run.sent(rank_link.Declined) for run in runs
         )  # It was drained before its first update.
-        may_repeat = alarms or began_again or any(way == "kill" for way, _ in case.disturbances)
+        may_repeat = alarms or began_again or any(way != "drain" for way, _ in case.disturbances)
         if not (why := first_difference(expected, logs, may_repeat)):
             is_true = (
                 alarms
@@ -266,6 +269,11 @@ class Runner:
     @staticmethod
     def _disturb(start, disturbances, runs, ends_with_us, **more):
         for way, moment in disturbances:
+            if rank := way.partition("lose ")[2]:
+                runs.append(run := start(events={f"{rank}:{moment}": "die"}, env=ON_FAILURE))
+                if not any(run.exit_codes()):  # The survivors before had saved a later step.
+                    return
+                continue
             runs.append(run := start(events={moment: "pause"}, **more))
             # The drain before may have gone past this moment, and then the run ends by itself.
             paused = f"paused at {moment}\n"

@@ -18,6 +18,7 @@ from pathlib import Path
 import hyperpod_graceful_patch
 from hyperpod_graceful.rehearsal.agent_api import free_port
 from hyperpod_graceful_patch import variables
+from hyperpod_graceful_patch.core import losses
 from hyperpod_graceful_patch.protocol import codec, rank_link, records
 from tests.support.agent import training_environ
 from tools.waiting import until
@@ -38,7 +39,9 @@ _KINDS = (
         rank_link.Declined,
     ),
     *(rank_link.Checked, rank_link.Fresh, records.Incident, rank_link.SaveDue),
+    *(rank_link.Followed, rank_link.Rescued),
 )
+ON_FAILURE = {variables.CHECKPOINT_ON_FAILURE: "true"}
 ALL_AGREE = "the weights, the optimizer and the learning rates agree"
 RESTARTED = "the script starts again\n"
 _NUMBERS = itertools.count()
@@ -151,6 +154,11 @@ class Ranks:
         return {each.verdict for each in self.sent(rank_link.Checked)}
 
     @property
+    def rescue(self):
+        """How the survivors' save went, if there was one."""
+        return next(iter(self.sent(rank_link.Rescued)), None)
+
+    @property
     def saved(self):
         """The checkpoints that every rank has reported, as (step, reason)."""
         counts = collections.Counter(
@@ -237,18 +245,23 @@ class Ranks:
                 self._readers.append(reader)
 
     def _read(self, connection):
-        state, restarts = None, self._restarts
+        state, followed, restarts = None, None, self._restarts
         with contextlib.suppress(OSError), connection, connection.makefile("rb") as stream:
             for line in stream:
                 message = codec.decode_line(line, *_KINDS)
                 self.messages.append(message)
                 if isinstance(message, rank_link.Loop):
                     state = message.state
+                elif isinstance(message, rank_link.Followed):
+                    followed = message
                 elif isinstance(message, rank_link.SaveDue):
                     self._restarts += message.id.startswith(rank_link.RESTART)
                     self.tell(rank_link.SaveRequest(message.id, stop=False))
                 elif isinstance(message, rank_link.Offer):
                     self._exchange(connection, message)
+        if followed and (followed.is_followed or state == "left") and not self._broken:
+            summary = losses.DIED if followed.is_followed else losses.FAILED
+            self.tell(rank_link.Lost(rank_link.Loss("pod", 0, (followed.rank,), summary)))
         if state in ("training", "left") and restarts == self._restarts and self.world > 1:
             self.tell(rank_link.Broken("a rank has exited"))
 

@@ -62,7 +62,12 @@ def _local_commands(command: AddCommand) -> None:
     add("--resume", action="store_true", help="start it again, and report the steps lost")
     add("--nodes", **_count(64), default=1, help="run N nodes here, and evict one; implies --resume")
     add("--compare", action="store_true", help="compare a resumed run with an undisturbed one, step by step")
-    add("--at-step", **_count(10**9), help="with --compare, the step to save and resume (default 5)")
+    add("--kill-rank", **_count(10**6, least=0), help="kill rank N, and resume from the survivors' save")
+    add(
+        "--at-step",
+        **_count(10**9),
+        help="the step to save and resume, or to kill the rank after (default 5)",
+    )
     add("--steps", **_count(10**6, "K"), help="with --compare, how many steps to compare (default 10)")
     _output_option(rehearse)
     _launch_options(rehearse)
@@ -152,6 +157,11 @@ def _launch_options(
         type=_read(values.checkpoint_interval),
         help=f"with --checkpoint auto, also save when D has passed since the last save (default {default})",
     )
+    add(
+        "--checkpoint-on-failure",
+        action="store_true",
+        help="with --checkpoint auto, the survivors save the last step when a rank or a node dies",
+    )
     add("--run-id", metavar="ID", type=_read(values.run_id), help="resume this run (default: a new one)")
     add("command", metavar=rest, nargs=argparse.REMAINDER)
     return added
@@ -183,10 +193,10 @@ def _read(reader: Callable[[str], Any]) -> Callable[[str], Any]:
     return read
 
 
-def _count(most: int, metavar: str = "N") -> dict[str, Any]:
+def _count(most: int, metavar: str = "N", least: int = 1) -> dict[str, Any]:
     def count(text: str) -> int:
-        if not (text.strip().isdecimal() and 1 <= float(text) <= most):
-            raise ValueError(f"expected a whole number from 1 to {most}")
+        if not (text.strip().isdecimal() and least <= float(text) <= most):
+            raise ValueError(f"expected a whole number from {least} to {most}")
         return int(text)
 
     return {"metavar": metavar, "type": _read(count)}

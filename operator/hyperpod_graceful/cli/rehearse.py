@@ -11,6 +11,7 @@ from hyperpod_graceful.cli.output import print_data
 from hyperpod_graceful.model.errors import InputError
 from hyperpod_graceful.model.settings import MARGIN
 from hyperpod_graceful.rehearsal.exactness import compare_runs
+from hyperpod_graceful.rehearsal.lost_rank import kill_and_compare, kill_and_resume
 from hyperpod_graceful.rehearsal.plan import Plan
 from hyperpod_graceful.rehearsal.preemption import evict_and_resume, terminate_once
 from hyperpod_graceful.rehearsal.result import Result, as_data
@@ -34,6 +35,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _rehearse(plan: Plan, args: argparse.Namespace) -> Result:
+    if args.kill_rank is not None and args.compare:
+        return kill_and_compare(plan, args.kill_rank, args.at_step or _AT_STEP, args.steps or _STEPS, _say)
+    if args.kill_rank is not None:
+        return kill_and_resume(plan, args.kill_rank, args.at_step or _AT_STEP, _say)
     if args.compare:
         return compare_runs(plan, args.at_step or _AT_STEP, args.steps or _STEPS, _say)
     if args.resume:
@@ -43,19 +48,21 @@ def _rehearse(plan: Plan, args: argparse.Namespace) -> Result:
 
 def _settle_options(args: argparse.Namespace) -> None:
     """Refuses options that contradict each other, and sets those that others imply."""
-    restarting = "--compare" if args.compare else "--nodes" if args.nodes > 1 else args.resume and "--resume"
+    stepping = "--compare" if args.compare else args.kill_rank is not None and "--kill-rank"
+    restarting = stepping or ("--nodes" if args.nodes > 1 else args.resume and "--resume")
     if restarting and args.stock:
         raise InputError(f"{restarting} cannot count steps under --stock, since a stock job reports none")
-    if args.compare and args.checkpoint is False:
+    if stepping and args.checkpoint is False:
         raise InputError(
-            "--compare tries the resume of --checkpoint auto, so it cannot go with --checkpoint off"
+            f"{stepping} tries the resume of --checkpoint auto, so it cannot go with --checkpoint off"
         )
-    if args.compare and args.after:
-        raise InputError("--compare saves at a step and not at a time: use --at-step in place of --after")
-    if (args.at_step or args.steps) and not args.compare:
-        raise InputError("--at-step and --steps go with --compare")
+    if stepping and args.after:
+        raise InputError(f"{stepping} saves at a step and not at a time: use --at-step in place of --after")
+    if (args.at_step and not stepping) or (args.steps and not args.compare):
+        raise InputError("--at-step and --steps go with --compare, and --at-step also with --kill-rank")
     args.resume = bool(restarting)
-    args.checkpoint = True if args.compare else args.checkpoint
+    args.checkpoint = True if stepping else args.checkpoint
+    args.checkpoint_on_failure |= args.kill_rank is not None
 
 
 def _plan(args: argparse.Namespace) -> Plan:

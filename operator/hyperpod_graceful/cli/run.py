@@ -62,6 +62,10 @@ def with_settings(given: Mapping[str, str], args: argparse.Namespace) -> dict[st
         if environ.get(variables.CHECKPOINT) != "auto":
             raise InputError("--checkpoint-every saves nothing unless you also give --checkpoint auto")
         environ[variables.CHECKPOINT_EVERY] = args.checkpoint_every
+    if args.checkpoint_on_failure:
+        if environ.get(variables.CHECKPOINT) != "auto":
+            raise InputError("--checkpoint-on-failure saves nothing unless you also give --checkpoint auto")
+        environ[variables.CHECKPOINT_ON_FAILURE] = "true"
     if args.run_id:
         environ[variables.RUN_ID] = args.run_id
     return environ

@@ -178,6 +178,9 @@ def _configure_patch(
         variables.RECORD: trainer.get("terminationMessagePath") or "/dev/termination-log",
         variables.CHECKPOINT: "auto" if settings.checkpoint else "off",
         variables.CHECKPOINT_EVERY: settings.timer,
+        variables.CHECKPOINT_ON_FAILURE: "true"
+        if settings.checkpoint and settings.checkpoint_on_failure
+        else None,
         variables.RUN_ID: run_id,
         variables.JOB: job_uid if settings.checkpoint else None,
     }

@@ -10,7 +10,6 @@ from hyperpod_graceful.kinds.kind import Group
 from hyperpod_graceful.model.fields import field, items, mapping
 from hyperpod_graceful.model.findings import Finding
 from hyperpod_graceful.model.names import PREFIX
-from hyperpod_graceful.model.settings import TIMER_NEEDS_CHECKPOINT
 from hyperpod_graceful.model.values import quoted, switch
 from hyperpod_graceful_patch.log import ignored
 
@@ -28,7 +27,7 @@ _SAVING_OPTIONS = (
 def check_checkpointing(group: Group, elastic: bool) -> Iterator[Finding]:
     settings = group.settings
     if not settings.checkpoint:
-        yield from _check_timer(group)
+        yield from _check_needless_settings(group)
         return
     place = group.annotated.get("checkpoint", group.path)
     if not settings.enabled:
@@ -71,11 +70,14 @@ def check_output_folder(group: Group) -> Iterator[Finding]:
         yield Finding("output-dies-with-pod", "warning", output.path, cause, fix)
 
 
-def _check_timer(group: Group) -> Iterator[Finding]:
-    place = group.annotated.get("checkpoint-every", ())
-    if group.settings.enabled and group.settings.checkpoint_every != "off" and "annotations" in place:
-        fix = f'set {PREFIX}checkpoint to "auto", or remove checkpoint-every'
-        yield Finding("timer-without-checkpoint", "warning", place, TIMER_NEEDS_CHECKPOINT, fix)
+def _check_needless_settings(group: Group) -> Iterator[Finding]:
+    for name, cause in group.settings.without_effect.items():
+        if "annotations" in (place := group.annotated.get(name, ())):
+            fix = f'set {PREFIX}checkpoint to "auto", or remove {name}'
+            if name == "checkpoint-every":
+                yield Finding("timer-without-checkpoint", "warning", place, cause, fix)
+            else:
+                yield Finding("on-failure-without-checkpoint", "warning", place, cause, fix)
 
 
 def _check_storage(group: Group, output: Word | None) -> Iterator[Finding]:

@@ -24,6 +24,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "container": values.container_name,
     "checkpoint": values.checkpoint_mode,
     "checkpoint-every": values.checkpoint_interval,
+    "checkpoint-on-failure": values.switch,
     "run-id": values.run_id,
     "release-after": values.duration_or_off,
     "kinds": values.kind_names,
@@ -33,8 +34,6 @@ READERS: dict[str, Callable[[str], Any]] = {
 CHECKPOINT_REQUEST = f"{PREFIX}checkpoint-request"  # `checkpoint JOB` sets it on the job
 SAVE_RESULT = f"{PREFIX}save-result"  # the operator sets it on the Event that answers that request
 EXPLANATION = f"{PREFIX}explanation"  # the webhook fills it in on a dry run of `doctor`
-
-TIMER_NEEDS_CHECKPOINT = f"{PREFIX}checkpoint-every saves nothing unless {PREFIX}checkpoint is auto"
 
 Annotations = Mapping[str, object]
 
@@ -52,6 +51,7 @@ class Settings:
     release_after: float | None = None
     stay_timeout: float | None = None  # None: the patch's own default
     checkpoint_every: str = "off"  # or "auto", or a number of seconds
+    checkpoint_on_failure: bool = False
     kinds: tuple[str, ...] = KIND_NAMES[:1]  # those that a namespace's or the chart's `enabled` means
     gang_implied: bool = field(default=False, compare=False)  # `gang` is on only because `checkpoint` is
 
@@ -64,6 +64,16 @@ class Settings:
     def timer(self) -> str | None:
         """The value of `checkpoint-every`, if it has an effect."""
         return self.checkpoint_every if self.checkpoint and self.checkpoint_every != "off" else None
+
+    @property
+    def without_effect(self) -> dict[str, str]:
+        """The settings that need `checkpoint`, which is off, each with its warning."""
+        given = {
+            "checkpoint-every": self.checkpoint_every != "off",
+            "checkpoint-on-failure": self.checkpoint_on_failure,
+        }
+        names = [name for name in given if given[name] and self.enabled and not self.checkpoint]
+        return {name: f"{PREFIX}{name} saves nothing unless {PREFIX}checkpoint is auto" for name in names}
 
     def timing(self, grace: int | None) -> tuple[float, int]:
         """The drain timeout and the grace period, for a pod that asks for `grace`."""
@@ -106,10 +116,10 @@ def resolve(layers: Iterable[Annotations], defaults: Settings) -> tuple[Settings
     if (settings.drain_timeout or 0) > settings.max_drain_timeout:
         limit = values.seconds_text(settings.max_drain_timeout)
         warnings.append(f"{PREFIX}drain-timeout is capped at this cluster's maxDrainTimeout of {limit}s")
-    if settings.enabled and settings.checkpoint_every != "off" and not settings.checkpoint:
+    for name, warning in settings.without_effect.items():
         # A job may turn `checkpoint` off in a namespace that has a timer.
-        depths = [decided.get(name, (len(layers),))[0] for name in ("checkpoint-every", "checkpoint")]
-        warnings += [TIMER_NEEDS_CHECKPOINT] if depths[0] <= depths[1] else []
+        depths = [decided.get(each, (len(layers),))[0] for each in (name, "checkpoint")]
+        warnings += [warning] if depths[0] <= depths[1] else []
     return settings, list(dict.fromkeys(warnings))
 
 
@@ -140,6 +150,7 @@ def explain(layers: Mapping[str, Annotations], defaults: Settings) -> list[Setti
         "checkpoint": "auto" if settings.checkpoint else "off",
         "checkpoint-every": settings.checkpoint_every
         + ("s" if settings.checkpoint_every[0].isdigit() else ""),
+        "checkpoint-on-failure": str(settings.checkpoint_on_failure).lower(),
         "run-id": settings.run_id or "",
         "kinds": ",".join(settings.kinds),
         "release-after": f"{values.seconds_text(settings.release_after)}s"

@@ -32,10 +32,10 @@ def compare_runs(plan: Plan, save_at: int, steps: int, say: Narrate) -> Result:
     with temporary_trace() as trace:
         plan = dataclasses.replace(plan, environ={**plan.environ, **trace.variables(save_at, steps)})
         say(f"the first start saves at step {save_at}, trains on, and records {steps} steps")
-        first, second = _record(plan, trace, say), None
-        if _without_reference(first) is None:
+        first, second = record(plan, trace, say), None
+        if without_reference(first) is None:
             say(f"the second start resumes from step {first.undisturbed.starts_from}, and records them again")
-            second = _record(plan, trace, say)
+            second = record(plan, trace, say)
     result = judge(first, second)
     for line in findings(result):
         say(line)
@@ -50,7 +50,7 @@ def judge(first: Recording, second: Recording | None) -> Result:
     reports = (first.report, second.report if second else None)
     failed = Result(False, termination=first.termination, reports=reports, saved=saved)
     if second is None or step is None:
-        return dataclasses.replace(failed, reason=f"CANNOT COMPARE: {_without_reference(first)}")
+        return dataclasses.replace(failed, reason=f"CANNOT COMPARE: {without_reference(first)}")
     if why := _not_resumed(step, second):
         return dataclasses.replace(failed, reason=f"THE RESUME FAILED: step {step} was saved, but {why}")
     comparison = compare(first.undisturbed, second.resumed)
@@ -63,7 +63,7 @@ def judge(first: Recording, second: Recording | None) -> Result:
     return Result(passed, reason, None, reports, 0, comparison, saved)
 
 
-def _record(plan: Plan, trace: Trace, say: Narrate) -> Recording:
+def record(plan: Plan, trace: Trace, say: Narrate) -> Recording:
     def recorded() -> bool:
         return trace.read(UNDISTURBED).complete or trace.read(RESUMED).complete
 
@@ -76,7 +76,7 @@ def _record(plan: Plan, trace: Trace, say: Narrate) -> Recording:
     return Recording(trace.read(UNDISTURBED), trace.read(RESUMED), report, termination)
 
 
-def _without_reference(first: Recording) -> str | None:
+def without_reference(first: Recording) -> str | None:
     """Why the first start gave no undisturbed steps to compare with."""
     if first.resumed.steps:
         return "the first start resumed an earlier run. Leave out --run-id, and use an empty output folder"

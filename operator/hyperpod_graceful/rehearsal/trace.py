@@ -40,6 +40,7 @@ class Run:
     starts_from: int | None = None  # the step that was saved or resumed; it is known at the end
     complete: bool = False  # every rank has recorded all that it will
     saved: dict[int, Saved] = field(default_factory=dict)
+    ended: set[int] = field(default_factory=set)  # the ranks that will record no more
 
     @property
     def first_step(self) -> int | None:
@@ -50,9 +51,13 @@ class Trace:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def variables(self, save_at: int, steps: int) -> dict[str, str]:
-        """With `save_at` 0 the ranks only record. Otherwise they save there, record, and then stand still."""
-        return {variables.TRACE: str(self._folder), variables.TRACE_STEPS: f"{save_at},{steps}"}
+    def variables(self, save_at: int, steps: int, killed: int | None = None) -> dict[str, str]:
+        """With `save_at` 0 the ranks only record. Otherwise they save there, record, and then stand still.
+
+        With `killed`, that rank dies once it has recorded, and the others train on.
+        """
+        found = {variables.TRACE: str(self._folder), variables.TRACE_STEPS: f"{save_at},{steps}"}
+        return found if killed is None else {**found, variables.TRACE_KILL: str(killed)}
 
     def read(self, kind: str) -> Run:
         run, ends = Run(), []
@@ -63,7 +68,9 @@ class Trace:
             run.steps[rank] = [Step(*(line[key] for key in _STEP_KEYS)) for line in lines if "step" in line]
             if lines and "saved" in lines[-1]:
                 run.saved[rank] = Saved(lines[-1]["saved"], lines[-1]["checksum"])
-            ends += [line for line in lines if line.get("end")][:1]
+            if end := next((line for line in lines if line.get("end")), None):
+                ends.append(end)
+                run.ended.add(rank)
         if ends:
             run.starts_from = ends[0]["from"]
             run.complete = len(ends) == ends[0].get("world", len(run.steps))

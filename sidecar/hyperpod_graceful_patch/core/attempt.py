@@ -3,11 +3,13 @@
 import enum
 from dataclasses import dataclass, field
 
+from ..protocol.rank_link import Loss, Rescued
 from ..protocol.records import INEXACT, Checkpoint, Failure, Incident
 from .worker import Worker, WorkerState
 
 PRE_TRAIN, TRAIN, POST_TRAIN = "pre-train", "train", "post-train"
 
+_CHECKPOINTS_KEPT = 5
 _FIRST_LINK_PORT, _LINK_PORTS = 17100, 900  # They lie below the ephemeral range, and below torch's defaults.
 
 
@@ -86,6 +88,14 @@ class Progress:
     drain_checkpoint: Checkpoint | None = None
     not_saved_reason: str | None = None  # Why the ranks that a drain asked to save did not.
     finished_folders: list[str] = field(default_factory=list)  # Checkpoints of loops that ran to their end.
+    loss: Loss | None = None  # With `checkpoint-on-failure`, the first rank or node that was lost.
+    rescue: Rescued | None = None
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Every rank tells of it, so it is counted once."""
+        if (checkpoint.step, checkpoint.path) not in [(each.step, each.path) for each in self.checkpoints]:
+            self.checkpoints = [*self.checkpoints, checkpoint][-_CHECKPOINTS_KEPT:]
+            self.saving_seconds += checkpoint.seconds
 
     @property
     def is_inexact(self) -> bool:
@@ -108,6 +118,7 @@ class Attempt:
     interrupted_by: str | None = None
     preempted: bool = False
     fault: Fault | None = None
+    lost_at: float | None = None  # When `progress.loss` became known, if it counts as a failure.
     job_failure: Failure | None = None  # The first failure of all pods, as far as the hub has heard.
     progress: Progress = field(default_factory=Progress)
 

@@ -6,6 +6,7 @@ import signal
 
 from ..protocol.rank_link import Raised
 from ..protocol.records import Failure
+from . import losses
 from .attempt import Attempt, Event
 from .worker import Worker
 
@@ -29,6 +30,10 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def speaks_of_lost_peer(message: str) -> bool:
+    return bool(_COMMUNICATION.search(message) and _PEER_LOST.search(message))
+
+
 def first(*failures: Failure | None) -> Failure | None:
     """The one order of failures: primary before secondary, then the earliest, then the first given."""
     return min(
@@ -49,12 +54,14 @@ def of_worker(attempt: Attempt, worker: Worker, pod: str = "") -> Failure:
     else:
         kind, summary = "exit", f"exited with code {code}"
     moment = raised.monotonic if raised else worker.exited_at
+    # NCCL's watchdog aborts the process when a collective fails, with no exception.
+    has_aborted = code in (-signal.SIGABRT, 128 + signal.SIGABRT)
     return Failure(
         *(kind, summary, raised.message if raised else summary, pod),
         *_times(attempt, moment),
         rank=raised.rank if raised and raised.rank is not None else attempt.global_rank(worker),
-        # NCCL's watchdog aborts the process when a collective fails, with no exception.
-        is_secondary=_is_secondary(raised) if raised else code in (-signal.SIGABRT, 128 + signal.SIGABRT),
+        is_secondary=worker.has_outlived_loss
+        or (speaks_of_lost_peer(raised.message) if raised else has_aborted),
         lines=raised.lines if raised else worker.last_lines,
     )
 
@@ -69,7 +76,7 @@ def first_failed_worker(attempt: Attempt) -> Worker | None:
 def first_on_pod(attempt: Attempt, pod: str) -> Failure | None:
     worker = first_failed_worker(attempt)
     own = of_worker(attempt, worker, pod) if worker else None
-    return first(own, _of_fault(attempt, pod)) or _of_deadline(attempt, pod)
+    return first(own, _of_fault(attempt, pod), _of_loss(attempt, own)) or _of_deadline(attempt, pod)
 
 
 def first_in_job(attempt: Attempt, pod: str) -> Failure | None:
@@ -83,7 +90,7 @@ def first_in_job(attempt: Attempt, pod: str) -> Failure | None:
 
 def root_cause(attempt: Attempt) -> Failure | None:
     """The failure that the hub has named, if it explains those after it. A kill at the deadline does not."""
-    heard = attempt.job_failure
+    heard = first(attempt.job_failure, _of_loss(attempt, None))
     return heard if heard and not heard.is_secondary and heard.kind != "deadline" else None
 
 
@@ -95,6 +102,19 @@ def _of_fault(attempt: Attempt, pod: str) -> Failure | None:
     )
     times = _times(attempt, attempt.times[Event.FAULTED])
     return Failure(kind, summary, fault.message[:300], pod, *times, lines=fault.lines)
+
+
+def _of_loss(attempt: Attempt, known: Failure | None) -> Failure | None:
+    """A worker's own exit says more, so a death counts only once the survivors are done without one."""
+    loss = attempt.progress.loss
+    if loss is None or attempt.lost_at is None:
+        return None
+    if loss.summary in (losses.DIED, losses.FAILED):
+        is_known = any(each and not each.is_secondary for each in (known, attempt.job_failure))
+        if is_known or not attempt.progress.rescue:
+            return None
+    times = _times(attempt, attempt.lost_at)
+    return Failure("lost", loss.summary, loss.summary, loss.pod, *times, next(iter(loss.ranks), None))
 
 
 def _of_deadline(attempt: Attempt, pod: str) -> Failure | None:
@@ -124,10 +144,6 @@ def _exception(worker: Worker) -> Raised | None:
 def _may_be_waiting(worker: Worker) -> bool:
     """Whether a worker that was killed at the deadline was in torch's communication, or gave no stack."""
     return not worker.last_lines or bool(_IN_COLLECTIVE.search(worker.last_lines[-1]))
-
-
-def _is_secondary(raised: Raised) -> bool:
-    return bool(_COMMUNICATION.search(raised.message) and _PEER_LOST.search(raised.message))
 
 
 def _lost_terminated_peer(attempt: Attempt, failure: Failure) -> bool:

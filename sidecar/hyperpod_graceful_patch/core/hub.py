@@ -1,10 +1,11 @@
 """What node rank 0, the hub, makes of all pods' states. An update costs the same at any size."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..protocol.peer_link import JobState, NodeOffer, PeerState
-from ..protocol.rank_link import Exchanged
-from . import failures
+from ..protocol.rank_link import Exchanged, Loss
+from . import failures, losses
 
 ROLL_CALL_SECONDS = 1.0
 UNLINKED_SECONDS = 10.0  # A link gets this long to come up or come back before exchanges fail.
@@ -29,6 +30,7 @@ class Hub:
         self._exchanges: dict[str, _Exchange] = {}
         self._answers: dict[str, Exchanged] = {}
         self._requests: set[str] = set()
+        self._with_survivors: set[int] = set()
 
     @property
     def waiting(self) -> bool:
@@ -55,6 +57,7 @@ class Hub:
             if request not in self._requests:
                 self._requests.add(request)
                 self._set(save_requests=(*self.state.save_requests, request)[-_MOST_TOLD:])
+        self._follow_losses(peer)
         self._call_roll(peer, now)
         for offer in peer.offers:
             self._offer(peer.node, offer)
@@ -63,6 +66,16 @@ class Hub:
 
     def disconnected(self, node: int, now: float) -> None:
         self._unlinked_since[node] = now
+        self._with_survivors.discard(node)
+        self._set(has_survivors=bool(self._with_survivors))
+
+    def suspect(self, silent: Iterable[int]) -> Loss | None:
+        """A pod that was training, and whose link has ended or is among the silent."""
+        for summary, nodes in ((losses.VANISHED, self._unlinked_since), (losses.SILENT, silent)):
+            for peer in filter(None, map(self._peers.get, nodes)):
+                if peer.followed or (peer.alive and summary == losses.SILENT):
+                    return Loss(peer.name, peer.node, peer.followed, summary, is_whole_node=True)
+        return None
 
     def await_newcomers(self, now: float) -> None:
         """The nodes that have not joined yet are known to be on their way, so they are not late."""
@@ -78,6 +91,22 @@ class Hub:
                 if self.state.notice and node in self._peers and self._peers[node].alive:
                     self._set(broken=self.state.broken or f"node rank {node} is lost")
                 self._fail_exchanges()
+
+    def _follow_losses(self, peer: PeerState) -> None:
+        state = self.state
+        loss = state.loss or peer.loss
+        (self._with_survivors.add if peer.followed else self._with_survivors.discard)(peer.node)
+        if loss and loss.is_whole_node:
+            self._with_survivors.discard(loss.node)
+        is_of_peer = state.suspect is None or state.suspect.node == peer.node
+        self._set(
+            suspect=peer.suspect if is_of_peer else state.suspect,
+            loss=loss,
+            has_survivors=bool(self._with_survivors),
+            rescue=state.rescue or peer.rescue,
+        )
+        if peer.node == 0:
+            self._set(hub_name=peer.name, hub_followed=peer.followed)
 
     def _call_roll(self, peer: PeerState, now: float) -> None:
         if peer.stop_seen and self.state.roll_call is None:

@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass, replace
 
 from ..protocol.records import COMMAND_ENDED
-from . import failures
+from . import failures, losses
 from .attempt import POST_TRAIN, TRAIN, Attempt
 from .failures import signal_name
 from .history import History
@@ -111,7 +111,8 @@ def decide(attempt: Attempt | None) -> Outcome:
     if attempt is None:
         return Outcome("idle", 0, "no training had started")
     if failed := failures.first_failed_worker(attempt):
-        return _failure(attempt, failed)
+        outcome, rescue = _failure(attempt, failed), attempt.progress.rescue
+        return replace(outcome, detail=f"{outcome.detail}; {losses.result(rescue)}") if rescue else outcome
     if fault := attempt.fault:
         return Outcome("failed", 1, f"{fault.reporter} reported a fault: {fault.message[:300]}")
     if late := [worker for worker in attempt.workers if worker.missed_deadline]:

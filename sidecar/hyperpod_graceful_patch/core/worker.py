@@ -42,6 +42,7 @@ class Worker:
     raised: Raised | None = None  # By a rank.
     raised_below: Raised | None = None  # By another Python. It counts only if the worker then fails.
     oom_killed: bool = False
+    has_outlived_loss: bool = False  # Its ranks end because another was lost, however they exit.
     last_lines: tuple[str, ...] = ()
 
     # Events.

@@ -12,11 +12,14 @@ from dataclasses import replace
 
 from .. import console
 from ..protocol.peer_link import JobState, PeerState
+from ..protocol.rank_link import Loss
 
 LONGEST_LINE = 512 * 1024
 TICK_SECONDS = 0.1
-HEARTBEAT_SECONDS = 1.0  # Heartbeats are sent only during a drain; otherwise an idle link is silent.
-SILENT_SECONDS = 10.0  # With no heartbeat for this long, the peer's node is gone.
+# Heartbeats are empty lines. An idle link has them only in a drain, or with `checkpoint-on-failure`.
+HEARTBEAT, HEARTBEAT_SECONDS = b"\n", 1.0
+SUSPECT_SECONDS = 5.0  # With no heartbeat for this long, a rank is asked to call that node.
+SILENT_SECONDS = 10.0  # In a drain, with none for this long, the peer's node is gone.
 
 
 class JobLink(abc.ABC):
@@ -25,6 +28,7 @@ class JobLink(abc.ABC):
     def __init__(self, state: PeerState, began: float, receive: Callable[[JobState], None]) -> None:
         # Whether the nodes that have not joined yet are known to be on their way.
         self.awaits_newcomers: Callable[[], bool] = lambda: False
+        self.always_beats = False
         self._state, self._began = state, began
         self._receive = console.surviving("handling news from the other pods")(receive)
         self._sent: PeerState | None = None
@@ -57,6 +61,10 @@ class JobLink(abc.ABC):
     @abc.abstractmethod
     def flushed(self) -> bool:
         """Whether all that can be sent has been."""
+
+    @abc.abstractmethod
+    def suspect(self) -> Loss | None:
+        """A node at the other end that may be lost. It needs `always_beats`."""
 
     @abc.abstractmethod
     def _run(self) -> None: ...

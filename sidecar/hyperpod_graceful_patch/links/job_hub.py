@@ -1,6 +1,7 @@
 """The job link on node rank 0. It does no I/O itself: the listener moves each peer's bytes."""
 
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -9,8 +10,9 @@ from collections.abc import Callable, Iterator
 from ..core.hub import Hub
 from ..protocol import codec
 from ..protocol.peer_link import JobState, PeerState
+from ..protocol.rank_link import Loss
 from .accepted import Accepted
-from .job import SILENT_SECONDS, TICK_SECONDS, JobLink
+from .job import HEARTBEAT, HEARTBEAT_SECONDS, SILENT_SECONDS, SUSPECT_SECONDS, TICK_SECONDS, JobLink
 
 
 class PeerConnection(Accepted):
@@ -23,6 +25,7 @@ class PeerConnection(Accepted):
         self.node = 0
         self.sent: JobState | None = None
         self.heard_at = time.monotonic()
+        self.owes_heartbeat = False
 
     @property
     def admitted(self) -> bool:
@@ -34,6 +37,9 @@ class PeerConnection(Accepted):
             self.hub.forget(self)
 
     def _take(self, line: bytes) -> bool:
+        if self.hub and not line:
+            self.heard_at = time.monotonic()
+            return True
         link = self.hub or self._current_link()
         return isinstance(link, HubLink) and link.update(self, codec.decode(PeerState, line))
 
@@ -41,6 +47,9 @@ class PeerConnection(Accepted):
         while self.hub and not self.closed and (latest := self.hub.latest)[0] is not self.sent:
             yield latest[1]
             self.sent = latest[0]
+        if self.owes_heartbeat:
+            self.owes_heartbeat = False
+            yield HEARTBEAT
 
 
 class HubLink(JobLink):
@@ -49,6 +58,7 @@ class HubLink(JobLink):
         self._nodes, self._hub, self._lock = nodes, Hub(nodes, os.urandom(8).hex()), threading.RLock()
         self._peers: dict[int, PeerConnection] = {}
         self._notice_at: float | None = None
+        self._beat_at = 0.0
         self.latest = self._hub.state, codec.encode_line(self._hub.state)
 
     @property
@@ -65,6 +75,11 @@ class HubLink(JobLink):
         with self._lock:
             for peer in list(self._peers.values()):
                 peer.close()
+
+    def suspect(self) -> Loss | None:
+        with self._lock:
+            since = time.monotonic() - SUSPECT_SECONDS
+            return self._hub.suspect(node for node, peer in self._peers.items() if peer.heard_at < since)
 
     def update(self, peer: PeerConnection, state: PeerState) -> bool:
         """Returns False if the state is refused. A newer connection from a node replaces its older one."""
@@ -94,14 +109,15 @@ class HubLink(JobLink):
         return same_attempt and 0 < peer.node < self._nodes
 
     def _run(self) -> None:
-        delivered = self._hub.state
+        delivered, idle = self._hub.state, HEARTBEAT_SECONDS if self.always_beats else None
         while not self._closed:
-            self._wake.wait(TICK_SECONDS if self._hub.waiting else None)
+            self._wake.wait(TICK_SECONDS if self._hub.waiting else idle)
             self._wake.clear()
             state = self._state
             with self._changing() as hub:
                 if state != self._sent:
                     hub.update(self._stamped(state), self._clock())
+                self._beat()
                 self._drop_silent_peers()
                 if self.awaits_newcomers():
                     hub.await_newcomers(self._clock())
@@ -110,6 +126,14 @@ class HubLink(JobLink):
             if self._hub.state is not delivered:
                 delivered = self._hub.state
                 self._receive(delivered)
+
+    def _beat(self) -> None:
+        if self.always_beats and time.monotonic() - self._beat_at >= HEARTBEAT_SECONDS / 2:
+            self._beat_at = time.monotonic()
+            for peer in self._peers.values():
+                peer.owes_heartbeat = True
+            for peer in itertools.islice(self._peers.values(), 1):  # They share one listener.
+                peer.wake()
 
     def _drop_silent_peers(self) -> None:
         if self._hub.state.notice:  # The peers send heartbeats only from then on.

@@ -1,16 +1,19 @@
 """The job link on every node but rank 0."""
 
+import math
 import socket
 import time
 from collections.abc import Callable
 
 from .. import console, log
+from ..core import losses
 from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
 from ..protocol import codec
 from ..protocol.peer_link import JobState, PeerState
+from ..protocol.rank_link import Loss
 from .framing import read_lines
 from .handshake import OTHER_RELEASE, greet_hub
-from .job import HEARTBEAT_SECONDS, LONGEST_LINE, JobLink
+from .job import HEARTBEAT, HEARTBEAT_SECONDS, LONGEST_LINE, SUSPECT_SECONDS, JobLink
 
 _CONNECT_SECONDS = 3.0
 _FIRST_RETRY_SECONDS = 0.05
@@ -35,6 +38,7 @@ class SpokeLink(JobLink):
         self._socket: socket.socket | None = None
         self._down_since: float | None = time.monotonic()
         self._warned = False
+        self._job, self._heard_at = JobState(), math.inf
 
     @property
     def down_for(self) -> float:
@@ -44,6 +48,14 @@ class SpokeLink(JobLink):
     @property
     def flushed(self) -> bool:
         return self._sent == self._state or self.down_for > LOST_SECONDS or self._closed
+
+    def suspect(self) -> Loss | None:
+        job, is_down = self._job, self._down_since is not None
+        is_silent = not (is_down or job.leaving) and time.monotonic() - self._heard_at > SUSPECT_SECONDS
+        if not (is_silent or (is_down and job.hub_followed)):
+            return None
+        summary = losses.SILENT if is_silent else losses.VANISHED
+        return Loss(job.hub_name, 0, job.hub_followed, summary, is_whole_node=True)
 
     def retire(self) -> None:
         super().retire()
@@ -58,13 +70,14 @@ class SpokeLink(JobLink):
         """Sends. A second thread connects and reads, so that neither direction can block the other."""
         console.start_thread("connecting the job link", self._stay_connected)
         while not self._closed:
-            busy = self._state.notice or self._down_since is not None
+            busy = self.always_beats or self._state.notice or self._down_since is not None
             self._wake.wait(HEARTBEAT_SECONDS / 2 if busy else None)
             self._wake.clear()
             state, connection = self._state, self._socket
-            if connection and (state != self._sent or state.notice):
+            if connection and (state != self._sent or state.notice or self.always_beats):
                 try:
-                    connection.sendall(codec.encode_line(self._stamped(state)), socket.MSG_NOSIGNAL)
+                    line = HEARTBEAT if state == self._sent else codec.encode_line(self._stamped(state))
+                    connection.sendall(line, socket.MSG_NOSIGNAL)
                     self._sent = state if connection is self._socket else None
                 except OSError:
                     log.ignored()
@@ -114,8 +127,10 @@ class SpokeLink(JobLink):
             for line in lines:
                 if self._closed:
                     break
-                self._down_since = None
-                self._receive(codec.decode(JobState, line))
+                self._down_since, self._heard_at = None, time.monotonic()
+                if line:
+                    self._job = codec.decode(JobState, line)
+                    self._receive(self._job)
         return "it closed the connection"
 
     def _warn(self, why: str) -> None:

@@ -7,6 +7,7 @@ import time
 from .. import console, log, waiting
 from ..config import PatchConfig
 from ..core.outcome import CommandEnd
+from ..launchers.launcher import Launcher
 from ..links.ranks import RankConnection
 from ..platforms.platform import Platform
 from ..processes import command, leftovers
@@ -39,6 +40,18 @@ class CommandWorkload(Workload):
     def on_termination(self) -> None:
         if launcher := self._finder.launcher:
             launcher.on_termination()
+
+    def on_loss(self) -> None:
+        def hold(launcher: Launcher) -> None:
+            launcher.hold()
+            self.supervisor.await_survivors()
+            with self.supervisor.lock:
+                if not self.supervisor.draining:
+                    launcher.release()
+
+        launcher = self._finder.launcher
+        if launcher and not (self._finder.connected or self.supervisor.draining):  # Otherwise it asks first.
+            console.start_thread("holding the launcher", lambda: hold(launcher))
 
     def before_drain(self) -> None:
         if self.supervisor.terminating and not self._finder.launcher:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .codec import Verbatim
-from .rank_link import Exchanged
+from .rank_link import Exchanged, Loss, Rescued
 from .records import Failure
 
 
@@ -48,6 +48,12 @@ class PeerState:
     save_requests: tuple[str, ...] = ()
     failure: Failure | None = None
     hub_id: str | None = None  # It names the hub that this pod has joined, so that no other admits it.
+    # The rest is for `checkpoint-on-failure`.
+    name: str = ""
+    followed: tuple[int, ...] = ()  # its ranks, as in rank_link.Followed
+    suspect: Loss | None = None  # a rank of its own that is stopped
+    loss: Loss | None = None
+    rescue: Rescued | None = None
 
 
 @dataclass(frozen=True)
@@ -65,3 +71,10 @@ class JobState:
     exchanged: tuple[Exchanged, ...] = ()  # the latest few
     save_requests: tuple[str, ...] = ()
     failure: Failure | None = None
+    # The rest is for `checkpoint-on-failure`.
+    hub_name: str = ""
+    hub_followed: tuple[int, ...] = ()
+    suspect: Loss | None = None
+    loss: Loss | None = None  # the first
+    has_survivors: bool = False  # Some pod that is not lost has ranks that are followed.
+    rescue: Rescued | None = None

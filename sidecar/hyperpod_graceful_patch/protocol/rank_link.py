@@ -127,6 +127,49 @@ class GotSigterm:
     has_handler: bool  # Whether the script has one of its own.
 
 
+@dataclass(frozen=True)
+class Followed:
+    """With `checkpoint-on-failure`: while this holds the rank is told of a loss, and its own end is one."""
+
+    rank: int
+    is_followed: bool
+    has_survived: bool = False  # It ends now, because of the loss.
+
+
+@dataclass(frozen=True)
+class Rescued:
+    """The survivors' save is over."""
+
+    checkpoint: Checkpoint | None = None
+    why: str = ""  # there is none
+
+
+# Both ways.
+
+
+@dataclass(frozen=True)
+class Loss:
+    pod: str
+    node: int
+    ranks: tuple[int, ...]
+    summary: str  # as in core/losses.py
+    is_whole_node: bool = False
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Asks a rank to call the first of these ranks. It says Lost if there is no answer."""
+
+    loss: Loss
+
+
+@dataclass(frozen=True)
+class Lost:
+    """To a rank, it means that training ends here, and that the survivors save what they can."""
+
+    loss: Loss
+
+
 # From the parent to a rank.
 
 

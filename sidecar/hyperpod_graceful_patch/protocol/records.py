@@ -13,6 +13,7 @@ COMMAND_ENDED = "the command ended before the agent started"
 CHECKPOINT_PASSED_BY = "checkpoint-passed-by"
 INEXACT_RESUME = "inexact-resume"
 TIMED_SAVE_FAILED = "timed-save-failed"
+RANK_LOST = "rank-lost"
 
 # The verdicts of a resume. The last two go on with a colon and the reason.
 CHECKED, UNCHECKED, INEXACT = "checked", "unchecked", "inexact"
@@ -23,7 +24,7 @@ COMPLETED_NOTE = "hyperpod-graceful.completed"  # in the checkpoints of a job th
 class Failure:
     """Of several in one attempt, the first is the one with the least (is_secondary, elapsed)."""
 
-    kind: str  # "exception", "exit", "signal", "oom", "log-rule", "fault" or "deadline"
+    kind: str  # "exception", "exit", "signal", "oom", "log-rule", "fault", "lost" or "deadline"
     summary: str  # such as "raised OSError"; it holds no text from the script or its log
     message: str  # such as "OSError: shard 17 is truncated"
     pod: str
@@ -43,7 +44,7 @@ class Checkpoint:
     path: str
     seconds: float  # that the save took
     at: float = 0.0
-    reason: str = "periodic"  # or "drain", "request", "timer" or "end"
+    reason: str = "periodic"  # or "drain", "request", "timer", "failure" or "end"
     # The training since the checkpoint before it, or since the loop began.
     seconds_of_work_saved: float = field(default=0.0, metadata={"key": "kept"})
     loop: str | None = None  # tells the training loops of a script apart, and is the same at each start

@@ -49,6 +49,8 @@ class RankClient:
         # The training thread is about to exit by itself, so the loss of a peer must not cut it short.
         self.ending = False
         self.on_stop: Callable[[], None] = lambda: None  # called on the connection's thread
+        self.on_loss: Callable[[rank_link.Suspect | rank_link.Lost], None] = lambda _: None  # likewise
+        self.is_surviving = False  # A rank is lost, and this one stays for the survivors' save.
         self.before_exit: Callable[[], None] = lambda: None  # for an exit that skips `finally`
         self._agreement = Agreement()
         self._lock = threading.RLock()
@@ -150,9 +152,9 @@ class RankClient:
             with self._lock:
                 self._changed.wait_for(lambda: self.broken, self.patience())
 
-    def exit_now(self) -> NoReturn:
+    def exit_now(self, code: int = INTERRUPTED) -> NoReturn:
         """Ends the rank from any thread, wherever the training thread is."""
-        _exit_now(self.before_exit)
+        _exit_now(self.before_exit, code)
 
     def post(self, name: str, value: str) -> list[Answers]:
         """Takes part in an exchange without waiting. The list gets the answer when it comes."""
@@ -237,6 +239,8 @@ class RankClient:
                 self._awaited.pop(message.name)(message.values)
             elif isinstance(message, rank_link.Broken):
                 self._break(message.why)
+            elif isinstance(message, rank_link.Suspect | rank_link.Lost):
+                self.on_loss(message)
             self._changed.notify_all()
 
     def _settle(self, request: SaveRequest, values: Answers) -> None:
@@ -266,7 +270,7 @@ class RankClient:
         self._exit_if_hopeless()
 
     def _exit_if_hopeless(self) -> None:
-        if self.broken and self.stopping and self.in_loop and not self.ending:
+        if self.broken and self.stopping and self.in_loop and not (self.ending or self.is_surviving):
             _exit_now(self.before_exit)
 
 
@@ -275,12 +279,12 @@ def save_name(requests: list[SaveRequest]) -> str:
     return f"save/{min(request.id for request in requests)}"
 
 
-def _exit_now(clean_up: Callable[[], None]) -> NoReturn:
-    threading.Timer(_FLUSH_PATIENCE, os._exit, [INTERRUPTED]).start()
+def _exit_now(clean_up: Callable[[], None], code: int = INTERRUPTED) -> NoReturn:
+    threading.Timer(_FLUSH_PATIENCE, os._exit, [code]).start()
     try:
         _clean_up(clean_up)
     finally:
-        os._exit(INTERRUPTED)
+        os._exit(code)
 
 
 def _clean_up(more: Callable[[], None]) -> None:

@@ -13,7 +13,7 @@ from ..protocol import codec, rank_link
 
 T = TypeVar("T")
 
-_FOR_RANKS = (rank_link.SaveRequest, rank_link.Exchanged, rank_link.Broken)
+_FOR_RANKS = (rank_link.SaveRequest, rank_link.Exchanged, rank_link.Broken, rank_link.Suspect, rank_link.Lost)
 _SEND_TIMEOUT = struct.pack("ll", 5, 0)  # Seconds and microseconds.
 
 

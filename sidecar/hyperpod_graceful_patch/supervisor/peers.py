@@ -62,7 +62,8 @@ class Peers:
     def join(self, attempt: Attempt, start: Start) -> None:
         if self.link:
             self.link.close()
-        self.link, self.own, self.job = None, PeerState(start.key, start.node_rank), JobState()
+        self.link, self.job = None, JobState()
+        self.own = PeerState(start.key, start.node_rank, name=self._config.pod)
         receive, secret = functools.partial(self._receive, attempt), self._config.link_secret or ""
         if start.nodes > 1 and not secret:
             console.say(
@@ -82,6 +83,7 @@ class Peers:
             self.link = SpokeLink(address, secret, self.own, attempt.began, receive, down)
         if start.is_of_tasks:
             self.link.awaits_newcomers = self._platform.are_tasks_coming
+        self.link.always_beats = self._config.checkpoint_on_failure and start.nodes > 1
         self.link.open()
 
     def listen(self, port: int | None = None) -> int:

@@ -17,6 +17,7 @@ from .exchanges import Exchanges
 from .peers import Peers
 from .protection import ProtectionWatch
 from .saves import Saves
+from .survivors import Survivors
 
 MESSAGE_KINDS = (
     *(Announce, rank_link.Raised, rank_link.Imported, Loop, rank_link.StartupWarning, rank_link.LogLine),
@@ -28,7 +29,7 @@ MESSAGE_KINDS = (
         rank_link.Fresh,
         records.Incident,
     ),
-    *(rank_link.SaveDue, rank_link.GotSigterm),
+    *(rank_link.SaveDue, rank_link.GotSigterm, rank_link.Followed, rank_link.Lost, rank_link.Rescued),
 )
 
 # A rank that has just reached its last step is left to finish. Later it is like any other script.
@@ -53,6 +54,7 @@ class Ranks:
         self._config, self._history, self._peers, self._protection = config, history, peers, protection
         self._progress = history.current.progress
         self.saves = Saves(config, self._progress, peers)
+        self.survivors = Survivors(config, history, peers)
         self._exchanges = Exchanges(peers)
         self._ranks: dict[RankConnection, _Rank] = {}
         self._said: set[str] = set()
@@ -74,6 +76,7 @@ class Ranks:
         return set(latest.values()) == {"finished"}
 
     def pass_on_news(self) -> None:
+        self.survivors.pass_on_news()  # It comes first, since in a drain a rank exits when it hears Broken.
         for request in self.saves.take_due():
             self._tell_once(request, request)
         self._exchanges.settle()  # An answer that came with the bad news may still make a checkpoint whole.
@@ -86,6 +89,7 @@ class Ranks:
         if message is None:
             if rank:
                 rank.connected = False
+                self.survivors.on_message(connection, None)
             return
         worker = rank.worker if rank else worker_of(pid, self._history.current.workers)
         if worker is None:
@@ -124,6 +128,10 @@ class Ranks:
                 self._on_saved(worker, message)
             case rank_link.Declined():
                 self.saves.on_declined(worker, pid, message)
+            case rank_link.Followed() | rank_link.Lost() | rank_link.Rescued():
+                if isinstance(message, rank_link.Followed) and message.has_survived and not worker.failed:
+                    worker.has_outlived_loss = True
+                self.survivors.on_message(connection, message)
 
     def _on_announce(self, worker: Worker, pid: int, announce: Announce) -> None:
         match announce.stage:

@@ -46,11 +46,7 @@ class Saves:
 
     def on_saved(self, worker: Worker, saved: Saved) -> None:
         progress, checkpoint = self._progress, saved.checkpoint
-        if (checkpoint.step, checkpoint.path) not in [
-            (each.step, each.path) for each in progress.checkpoints
-        ]:
-            progress.checkpoints = [*progress.checkpoints, checkpoint][-_MOST_KEPT:]
-            progress.saving_seconds += checkpoint.seconds
+        progress.add_checkpoint(checkpoint)
         for request_id in saved.requests:
             if request_id == _DRAIN:
                 progress.drain_checkpoint = progress.drain_checkpoint or checkpoint

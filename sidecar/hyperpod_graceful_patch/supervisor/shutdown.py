@@ -22,6 +22,8 @@ def run(supervisor: Supervisor) -> Outcome:
     if termination.drains:
         supervisor.platform.before_last_drain(supervisor.deadline)
         Drain(supervisor, DrainOrder(termination.cause, supervisor.config.drain_signal)).run()
+    else:
+        supervisor.await_survivors()  # The command's first process may be the rank that was lost.
 
     # The record comes first, because the kubelet could still cut off what follows.
     with supervisor.lock:

@@ -28,6 +28,7 @@ from .workers import Poll, Workers
 from .workload import Workload
 
 _TICK_SECONDS = _NOTE_SECONDS = 1.0
+_WATCH_SECONDS, _EARLY_SECONDS, _SUSPECT_SECONDS = 0.25, 1.0, 8.0
 _CLOSING_SECONDS = 2.0  # Our own work may run this far past the deadline; the grace period leaves five.
 _LEAST_SECONDS = 1.0  # Workers get this long even if the user's preStop hook has used up the timeout.
 
@@ -117,6 +118,27 @@ class Supervisor:
         self.platform.open(self.on_sidecar_message)
         if not self.config.expects_agent:  # The sidecar looks for an unpatched agent until it hears from us.
             self.report("loading", "the command has started")
+        if self.config.checkpoint_on_failure:
+            console.start_thread("watching for lost ranks", self._watch_for_losses)
+
+    def await_survivors(self, may_be_early: bool = False) -> None:
+        """Whoever would end the ranks waits here. A launcher may learn of a lost node before we do."""
+        began = time.monotonic()
+
+        def is_free() -> bool:
+            with self.lock:
+                survivors, waited = self.ranks.survivors, time.monotonic() - began
+                patience = _SUSPECT_SECONDS if survivors.suspect else _EARLY_SECONDS * may_be_early
+                return not (survivors.are_saving or (survivors.may_have_to_save and waited < patience))
+
+        if self.config.checkpoint_on_failure:
+            waiting.until(is_free, math.inf, 0.02)
+
+    def _watch_for_losses(self) -> None:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            with self.lock, console.surviving("watching for lost ranks"):
+                self.ranks.survivors.watch()
 
     def next_gang_drain(self) -> DrainOrder | None:
         """Waits for one, and keeps watch meanwhile. Returns None once the pod is terminating."""
@@ -184,7 +206,7 @@ class Supervisor:
     def _is_draining(self) -> bool:
         with self.lock:
             self.catch_up()
-            return self.draining
+            return self.draining or self.ranks.survivors.are_saving
 
     def on_rank_message(self, connection: RankConnection, message: Any) -> None:
         self.workload.on_message(connection, message)
@@ -192,7 +214,10 @@ class Supervisor:
             connection.send(sigterm.answer(self.history, connection.pid, message, self._is_draining))
         with self.lock:
             self.ranks.on_message(connection, message)
-            if isinstance(message, MESSAGE_KINDS) and not isinstance(message, rank_link.Announce):
+            is_loss = message is None and self.peers.own.loss and not self.history.current.progress.loss
+            if is_loss or (
+                isinstance(message, MESSAGE_KINDS) and not isinstance(message, rank_link.Announce)
+            ):
                 self.publish()
 
     # The caller holds the lock: the life of an attempt.
@@ -234,7 +259,10 @@ class Supervisor:
     def publish(self) -> None:
         """Passes any change on to the peers, the ranks and the sidecar."""
         self.peers.tell_health()
+        was_saving = self.ranks.survivors.are_saving
         self.ranks.pass_on_news()
+        if self.ranks.survivors.are_saving and not was_saving:
+            self.workload.on_loss()
         self._check_stay()
         if self._reported:
             self.report(*self._reported)

@@ -8,14 +8,15 @@ from ..processes.proc import Process
 
 
 class Workload(abc.ABC):
-    """It tells its supervisor of attempts and workers. Only `command_end` is called with the lock held."""
+    """It tells its supervisor of attempts and workers. Unless a method says so, the lock is not held."""
 
     @abc.abstractmethod
     def offspring(self) -> list[Process]:
         """The workers and whatever they have started. A drain waits for these, and kills what is left."""
 
     @abc.abstractmethod
-    def command_end(self) -> CommandEnd: ...
+    def command_end(self) -> CommandEnd:
+        """The lock is held."""
 
     def message_kinds(self) -> tuple[type, ...]:
         """The messages of launchers that may arrive on the ranks' socket."""
@@ -27,6 +28,10 @@ class Workload(abc.ABC):
 
     def on_termination(self) -> None:
         """A signal handler calls this, so it takes no lock."""
+        return
+
+    def on_loss(self) -> None:
+        """The survivors of a loss begin to save, and must not be killed. The lock is held."""
         return
 
     def before_drain(self) -> None:

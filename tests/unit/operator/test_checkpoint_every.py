@@ -8,7 +8,7 @@ from hyperpod_graceful.cli.parser import parse
 from hyperpod_graceful.injection.pod import inject
 from hyperpod_graceful.kinds.hyperpod import HYPERPOD
 from hyperpod_graceful.lint import check_job
-from hyperpod_graceful.model.settings import TIMER_NEEDS_CHECKPOINT, Settings, explain, resolve
+from hyperpod_graceful.model.settings import Settings, explain, resolve
 from hyperpod_graceful.model.sidecar import SidecarSpec
 from hyperpod_graceful_patch.variables import CHECKPOINT_EVERY
 
@@ -53,7 +53,10 @@ def test_a_value_that_cannot_be_read_starts_no_timer_and_says_what_can(bad):
 
 @pytest.mark.parametrize("own", [every("10m"), every("auto") | NOT_SAVING])
 def test_a_timer_with_checkpoint_off_is_warned_of(own):
-    assert injected(own) == (None, [TIMER_NEEDS_CHECKPOINT])
+    assert injected(own) == (
+        None,
+        ["hyperpod-graceful/checkpoint-every saves nothing unless hyperpod-graceful/checkpoint is auto"],
+    )
     assert codes(own) == ["timer-without-checkpoint"]
 
 

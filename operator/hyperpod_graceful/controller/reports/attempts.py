@@ -7,7 +7,13 @@ from dataclasses import replace
 from hyperpod_graceful.model import failures
 from hyperpod_graceful.model.endings import UNKNOWN
 from hyperpod_graceful.model.reports import SKEW_SECONDS, Attempt, FirstFailure, Report
-from hyperpod_graceful_patch.protocol.records import INEXACT, TIMED_SAVE_FAILED, AttemptReport, Incident
+from hyperpod_graceful_patch.protocol.records import (
+    INEXACT,
+    RANK_LOST,
+    TIMED_SAVE_FAILED,
+    AttemptReport,
+    Incident,
+)
 
 _START_SECONDS = 60.0  # for the training operator to start an attempt on all of its pods
 _SEVERITY = (None, UNKNOWN, "completed", "interrupted", "timed-out", "failed")
@@ -80,9 +86,9 @@ def _merged(attempt: Attempt, reported: AttemptReport, failure: FirstFailure | N
 
 
 def _distinct(incidents: tuple[Incident, ...]) -> tuple[Incident, ...]:
-    """A full disk fails every timed save, so only the first such failure is kept."""
-    repeats = [each for each in incidents if each.kind == TIMED_SAVE_FAILED]
-    return tuple(dict.fromkeys(each for each in incidents if each not in repeats or each == repeats[0]))
+    """A full disk fails every timed save, and each pod may tell of a loss in its own words."""
+    first = {each.kind: each for each in reversed(incidents) if each.kind in (TIMED_SAVE_FAILED, RANK_LOST)}
+    return tuple(dict.fromkeys(each for each in incidents if first.get(each.kind, each) == each))
 
 
 def _unsaved_since(attempt: Attempt, reported: AttemptReport) -> float | None:

@@ -106,11 +106,11 @@ class Agent(ConnectedLauncher):
 
     @contextlib.contextmanager
     def _worker_access(self) -> Iterator[None]:
-        """Holds the lock once no drain is under way. In a termination that is never."""
+        """Holds the lock once no drain or survivors' save is under way. In a termination that is never."""
         while True:
             with self._supervisor.lock:
                 self._supervisor.catch_up()
-                if not self._supervisor.draining:
+                if not (self._supervisor.draining or self._supervisor.ranks.survivors.are_saving):
                     yield
                     return
             time.sleep(_PERIOD)
@@ -172,6 +172,7 @@ class Agent(ConnectedLauncher):
         """A /stop becomes a drain if the ranks can save. The agent then kills whatever is left."""
         if self._history.current.training:
             self._hold_stop(told.graceful, told.timeout)
+            self._supervisor.await_survivors()
         with self._worker_access():
             self._supervisor.stop_attempt("was told to /stop")
             # What was spared must go before another attempt, which needs the GPUs.

@@ -52,6 +52,9 @@ class Torchrun(ConnectedLauncher):
 
     def _on_question(self, asker: RankConnection, question: object) -> None:
         supervisor = self._supervisor
+        if isinstance(question, messages.Workers) and question.next_step != "monitor":
+            self._note_exits(question.workers)
+            supervisor.await_survivors(may_be_early=question.next_step == "stop")
         with supervisor.lock:
             if isinstance(question, messages.Signalled):
                 asker.send(messages.Go())

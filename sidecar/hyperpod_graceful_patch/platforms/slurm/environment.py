@@ -17,7 +17,7 @@ _OURS = "HYPERPOD_GRACEFUL_"
 SETTINGS = (
     *(variables.DRAIN_TIMEOUT, variables.DRAIN_SIGNAL, variables.GANG, variables.STAY_TIMEOUT),
     *(variables.CHECKPOINT, variables.CHECKPOINT_EVERY, variables.RUN_ID, variables.LOG),
-    *(variables.LINK_PORT, variables.LINK_SECRET, variables.JOB),
+    *(variables.LINK_PORT, variables.LINK_SECRET, variables.JOB, variables.CHECKPOINT_ON_FAILURE),
 )
 
 

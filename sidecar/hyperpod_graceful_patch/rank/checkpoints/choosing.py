@@ -75,7 +75,7 @@ def choose(client: RankClient, store: Store, options: SearchOptions) -> Choice:
         store.skipped = {each.folder for each in found}
     store.adopt(found, client.world, str(scripts) if scripts else None, serial)
     if options.only_requested:
-        found, scripts = [each for each in found if each.marker.reason == "request"], None
+        found, scripts = [each for each in found if each.marker.reason in ("request", "failure")], None
     elif plan and plan.mode == "scripts" and scripts:
         text = f"step {plan.step} does not resume exactly ({plan.why}), so the script's {scripts} is resumed"
         report_skipped(client, text)

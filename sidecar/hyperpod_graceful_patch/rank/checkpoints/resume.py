@@ -225,6 +225,8 @@ class Resume:
             return "another number of ranks takes another next step"
         if self.witness:
             return "no step was left to take"
+        if ranks := self.stored.get("worked_out"):
+            return f"rank {ranks[0]} was lost before it had ended the step, so its state follows a survivor's"
         return "the checkpoint has no witness of its next step"
 
     @contextlib.contextmanager

@@ -63,7 +63,7 @@ class Store:
         self.recipe: Recipe | None = None  # A loop of the script's own has none, as we cannot read it.
         self.finite = True  # of the weights in the save under way
         self.private, self._say = output / subfolders[-1], say
-        self._template = Marker(
+        self.template = Marker(
             *(markers.FORMAT, identity.run, identity.script, identity.call, (identity.command,)),
             step=0,
             world=1,
@@ -80,9 +80,9 @@ class Store:
 
     def adopt(self, found: list[Found], world: int, warm_start: str | None, serial: int = 0) -> None:
         """`found` is what earlier starts of this training saved, the one written last first."""
-        (command,), template = self._template.commands[-1:], self._template
+        (command,), template = self.template.commands[-1:], self.template
         earlier = [each for each in found[0].marker.commands if each != command] if found else []
-        self._template = dataclasses.replace(
+        self.template = dataclasses.replace(
             template,
             commands=(*earlier, command)[-_MOST_COMMANDS:],
             serial=max(serial, found[0].marker.serial if found else 0),
@@ -108,10 +108,10 @@ class Store:
                 save = save.moved_to(next(p for p in map(self.private.joinpath, names) if not p.exists()))
             elif save.folder.exists():
                 self._clear_for_script(save.folder)
-            self._template = dataclasses.replace(self._template, serial=self._template.serial + 1)
+            self.template = dataclasses.replace(self.template, serial=self.template.serial + 1)
             facts = {name: getattr(save, name) for name in ("step", "reason", "target", "pending", "state")}
             facts["recipe"] = self.recipe and self.recipe.stored()
-            self._begun[save.folder] = marker = dataclasses.replace(self._template, **facts)
+            self._begun[save.folder] = marker = dataclasses.replace(self.template, **facts)
             try:
                 save.folder.mkdir(parents=True, exist_ok=True)
                 markers.write(save.folder, marker)
@@ -174,6 +174,9 @@ class Store:
         with self._lock:
             if newest.folder not in self.own:
                 return
+            reasons = (
+                {*reasons, "failure"} if "timer" in reasons else reasons
+            )  # Both serve only until the next.
             older = [each for each in self._unscheduled if each != newest.folder]
             # A checkpoint from the middle of an evaluation is needed only until the next save.
             if spare := [
@@ -214,7 +217,7 @@ class Store:
     def is_needed_elsewhere(self, folder: Path) -> bool:
         """Whether it was skipped as bad, or a later loop of this run needs it once this one has run again."""
         marker = None if folder in self.own else markers.read_if_valid(folder)
-        mine = marker is not None and marker.whole and marker.run == self._template.run
+        mine = marker is not None and marker.whole and marker.run == self.template.run
         return folder in self.skipped or bool(mine and marker and marker.finite and not marker.finished_under)
 
     def finish(self) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ class Trace:
         self._path = Path(folder, f"{'undisturbed' if resumed_step is None else 'resumed'}-{rank}.jsonl")
         self._world, self._from, self._last, self._final = world, resumed_step, resumed_step, final
         self._samples: list[str] = []
+        self._killed, self._rank = os.environ.get(variables.TRACE_KILL), rank
 
     @staticmethod
     def is_comparing() -> bool:
@@ -65,6 +67,11 @@ class Trace:
         """A comparison never returns from here, so that a rehearsal publishes no model."""
         self._left = 0
         line: dict[str, Any] = {"end": True, "from": self._from, "world": self._world}
+        if self._killed:
+            self._write(line)
+            if self._killed == str(self._rank):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return
         if self.save_at and self._from is not None:
             saved = dict(tensors.leaves(self._final(self._path.with_name("saved"))))
             numbers = {n: x for n, x in saved.items() if type(x) in (int, float) and not clocks.encode(x)}

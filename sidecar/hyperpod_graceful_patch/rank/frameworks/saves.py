@@ -36,7 +36,7 @@ class Saves(abc.ABC):
         self.loop, self.client, self.store, self.state = loop, loop.client, loop.store, loop.state
         self._saver = Saver(loop.client, loop.store, loop.private)
         self._saves_of_step: collections.Counter[int] = collections.Counter()
-        self._last: records.Checkpoint | None = None  # It answers a request that comes in the same step.
+        self.last: records.Checkpoint | None = None  # It answers a request that comes in the same step.
         self._weights_before_evaluation: dict[str, Measure] | None = None  # until the ranks have compared
         self._saves_in_evaluation = True
 
@@ -102,7 +102,7 @@ class Saves(abc.ABC):
     def after_epoch(self) -> None:
         """A resume from this step's checkpoint would repeat the epoch's end, so a drain saves anew."""
         if not self.at_last_step():
-            self._last = None
+            self.last = None
 
     def making_room(self, function: write_errors.WriteFunction) -> contextlib.AbstractContextManager[None]:
         """Around a save of the script's own, which no checkpoint of ours may crowd out."""
@@ -166,7 +166,7 @@ class Saves(abc.ABC):
         patience = None if client.stopping else collective_timeout()  # A drain has its own deadline.
         if loop.marker_thread:
             loop.marker_thread.join(client.patience())
-        last = self._last if self._last and self._last.step == save.step else None
+        last = self.last if self.last and self.last.step == save.step else None
         mine = f"{save.step} {'saved' if last else 'unsaved'}"
         client.ending = save.reason == "drain" and last is not None
         answers = client.exchange(name, mine, patience)
@@ -208,8 +208,8 @@ class Saves(abc.ABC):
         return write_all
 
     def _report(self, save: Save, began: float, due: list[SaveRequest]) -> None:
-        self._last = self.loop.record(save.step, str(save.path), save.reason, began, self.loop.identity.loop)
-        self.loop.report(self._last, due)
+        self.last = self.loop.record(save.step, str(save.path), save.reason, began, self.loop.identity.loop)
+        self.loop.report(self.last, due)
 
     def _has_trained_weights(self, due: list[SaveRequest]) -> bool:
         """A callback may have swapped averaged weights in for the evaluation, which must not be saved."""
@@ -225,7 +225,7 @@ class Saves(abc.ABC):
         if trace.is_new(step):
             trace.step(step, optimizers.rates(state.optimizers()), state.trained(), state.optimizer_state())
         if trace.wants_save(step) and self.can_save() and not self.at_last_step():
-            self._last = None  # The script's own checkpoint of this step could be gone by the next start.
+            self.last = None  # The script's own checkpoint of this step could be gone by the next start.
             self._answer([SaveRequest(Trace.REQUEST, stop=False)])
             trace.saved(step)
         elif trace.save_at and self.at_last_step():

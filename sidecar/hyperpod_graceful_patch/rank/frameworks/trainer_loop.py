@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from ... import log
 from ...core.agreement import Stage
@@ -18,6 +18,7 @@ from ..checkpoints.identity import Identity, digest
 from ..checkpoints.markers import Marker
 from ..checkpoints.next_step import NextStep
 from ..checkpoints.state.training import Parts, TrainingState
+from ..checkpoints.store import Save
 from ..checkpoints.trace import Trace
 from ..checkpoints.witness import Witness
 from ..errors import describe
@@ -25,6 +26,9 @@ from ..process_group import collective_timeout
 from ..wrapping import Hooks
 from .loop import OWN_LOOP, Loop
 from .witnessing import Witnessing
+
+if TYPE_CHECKING:
+    from ..rescue.survivor import Survivor
 
 Subclass = TypeVar("Subclass", bound="TrainerLoop")
 
@@ -44,6 +48,7 @@ class TrainerLoop(Loop, abc.ABC):
         self.resume: resume.Resume | None = None
         self.witnessing = Witnessing(client, self.state, self.watch, self._on_witness)
         self.hooks, self.until_first_update = Hooks(), Hooks()
+        self.survivor: Survivor | None = None
         self.active = False  # whether the loop is protected
         self.is_leaving = False  # A drain has saved, and only waits for its witness.
         name, plan = f"loop-{len(_output_folders)}", verdict.current_plan()
@@ -144,6 +149,11 @@ class TrainerLoop(Loop, abc.ABC):
             self.witnessing.close()
         self._finish()
 
+    def survive_with(self, survivor: "Survivor") -> None:
+        """It lasts beyond an error of ours on this rank, since the ranks confirm each update together."""
+        self.survivor = survivor
+        self.hooks.callback(survivor.close)
+
     def before_start_up(self) -> None:
         with self._reading_state():
             self.state.before_start_up()
@@ -175,10 +185,14 @@ class TrainerLoop(Loop, abc.ABC):
         assert self.witnessing.step
         # The checkpoint is whole, so the loss of a peer may now end this rank at once.
         self.active, self.is_leaving, self.client.ending = False, True, False
+        if self.survivor:
+            self.survivor.close()
         self.skip_to_next_step(self.witnessing.step)
 
     def raised(self, error: BaseException) -> None:
         """The framework's loop has ended with an exception."""
+        if self.survivor:
+            self.survivor.raised(error)
         if self.is_leaving and isinstance(error, Exception):
             log.ignored()  # The drain's checkpoint is whole, and only its witness is lost.
             self.stop()
@@ -242,11 +256,19 @@ class TrainerLoop(Loop, abc.ABC):
             self.client.ending = True
             self.client.exchange(f"{self.name}/witness-written", "", self.client.patience())
             self.stop()
-        if self.resume:
+        if self.resume and self.resume.verdict.is_open:
             self.resume.conclude(found, why_none)
+            self._after_verdict.append(self._prune_rescued)
         while self._after_verdict:
             with self.guard():
                 self._after_verdict.pop(0)()
+
+    def _prune_rescued(self) -> None:
+        """Survivors delete nothing, so what their checkpoint replaces goes once it has been resumed."""
+        if self.store and self.store.own and not self.trace:
+            folder, marker = next(reversed(self.store.own.items()))
+            if marker.reason == "failure":
+                self.store.prune(Save(folder, marker.step, marker.reason, marker.target), ("timer",))
 
     def _finish(self) -> None:
         if self.is_leaving:

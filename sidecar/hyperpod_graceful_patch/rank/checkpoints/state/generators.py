@@ -43,6 +43,11 @@ def of_process() -> dict[str, Any]:
     return {name: read() for name, (read, _) in _accessors().items()}
 
 
+def readers() -> dict[str, Callable[[], Any]]:
+    """For a caller that reads them at each step."""
+    return {name: read for name, (read, _) in _accessors().items()}
+
+
 def digest() -> str:
     values = [each.tolist() if hasattr(each, "tolist") else each for _, each in leaves(of_process())]
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

@@ -36,6 +36,8 @@ class Reader:
     ) -> None:
         self.loader, self._say, self._guard = loader, say, guard
         self.count = 0  # the batches of this pass that the framework has fetched
+        self.most_ahead = ahead
+        self.before_fetch: Callable[[Reader], None] | None = None
         self._recent: collections.deque[Any] = collections.deque(maxlen=ahead)
         self._beginnings: list[Stored] = []  # at iter(), and at the first next()
         self._first: str | None = None  # the digest of this pass's first batch
@@ -43,7 +45,7 @@ class Reader:
         self._to_skip = 0
         self._difference: str | None = None
         self._rows = loaders.length(getattr(loader, "dataset", None))
-        self._workers = workers.Workers(loader, ahead, guard)
+        self.workers = workers.Workers(loader, ahead, guard)
         self._attributes = self._since = self._follow_attributes()
         # A sampler may have drawn its seed when it was made.
         self._attributes.count_as_changed(
@@ -79,8 +81,8 @@ class Reader:
             return sought
         self.count, self._beginnings, self._first = 0, [], None
         with self._guard():
-            self._beginnings.append(self._loader_state(self._workers.states()))
-        with self._workers.followed():
+            self._beginnings.append(self._loader_state(self.workers.states()))
+        with self.workers.followed():
             return self._fresh(iter(self.loader))
 
     def capture(self, ahead: int) -> Stored:
@@ -96,13 +98,13 @@ class Reader:
             "trained": trained,
             "ahead": [None] * (ahead - len(known)) + [plain.encode_if_plain(x, _BATCH_BUDGET) for x in known],
             "own": plain.encode_if_plain(self.loader.state_dict(), _BATCH_BUDGET) if is_stateful else None,
-            "workers": self._workers.count,
-            "last_round": self._workers.states(ahead + trained % (self._workers.count or 1)),
+            "workers": self.workers.count,
+            "last_round": self.workers.states(ahead + trained % (self.workers.count or 1)),
         }
 
     def between_passes(self) -> Stored:
         """For a loader that is always read from its start."""
-        return {"now": self._loader_state(self._workers.states()), "rows": self._rows}
+        return {"now": self._loader_state(self.workers.states()), "rows": self._rows}
 
     def has_same_rows(self, stored: Stored) -> bool:
         """A sampler's state holds its share of the rows, so it fits only as many rows, on as many ranks."""
@@ -149,7 +151,7 @@ class Reader:
 
     def trust(self, position: Stored) -> None:
         """The script skips to its position by itself, so the next pass is only counted on from there."""
-        with self._workers.followed(), generators.preserved():
+        with self.workers.followed(), generators.preserved():
             self._sought = self._counted(_iterate(iter(self.loader)))
         self.count, self._beginnings, self._first = (
             position["trained"],
@@ -173,8 +175,8 @@ class Reader:
             "generators": plain.encode(generators.of_process()),
             "attributes": self._attributes.changes(parts),
             "held": plain.encode(loaders.held_generators(parts)),
-            "live_workers": self._workers.persist,
-            "workers": of_workers if self._workers.persist else {},
+            "live_workers": self.workers.persist,
+            "workers": of_workers if self.workers.persist else {},
         }
 
     def _restore(self, state: Stored) -> None:
@@ -184,7 +186,7 @@ class Reader:
 
     def _start_workers(self, state: Stored, states: workers.States) -> None:
         if state["live_workers"]:
-            self._workers.start(states)
+            self.workers.start(states)
         else:
             workers.stop(self.loader)
 
@@ -195,7 +197,7 @@ class Reader:
         generators.restore(plain.decode(began["generators"]))
         self._restore(began)
         self._since = self._follow_attributes()
-        with self._workers.followed(states):
+        with self.workers.followed(states):
             batches = _iterate(iter(self.loader))
         for state in self._beginnings[1:]:
             self._go_on(state)
@@ -218,7 +220,7 @@ class Reader:
     def _fresh(self, batches: Iterator[Any]) -> Iterator[Any]:
         with self._guard():
             self._beginnings.append(self._loader_state({}))
-        with self._workers.followed(self._workers.states()):  # A subclass's __iter__ may be a generator.
+        with self.workers.followed(self.workers.states()):  # A subclass's __iter__ may be a generator.
             first = list(itertools.islice(_iterate(batches), 1))
         with self._guard():
             self._first = tensors.digest(first[0]) if first and not self._skips_by_index() else None
@@ -230,6 +232,8 @@ class Reader:
             self.count += 1
             remember(batch)
             yield batch
+            if self.before_fetch:
+                self.before_fetch(self)
 
     def _skips_by_index(self) -> bool:
         """A subclass with an __iter__ of its own may drop or join batches, so it is read again."""
@@ -252,7 +256,7 @@ class Reader:
 
     def _by_index(self, position: Stored) -> Iterator[Any]:
         # Only whole rounds are skipped, so that each worker goes on with the batches that were its own.
-        count = self._workers.count
+        count = self.workers.count
         again = position["trained"] % count if count and position.get("workers") == count else 0
         sampler = loaders.Skipping(self.loader._index_sampler, position["trained"] - again)
         with loaders.with_sampler(self.loader, sampler):
@@ -265,7 +269,7 @@ class Reader:
 
     def _by_reading(self, position: Stored, repeat_first: int) -> tuple[list[Any], Iterator[Any]]:
         count, batches = position["trained"], self._open()
-        with self._workers.followed(self._workers.states()):
+        with self.workers.followed(self.workers.states()):
             first = list(itertools.islice(batches, min(count, max(1, repeat_first))))
         wanted = (
             position["ahead"]
@@ -289,7 +293,9 @@ class Reader:
 
     def _as_stored(self, position: Stored, batches: Iterator[Any]) -> list[Any]:
         """Fetches the batches that were read ahead, and gives them the contents that they had."""
-        fetched, differs, drawn = [], False, self._draws()
+        if before := position.get("before_ahead"):  # Survivors store this in place of the batches.
+            self._restore_draws(plain.decode(before))
+        fetched, differs, drawn = [], False, self._signature_of_draws()
         for stored, batch in zip(position["ahead"], batches, strict=False):
             if stored is not None:
                 digest = tensors.digest(batch)
@@ -298,14 +304,36 @@ class Reader:
                 differs = differs or digest != tensors.digest(batch)
             fetched.append(batch)
         # A difference is no sign of other data if random choices were made for these batches.
-        if differs and drawn == self._draws():
+        if differs and drawn == self._signature_of_draws():
             self._difference = OTHER_DATA
         return fetched
 
-    def _draws(self) -> Any:
+    def draws(self) -> Callable[[], Any]:
+        """Gives a quick way to read all generators from which this process may draw for a batch."""
+        own = {name: (each, generators.kind_of(each) or "") for name, each in self._generators().items()}
+        readers = generators.readers()
+        return lambda: (
+            {name: read() for name, read in readers.items()},
+            {name: generators.get(*each) for name, each in own.items()},
+        )
+
+    def _restore_draws(self, draws: Any) -> None:
+        generators.restore(draws[0])
+        for name, each in self._generators().items():
+            if name in draws[1]:
+                generators.put(each, generators.kind_of(each) or "", draws[1][name])
+
+    def _generators(self) -> dict[str, Any]:
         parts = self._parts()
-        own = [each for part in parts.values() for each in vars(part).values() if generators.kind_of(each)]
-        return plain.Signer().encode([generators.of_process(), own, loaders.held_generators(parts)])
+        every = (
+            (f"{path}.{name}", each) for path, part in parts.items() for name, each in vars(part).items()
+        )
+        return {name: each for name, each in every if generators.kind_of(each)} | loaders.held_generators(
+            parts
+        )
+
+    def _signature_of_draws(self) -> Any:
+        return plain.Signer().encode(self.draws()())
 
 
 def _iterate(batches: Iterator[Any]) -> Iterator[Any]:

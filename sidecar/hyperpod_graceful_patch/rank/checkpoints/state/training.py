@@ -219,6 +219,9 @@ class TrainingState:
             values[name] = [x for _, x in tensors.leaves(stored) if isinstance(x, torch().Tensor)]
         return values
 
+    def state_dicts(self) -> dict[str, Any]:
+        return _state_dicts(self.find().stateful)
+
     def checkpoint_bytes(self) -> int:
         """A guess at what this rank would write: the weights that train, and two values more for each."""
         return 12 * sum(each.numel() for each in self.trained().values())

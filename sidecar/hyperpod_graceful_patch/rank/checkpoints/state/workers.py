@@ -40,8 +40,12 @@ class Workers:
 
     def states(self, back: int = 0) -> States:
         """As they were that many batches ago."""
-        found = self._recent[-back] if 0 < back <= len(self._recent) else self._latest
+        found = self.carried(back)
         return {worker: pickle.loads(each) if type(each) is bytes else each for worker, each in found.items()}
+
+    def carried(self, back: int = 0) -> States:
+        """As `states`, but those that a batch has carried are still pickled."""
+        return self._recent[-back] if 0 < back <= len(self._recent) else self._latest
 
     @contextlib.contextmanager
     def followed(self, states: States | None = None) -> Iterator[None]:

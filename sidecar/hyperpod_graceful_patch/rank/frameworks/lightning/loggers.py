@@ -14,9 +14,15 @@ from ...checkpoints.state.training import Stored
 from ...wrapping import Hooks, nothing
 
 
-def capture(trainer: Any) -> list[Stored]:
+def capture(trainer: Any, cuts_tables: bool = True) -> list[Stored]:
+    """Survivors cannot know how far rank 0 had written its tables, so after their save those stay whole."""
     return [
-        {"root": _root(each), "version": _version(each), "table": _table(each), "mlflow": _mlflow_run(each)}
+        {
+            "root": _root(each),
+            "version": _version(each),
+            "table": _table(each, cuts_tables),
+            "mlflow": _mlflow_run(each),
+        }
         for each in trainer.loggers
     ]
 
@@ -47,6 +53,11 @@ def restore(trainer: Any, stored: list[Stored]) -> None:
         if not (is_same_file and trainer.is_global_zero):
             continue
         path = Path(table["path"])
+        if table["size"] is None:
+            writer.metrics_keys = (
+                next(csv.reader(path.read_text().splitlines()[:1]), []) if path.exists() else []
+            )
+            continue
         writer.metrics = plain.decode(table["unwritten"])
         writer.metrics_keys = list(table["columns"]) if path.exists() else []
         if not table["size"]:
@@ -91,11 +102,13 @@ def _csv_class(logger: Any) -> Any:
     return next(each for each in type(logger).__mro__ if each.__name__ == "CSVLogger")
 
 
-def _table(logger: Any) -> Stored | None:
+def _table(logger: Any, is_cut: bool) -> Stored | None:
     writer: Any = getattr(logger, "_experiment", None)
     if not (_root(logger) and hasattr(writer, "metrics_keys")):
         return None
     path = writer.metrics_file_path
+    if not is_cut:
+        return {"path": path, "size": None}
     size = os.path.getsize(path) if os.path.exists(path) else 0
     return {
         "path": path,

@@ -8,7 +8,7 @@ from ...checkpoints.state import plain
 from ...checkpoints.state.training import Stored
 
 # By the last two, Lightning knows an epoch's first batch, at which it empties the epoch's means.
-_TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_first_loop_iter", "_current_fx")
+TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_first_loop_iter", "_current_fx")
 _SETTINGS = (
     *("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph"),
     *("add_dataloader_idx", "dataloader_idx", "metric_attribute"),
@@ -19,12 +19,34 @@ _VALUES = ("value", "cumulated_batch_size", "has_reset", "_forward_cache", "_upd
 def capture(trainer: Any) -> Stored:
     connector, epoch_loop = trainer._logger_connector, trainer.fit_loop.epoch_loop
     return {
-        "tables": {name: plain.encode(getattr(connector, name)) for name in _TABLES},
+        "tables": {name: plain.encode(getattr(connector, name)) for name in TABLES},
         "results": {
             key: _stored(each) for key, each in epoch_loop._results.items() if each.meta.sync.group is None
         },
         "validated": plain.encode(dict(getattr(epoch_loop.val_loop, "_seen_batches_per_dataloader", {}))),
     }
+
+
+def sums(trainer: Any) -> dict[str, list[float]]:
+    """This rank's part of each mean of the epoch."""
+    results = trainer.fit_loop.epoch_loop._results.items()
+    return {
+        key: [float(each.value), float(getattr(each, "cumulated_batch_size", 0))]
+        for key, each in results
+        if each.is_tensor and each.meta.on_epoch
+    }
+
+
+def with_sums(stored: Stored, found: dict[str, list[float]]) -> Stored:
+    """What `capture` would have given on the rank that has these sums."""
+    results = dict(stored["results"])
+    for key in results.keys() & found.keys():
+        values = dict(results[key]["values"])
+        for name, number in zip(_VALUES, found[key], strict=False):
+            if name in values:
+                values[name] = plain.encode(plain.decode(values[name]).fill_(number))
+        results[key] = {**results[key], "values": values}
+    return {**stored, "results": results}
 
 
 def restore(trainer: Any, stored: Stored) -> None:

@@ -88,10 +88,16 @@ class DataPosition:
             "validation": [each.between_passes() for each in self.validation_readers()],
         }
 
+    def ahead(self) -> int:
+        return len(getattr(self.trainer.fit_loop._data_fetcher, "batches", ()))
+
+    def consumed(self) -> list[bool]:
+        """Which of several loaders have run out."""
+        return list(getattr(self.trainer.fit_loop._combined_loader._iterator, "_consumed", ()))
+
     def capture(self) -> Stored:
         """What does not change during a validation."""
-        trainer, fit_loop = self.trainer, self.trainer.fit_loop
-        ahead = len(getattr(fit_loop._data_fetcher, "batches", ()))
+        trainer, ahead = self.trainer, self.ahead()
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         return {
             "at": self.at,
@@ -99,7 +105,7 @@ class DataPosition:
             "epoch_start": self.epoch_start,
             "reloaded": self.reloaded,
             "readers": [each.capture(ahead) for each in self.readers()],
-            "consumed": list(getattr(fit_loop._combined_loader._iterator, "_consumed", ())),
+            "consumed": self.consumed(),
             "schedulers": [plain.encode_if_plain(each.state_dict()) for each in schedulers],
             "scheduler_classes": [type(each).__name__ for each in schedulers],
             "loggers": loggers.capture(trainer),

@@ -139,7 +139,8 @@ class ExactResume(StockResume):
             begin()
 
     def _before_first_batch(self, start: Callable[[Any], None], fetcher: Any) -> None:
-        epoch_loop, position, saved = self._trainer.fit_loop.epoch_loop, self._position, self._saved
+        trainer, position, saved = self._trainer, self._position, self._saved
+        epoch_loop = trainer.fit_loop.epoch_loop
         self._restore()
         iter(fetcher)
         if self._fits and saved["consumed"]:
@@ -149,6 +150,10 @@ class ExactResume(StockResume):
         position.is_accumulating = bool(saved["accumulating"])
         if saved["at"] == BEFORE_VALIDATION:  # The saved batch has yet to end, with its validation.
             position.updates -= not position.is_accumulating
+            for callback in trainer.checkpoint_callbacks if "save" in self._resume.choice.pending else ():
+                callback.on_train_batch_end(
+                    trainer, trainer.lightning_module, None, None, epoch_loop.batch_idx
+                )
             epoch_loop.on_advance_end(fetcher)
 
     def _restore(self) -> None:

@@ -16,11 +16,14 @@ from ....core.agreement import LAST_BATCH
 from ...checkpoints import recipe
 from ...checkpoints.next_step import NextStep
 from ...client import RankClient
+from ...rescue import survivor
+from ...rescue.follower import Place
 from ...wrapping import Hooks, nothing
 from .. import torch_internals
 from ..saves import EvaluationCut
 from ..trainer_loop import TrainerLoop
 from . import internals, resume, setup
+from .follower import LightningFollower
 from .position import AFTER_BATCH, AFTER_EPOCH, BEFORE_VALIDATION, DataPosition
 from .saves import LightningSaves
 
@@ -63,6 +66,7 @@ class LightningLoop(TrainerLoop):
         self.trainer, self._package = trainer, package
         self._position = DataPosition(self, trainer)
         self._saves = LightningSaves(self, self._position)
+        self._follower = LightningFollower(self._position, self._saves)
 
     def install(self) -> None:
         trainer, hooks = self.trainer, self.hooks
@@ -134,6 +138,9 @@ class LightningLoop(TrainerLoop):
         self._position.updates = trainer.global_step
         with Hooks() as hooks:
             self._saves.install(hooks)
+            if survivor.is_wanted():
+                self.survive_with(found := survivor.Survivor(self._saves, self._follower))
+                self._follower.install(found, self.hooks)
             self.until_first_update.before(
                 trainer.strategy.precision_plugin, "_after_closure", self.before_first_update
             )
@@ -161,8 +168,11 @@ class LightningLoop(TrainerLoop):
         if engine := setup.engine(self.trainer):
             # DeepSpeed accumulates across the ends of epochs, by its own count.
             position.is_accumulating = bool(engine.micro_steps % engine.gradient_accumulation_steps())
+        place = None if position.is_accumulating else self._mark(BEFORE_VALIDATION)
         self._saves.mark_scripts_saves(BEFORE_VALIDATION)
         original(fetcher)
+        if place and place.precedes_hooks:
+            self._mark(AFTER_BATCH)
         self._saves.mark_scripts_saves(AFTER_BATCH)
         if not position.is_accumulating:
             position.updates, position.at = updates, AFTER_BATCH
@@ -192,8 +202,16 @@ class LightningLoop(TrainerLoop):
     def _after_epoch(self) -> None:
         self._position.at = AFTER_EPOCH
         self._saves.after_epoch()
+        if not self._position.is_accumulating:
+            self._mark(AFTER_EPOCH)
         self._saves.mark_scripts_saves(AFTER_EPOCH)
         self._saves.safe_point()
+
+    def _mark(self, at: str) -> Place | None:
+        if not self.survivor:
+            return None
+        self.survivor.mark(place := self._follower.place(at))
+        return place
 
     def _trace_batch(self, original: Callable[..., None], batch: Any, *args: Any) -> None:
         if self.trace and self.trainer.training:

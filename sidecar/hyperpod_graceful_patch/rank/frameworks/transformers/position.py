@@ -45,17 +45,25 @@ class DataPosition:
         return bool(is_read or (self._resumed and self._resumed["is_read"]))
 
     def capture(self) -> Stored:
-        found: Stored = {
+        found = {**self.counts(), "length": self.length(), "evaluation": self.of_evaluation()}
+        if self.reader:
+            found["reader"] = self.reader.capture(self.ahead())
+        return found
+
+    def counts(self) -> Stored:
+        return {
             "epoch": self.epoch,
             "batches": self.batches,
             "ended": self.epoch_has_ended,
-            "length": self.length(),
             "is_read": self.is_read(),
-            "evaluation": {name: each.between_passes() for name, each in self._evaluation.items()},
         }
-        if self.reader:
-            found["reader"] = self.reader.capture(self.reader.count - self.batches * self._per_batch)
-        return found
+
+    def of_evaluation(self) -> dict[str | None, Stored]:
+        return {name: each.between_passes() for name, each in self._evaluation.items()}
+
+    def ahead(self) -> int:
+        """How many of the reader's batches have not been trained on yet."""
+        return self.reader.count - self.batches * self._per_batch if self.reader else 0
 
     def fits(self, stored: Stored) -> bool:
         """Whether the Trainer's loader is one in which that position can be found."""

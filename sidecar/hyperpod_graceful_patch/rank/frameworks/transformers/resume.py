@@ -26,6 +26,7 @@ class StockResume:
         self._resume, self._verdict, self._module = resume, resume.verdict, module
         self._trainer, self._position, self._loss = position.trainer, position, loss
         self._ignore_keys, self._pending = ignore_keys, resume.choice.pending
+        self._logged: dict[str, Any] = {}
 
     def install(self, hooks: Hooks) -> None:
         self._hooks, trainer = hooks, self._trainer
@@ -45,18 +46,21 @@ class StockResume:
             self._take_no_step()
 
     def _evaluate_again(self) -> None:
-        """Runs the evaluation that the save cut short, so that the best model and the seeds are as ever."""
+        """Does what the step still had to do, so that the best model and the seeds are as ever."""
         pending, self._pending = self._pending, ()
-        if "evaluate" not in pending:
+        if not pending:
             return
         trainer, control, epoch = self._trainer, self._trainer.control, self._position.epoch
-        control.should_log, control.should_evaluate, control.should_save = False, True, "save" in pending
+        for name in ("log", "evaluate", "save"):
+            setattr(control, f"should_{name}", name in pending)
         # The arguments differ between versions. All but these three only serve logging.
         known = {"model": trainer.model_wrapped, "ignore_keys_for_eval": self._ignore_keys, "epoch": epoch}
+        if "log" in pending:  # Only survivors leave that undone. The saved loss is added to this one.
+            known |= {"tr_loss": self._module.torch.zeros((), device=trainer.args.device), **self._logged}
         _, *parameters = inspect.signature(getattr(self._module.Trainer, STEP_END)).parameters.values()
-        getattr(trainer, STEP_END)(
-            *(known.get(each.name) for each in parameters if each.default is each.empty)
-        )
+        required = [known.get(each.name) for each in parameters if each.default is each.empty]
+        optional = {x.name: known[x.name] for x in parameters if x.default is not x.empty and x.name in known}
+        getattr(trainer, STEP_END)(*required, **optional)
 
     def _take_no_step(self) -> None:
         """Resumed after its last step, the Trainer would run one more."""
@@ -86,7 +90,7 @@ class ExactResume(StockResume):
             self._resume.of_rank_zero["trainer"],
         )
         self._state, self._saved = self._resume.state, self._resume.stored["trainer"]
-        self._saved_position = self._saved["place"]
+        self._saved_position, self._logged = self._saved["place"], self._saved.get("logged", {})
         self._has_all_weights, self._loss.saved = first["has_all_weights"], self._saved["loss"]
         self._stock_load_model, self._stock_load_optimizer = (
             getattr(trainer, LOAD_MODEL),

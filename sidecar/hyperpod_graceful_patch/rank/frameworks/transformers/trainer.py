@@ -16,11 +16,13 @@ from ...checkpoints.markers import Marker
 from ...checkpoints.next_step import NextStep
 from ...checkpoints.state import epoch_start
 from ...client import RankClient
+from ...rescue import survivor
 from ...wrapping import Hooks, nothing
 from .. import torch_internals
 from ..saves import EvaluationCut
 from ..trainer_loop import TrainerLoop
 from . import accelerate_internals, folders, internals, setup
+from .follower import TransformersFollower
 from .internals import STEP_END
 from .position import DataPosition, RunningLoss
 from .resume import ExactResume, StockResume
@@ -76,6 +78,7 @@ class TransformersLoop(TrainerLoop):
         self.trainer, self._module, self._ignore_keys = trainer, module, ignore_keys_for_eval
         self._position, self._loss = DataPosition(self, module, trainer), RunningLoss()
         self._saves = TransformersSaves(self, module, self._position, self._loss)
+        self._follower = TransformersFollower(self._position, self._loss, self._saves)
 
     def choose(self, scripts_choice: Any) -> Any:
         """Returns the value for `resume_from_checkpoint`."""
@@ -96,6 +99,9 @@ class TransformersLoop(TrainerLoop):
                 # With enable_jit_checkpoint each rank would stop at its own step, and the job would hang.
                 if type(callback).__name__ == "JITCheckpointCallback":
                     hooks.replace(callback, "jit_manager", None)
+            if survivor.is_wanted():
+                self.survive_with(found := survivor.Survivor(saves, self._follower))
+                hooks.after(handler, "on_pre_optimizer_step", found.before_update)
             self._position.install(hooks)
             saves.install(hooks)
             hooks.wrap(trainer, STEP_END, self._on_step_end)
@@ -201,11 +207,18 @@ class TransformersLoop(TrainerLoop):
             functools.partial(original, loss, grad_norm, model, trial, epoch, *args, **kwargs),
             None,
         )
+        place = self.survivor and self._follower.place(
+            {"grad_norm": grad_norm, "learning_rate": kwargs.get("learning_rate")}
+        )
+        if self.survivor and place:
+            self.survivor.mark(place)
         if self.trainer.control.should_evaluate:
             with Hooks() as hooks, log.suppress(EvaluationCut):
                 hooks.wrap(self.trainer, "_evaluate", self._saves.evaluate)
                 result = end_step()
         else:
             result = end_step()
+        if self.survivor and place and {*place.pending} - {"log"}:
+            self.survivor.mark(self._follower.place({}))
         self._saves.safe_point()
         return result

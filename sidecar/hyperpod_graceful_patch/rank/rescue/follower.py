@@ -1,0 +1,60 @@
+"""What the survivors' save needs from a framework's loop."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any
+
+from ..checkpoints.state.reader import Reader
+from ..checkpoints.state.training import Stored
+from ..checkpoints.store import Save
+from ..wrapping import Hooks
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in the loop a mark is."""
+
+    pending: tuple[str, ...] = ()  # as in Marker
+    at: str = ""  # in the framework's own words
+    # Hooks that may change the weights come before the next update, as in an evaluation or between epochs.
+    precedes_hooks: bool = False
+
+
+class Follower(abc.ABC):
+    # These are asked twice a step, so they must be quick.
+
+    @abc.abstractmethod
+    def counters(self) -> list[dict[Any, Any] | list[Any]]:
+        """What is alike on all ranks and changes between two updates. A list must only ever grow."""
+
+    @abc.abstractmethod
+    def readers(self) -> list[tuple[Reader, int]]:
+        """Each with the number of batches that it has read ahead."""
+
+    @abc.abstractmethod
+    def own(self) -> dict[str, Any]:
+        """The few values that differ between ranks. Those that an update changes are only logged."""
+
+    # These are seldom asked.
+
+    @abc.abstractmethod
+    def wrapped_model(self) -> Any:
+        """With the DDP or FSDP around it."""
+
+    @abc.abstractmethod
+    def of_rank(self) -> Stored:
+        """What else differs between ranks, and changes only in an evaluation or between epochs."""
+
+    # These are for the save. The counters have been put back.
+
+    @abc.abstractmethod
+    def prepare(self, rank: int, place: Place, hooks: Hooks) -> None:
+        """Has the framework take this process for that rank of those that save, at that place."""
+
+    @abc.abstractmethod
+    def assemble(self, stored: Stored, of_rank: Stored, own: dict[str, Any], readers: list[Stored]) -> Stored:
+        """One rank's `stored["trainer"]`, from the saver's."""
+
+    def write_for(self, rank: int, save: Save) -> None:
+        """Writes the framework's own file of that rank, if it has one. Its generators are in place."""
+        return

@@ -1,0 +1,39 @@
+"""Turns values into the bytes of a note. Equal values give equal bytes, and a tensor takes microseconds."""
+
+import ctypes
+import io
+import pickle
+from typing import Any
+
+from ..checkpoints.state.tensors import torch
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, torch().Tensor):
+            return NotImplemented
+        return tensor_from, (bytes_of(value), str(value.dtype), tuple(value.shape))
+
+
+def pack(value: Any) -> bytes:
+    file = io.BytesIO()
+    pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # With a memo, the bytes would depend on which strings are one object.
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def unpack(packed: bytes) -> Any:
+    """Only for what a rank of this job has packed."""
+    return pickle.loads(packed)
+
+
+def bytes_of(tensor: Any) -> bytes:
+    values = tensor if tensor.is_cpu and tensor.is_contiguous() else tensor.detach().cpu().contiguous()
+    return ctypes.string_at(values.data_ptr(), values.nbytes)
+
+
+def tensor_from(values: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
+    tensor = torch().empty(shape, dtype=getattr(torch(), dtype.removeprefix("torch.")), device="cpu")
+    ctypes.memmove(tensor.data_ptr(), values, len(values))
+    return tensor

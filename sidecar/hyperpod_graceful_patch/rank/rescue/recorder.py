@@ -1,0 +1,220 @@
+"""Writes this rank's notes, and keeps the marks to which it can go back."""
+
+import operator
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from .. import trackers
+from ..checkpoints.identity import digest
+from ..checkpoints.state import frozen, generators, norms, plain, weights
+from ..checkpoints.state.training import Stored, TrainingState
+from ..checkpoints.store import Store
+from . import attributes, notes
+from .buffers import BufferWatch
+from .follower import Follower, Place
+from .notes import InDoubt, Point
+from .packing import pack
+from .readers import ReaderWatch
+
+SCRIPT = "script"  # the owner of the loop's own attributes in a note
+_SNAPSHOT_EVERY = 512  # updates
+_VERSION = operator.attrgetter("_version")
+Signatures = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Mark:
+    point: Point
+    step: int
+    at: float  # by the monotonic clock
+    place: Place
+    counters: list[tuple[Any, Any]]  # each with its copy, or a list with its length
+    parameters: list[Any]
+    versions: list[int]
+    signatures: Signatures | None  # of all that no note holds
+    is_snapshot: bool
+
+    def rewind(self) -> None:
+        for live, before in self.counters:
+            if isinstance(live, list):
+                del live[before:]
+            else:
+                dict.clear(live)
+                dict.update(live, before)
+
+
+class Recorder:
+    def __init__(self, state: TrainingState, follower: Follower, store: Store | None) -> None:
+        self.marks: list[Mark] = []  # since the last update
+        self.doubt: str | None = None  # why this training can never be saved from a mark
+        self._state, self._follower, self._store = state, follower, store
+        self._draft = notes.Draft()
+        self._attributes, self._buffers = (
+            attributes.AttributeWatch(self._draft, SCRIPT),
+            BufferWatch(self._draft),
+        )
+        self._readers: list[ReaderWatch] = []
+        self._needs_snapshot = True
+        self._signatures: Signatures = {}  # the latest
+        self._volatile: frozenset[Any] = frozenset()
+        self._template: object = None
+
+    def before_update(self) -> notes.Changes:
+        before = next((each.signatures for each in self.marks[-1:] if not each.place.precedes_hooks), None)
+        if before and (name := _first_difference(before, self._sign())):
+            self.doubt = f"{name} changes outside the update, and is too large to be kept at each step"
+            self._draft.set(notes.DOUBT, None, self.doubt)
+        self._write(self._needs_snapshot)
+        self._needs_snapshot = False
+        return self._draft.take_changes()
+
+    def mark(self, point: Point, step: int, place: Place) -> notes.Changes:
+        # Reading all weights takes long, so that is done ever more seldom.
+        is_checked = point.mark == 1 and point.update & (point.update - 1) == 0
+        is_due = point.mark > 1 or place.precedes_hooks or point.update % _SNAPSHOT_EVERY == 0
+        is_snapshot = self._write(is_checked or is_due)
+        self._needs_snapshot = place.precedes_hooks
+        signatures = self._sign() if is_checked or place.precedes_hooks else None
+        self._signatures = signatures or self._signatures
+        if is_checked and signatures is not None:
+            others = {name: each for name, each in signatures.items() if name not in self._named}
+            self._draft.set(notes.SHARED, None, others or None)
+        counters = [*self._follower.counters(), *self._settings]
+        copies = [(each, len(each) if type(each) is list else dict.copy(each)) for each in counters]  # type: ignore[arg-type]
+        versions = list(map(_VERSION, self._parameters))
+        self.marks.append(
+            Mark(
+                point,
+                step,
+                time.monotonic(),
+                place,
+                copies,
+                self._parameters,
+                versions,
+                signatures,
+                is_snapshot,
+            )
+        )
+        changes = self._draft.take_changes()
+        if point.mark == 1 and not (found := notes.state_in(changes)) <= self._volatile:
+            changes[notes.VOLATILE, None, None] = self._volatile = self._volatile | found
+        return changes
+
+    def vouch_for(self) -> list[Mark]:
+        """The marks at which all that no note holds was as it is now. Raises InDoubt if there is none."""
+        if self.doubt or not self.marks:
+            raise InDoubt(self.doubt or "no step had finished since the start")
+        now, changes = self._sign(), self._state.snapshot().runtime["attributes"]
+        # DDP broadcasts the buffers in each forward, so a broken one may have filled them with garbage.
+        large_buffers = {name: self._signatures.get(name) for name in self._large_buffers}
+        unseen = next(self._attributes.unseen(changes), None)
+
+        def changed_since(mark: Mark) -> str | None:
+            if mark.signatures is not None:
+                return _first_difference(mark.signatures, now)
+            if list(map(_VERSION, mark.parameters)) != mark.versions:
+                return "a weight"
+            if unseen and not mark.is_snapshot:
+                return ".".join(unseen)
+            return next((name for name, each in large_buffers.items() if now.get(name) != each), None)
+
+        if found := [mark for mark in self.marks if not changed_since(mark)]:
+            return found
+        raise InDoubt(f"{changed_since(self.marks[-1])} has changed since step {self.marks[-1].step} ended")
+
+    def large_attributes(self, runtime: Stored) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
+        for path, name in self._attributes.large:
+            if name in runtime["attributes"].get(path, ()):
+                found.setdefault(path, {})[name] = runtime["attributes"][path][name]
+        return found
+
+    def close(self) -> None:
+        for each in self._readers:
+            if each.reader:
+                each.reader.before_fetch = None
+
+    def _write(self, as_snapshot: bool) -> bool:
+        """Returns whether it has taken a snapshot."""
+        put, readers = self._draft.set, self._follower.readers()
+        as_snapshot = as_snapshot or not self._read(readers)
+        if as_snapshot:
+            self._snapshot(readers)
+        for name, read in self._generators:
+            put(notes.GENERATOR, name, pack(read()))
+        for name, value in self._follower.own().items():
+            put(notes.OWN, name, pack(value))
+        if self._store and self._store.template is not self._template:
+            self._template = self._store.template
+            put(notes.STORE, None, pack((self._template, self._store.recipe)))
+        return as_snapshot
+
+    def _read(self, readers: list[tuple[Any, int]]) -> bool:
+        if [each.reader for each in self._readers] != [each for each, _ in readers]:
+            return False
+        is_enough = self._attributes.read() and self._buffers.read()
+        return is_enough and all(
+            each.read(ahead) for each, (_, ahead) in zip(self._readers, readers, strict=True)
+        )
+
+    def _snapshot(self, readers: list[tuple[Any, int]]) -> None:
+        state = self._state
+        runtime, found = state.snapshot().runtime, state.find()
+        named, changes = weights.named(found.modules), runtime["attributes"]
+        self._named, self._holders, self._stateful, self._shared = (
+            named,
+            found.holders,
+            found.stateful,
+            plain.Shared(named),
+        )
+        scanned = {
+            p: x for p, x in found.holders.items() if attributes.is_scanned(p, x, changes, found.modules)
+        }
+        self._attributes.follow(scanned, changes, runtime["rebound"], self._shared)
+        self._buffers.follow(found.modules, named)
+        self._parameters = [each.values for each in named.values() if each.is_parameter]
+        self._large_buffers = [
+            n for n, x in named.items() if not (x.is_parameter or frozen.is_small_buffer(x))
+        ]
+        self._generators = list(generators.readers().items())
+        schedulers = [
+            getattr(each, "scheduler", each) for each in state.parts.schedulers() if each is not None
+        ]
+        self._settings = [
+            *(x for each in state.optimizers() for x in each.param_groups),
+            *map(vars, schedulers),
+        ]
+        self._readers += [
+            ReaderWatch(self._draft, number) for number in range(len(self._readers), len(readers))
+        ]
+        del self._readers[len(readers) :]
+        positions = []
+        for watch, (reader, ahead) in zip(self._readers, readers, strict=True):
+            positions.append(watch.follow(reader, ahead))
+            is_made_here = reader.most_ahead and not reader.workers.count
+            reader.before_fetch = watch.before_fetch if is_made_here else None
+        base = {
+            "runtime": {**runtime, "attributes": None, "generators": None},
+            "readers": positions,
+            "of_rank": self._follower.of_rank(),
+            "trackers": trackers.current(),
+        }
+        self._draft.set(notes.BASE, None, pack(base))
+
+    def _sign(self) -> Signatures:
+        state = self._state
+        large = {
+            name: each.values for name, each in state.weights().items() if not frozen.is_small_buffer(each)
+        }
+        found = {name: repr(each) for name, each in norms.measure(large).items()}
+        for path, name in self._attributes.large:
+            value = getattr(self._holders.get(path), "__dict__", {}).get(name)
+            found[f"{path}.{name}"] = attributes.signature(value, self._shared)
+        for path, stored in state.state_dicts().items():
+            found[path] = digest(attributes.signature(stored, self._shared))
+        return found
+
+
+def _first_difference(before: Signatures, now: Signatures) -> str | None:
+    return next((name for name, each in before.items() if now.get(name) != each), None)

@@ -1,0 +1,352 @@
+"""One rank's side of `checkpoint-on-failure`: its notes while it trains, and its part once a rank is lost."""
+
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ... import console, log, variables
+from ...core import failures, losses
+from ...protocol import rank_link
+from ...protocol.rank_link import Loss, Rescued
+from ..checkpoints.identity import digest
+from ..checkpoints.state.tensors import torch
+from ..client import INTERRUPTED
+from ..errors import Unsupported, describe
+from ..exceptions import headline
+from ..process_group import collective_timeout, distributed
+from . import calls, coordinator, planning, replicas, writing
+from .follower import Follower, Place
+from .notes import Changes, History, InDoubt, Point
+from .parking import Parking
+from .recorder import Recorder
+
+if TYPE_CHECKING:
+    from ..frameworks.saves import Saves
+
+_NOTES = "notes"  # begins a neighbour's call
+_SEND_SECONDS = 10.0
+_NAMED_WITHIN = 10.0  # The parent names a loss this soon, if there is one.
+_ERROR_SECONDS = 2.0  # A script's own error gets this long to be raised on the other ranks too.
+_SETTLE_SECONDS = 0.3
+_UPDATE_SECONDS = 5.0  # An update that is under way gets this long to end.
+_CALLED_WITHIN = 30.0
+_EXIT_SECONDS = 10.0  # for the script's `finally`, which may wait for the lost rank
+
+
+def is_wanted() -> bool:
+    return os.environ.get(variables.CHECKPOINT_ON_FAILURE) == "true"
+
+
+class Survivor:
+    def __init__(self, saves: "Saves", follower: Follower) -> None:
+        self._saves, self._follower, self._loop, self._client = saves, follower, saves.loop, saves.client
+        self._has_begun = self._is_followed = False
+        self._point = Point(0, 0)
+        self._confirmation: replicas.Confirmation | None = None
+        self._recorder: Recorder | None = None
+        self._neighbour: calls.Channel | None = None
+        self._why_none = ""  # why there is no recorder
+        self._histories = {self._client.rank: History()}
+        self._lock = threading.Lock()  # for the neighbours' histories
+        self._loss: Loss | None = None
+        self._is_updating = False
+        self._has_raised = False  # an error of its own
+        self._is_lost, self._is_parked, self._is_called, self._is_over = (threading.Event() for _ in range(4))
+        self._is_settled = threading.Event()
+        self._report: planning.Report | None = None
+
+    # On the training thread, while all is well.
+
+    def before_update(self) -> None:
+        """Comes when the gradients are there. It returns only if they are known to be right."""
+        if not self._has_begun:
+            self._begin()
+        if not self._is_followed:
+            return
+        self._point = Point(self._point.update + 1, 0)
+        if recorder := self._recorder:
+            self._note(recorder.before_update)
+            if recorder.doubt:
+                self._stop_recording(recorder.doubt)
+        if self._confirmation and not self._loss:
+            self._confirmation.confirm()
+        self._is_updating = True
+        if self._loss:
+            self._is_updating = False
+            self._park()
+        if recorder:
+            recorder.marks.clear()
+
+    def mark(self, place: Place) -> None:
+        """The update and all that belongs to it are over, and a run could be resumed from here."""
+        if self._confirmation and self._is_followed:
+            self._confirmation.confirm_any_since()
+        if (recorder := self._recorder) and self._is_followed:
+            self._is_updating = True  # A mark that is half made would be of no use.
+            self._point = point = Point(self._point.update, self._point.mark + 1)
+            self._note(lambda: recorder.mark(point, self._loop.step(), place))
+        self._is_updating = False
+
+    def raised(self, error: BaseException) -> None:
+        """If the error only shows that a rank is lost, this returns when the survivors have saved."""
+        if not self._is_followed or self._is_over.is_set():
+            return
+        follows_loss = self._loss and (self._loss.summary != losses.FAILED or isinstance(error, SystemExit))
+        if follows_loss or failures.speaks_of_lost_peer(headline(error)):
+            self._is_parked.set()
+            if self._is_lost.wait(_NAMED_WITHIN):
+                self._await_end()
+        else:
+            self._has_raised = True
+
+    def close(self) -> None:
+        if self._is_followed:
+            self._is_followed, self._client.on_loss = False, lambda _: None
+            self._client.send(rank_link.Followed(self._rank, False, self._is_over.is_set()))
+            self._parking.close()
+            self._switchboard.close()
+            self._stop_recording("")
+
+    def _begin(self) -> None:
+        """All ranks come here together, before their first update."""
+        client, self._has_begun, layout, why = self._client, True, None, ""
+        self._rank = client.rank
+        if not (distributed() and client.world > 1):
+            self._say_unprotected("there is only one rank")
+            return
+        try:
+            self._parking = Parking(self._on_interrupt, self.await_save)
+            self._loop.hooks.callback(self._parking.close)
+            is_one_pod = os.environ.get("LOCAL_WORLD_SIZE") == str(client.world)
+            self._switchboard = calls.Switchboard(is_one_pod, self._serve)
+            self._loop.hooks.callback(self._switchboard.close)
+            layout = replicas.layout(
+                self._follower.wrapped_model(), self._loop.state.optimizers(), client.world
+            )
+        except Unsupported as unsupported:
+            why = f" {unsupported}"
+        except Exception as error:
+            log.ignored()
+            why = f"!hyperpod-graceful raised {describe(error)}"
+        why = why if self._loop.active else "!saving is off on a rank"
+        answers = client.exchange(f"{self._loop.name}/on-failure", why, collective_timeout())
+        if why := max(answers or ["!the ranks could not all be reached"]):
+            self._say_unprotected(why[1:])
+        if why.startswith("!"):  # Otherwise a loss is still noticed, even if nothing can be saved.
+            return
+        self._switchboard.join(self._rank, layout.shard if layout and not why else 0)
+        if layout and not why:
+            self._layout, model = layout, self._follower.wrapped_model()
+            self._device = replicas.device_of(model, layout)
+            self._confirmation = replicas.Confirmation(layout, client.world, self._device)
+            self._recorder = Recorder(self._loop.state, self._follower, self._loop.store)
+            self._call_neighbour()
+        self._is_followed, client.on_loss = True, self._on_message
+        client.send(rank_link.Followed(self._rank, True))
+
+    def _note(self, write: Callable[[], Changes]) -> None:
+        try:
+            changes = write()
+            self._histories[self._rank].add(self._point, changes)
+        except Exception as error:  # An error of ours ends only this protection.
+            log.ignored()
+            self._stop_recording(f"hyperpod-graceful raised {describe(error)}")
+            return
+        self._send(changes)
+
+    def _call_neighbour(self) -> None:
+        rank = calls.neighbour(self._switchboard.roster, self._rank)
+        try:
+            self._neighbour = self._switchboard.call(rank, _SEND_SECONDS)
+            self._neighbour.send((_NOTES, self._rank))
+        except OSError as error:
+            log.ignored()
+            self._say_unprotected(f"rank {self._rank} cannot reach rank {rank} ({error})")
+
+    def _send(self, changes: Changes) -> None:
+        try:
+            if self._neighbour:
+                self._neighbour.send((*self._point, changes))
+        except OSError:  # The neighbour may be the rank that is lost, so the notes go on without it.
+            log.ignored()
+            self._neighbour = None
+
+    def _stop_recording(self, why: str) -> None:
+        if recorder := self._recorder:
+            recorder.close()
+            self._recorder = None
+            if why:
+                self._say_unprotected(why)
+
+    def _say_unprotected(self, why: str) -> None:
+        self._why_none = why
+        left = "the timer is the protection"
+        if not os.environ.get(variables.CHECKPOINT_EVERY):
+            left = "set checkpoint-every to bound the loss"
+        self._client.warn(f"the survivors of a lost rank cannot save, since {why}; {left}", protected=True)
+
+    # On the training thread, after a loss.
+
+    def _on_interrupt(self) -> None:
+        if not (self._is_updating or self._is_parked.is_set() or self._has_raised):
+            self._park()
+
+    def _park(self) -> None:
+        self._is_parked.set()
+        self._await_end()
+        raise SystemExit(1)  # No `except Exception` may catch it and train on.
+
+    def _await_end(self) -> None:
+        self._is_over.wait()  # The parent ends this rank at its deadline.
+        if self._client.stopping:
+            self._loop.stop()
+
+    # On other threads.
+
+    def await_save(self) -> None:
+        """For a thread that is about to end the process, because it has noticed a loss."""
+        if self._is_followed and self._is_lost.wait(_NAMED_WITHIN):
+            self._is_over.wait()
+
+    def _on_message(self, message: rank_link.Suspect | rank_link.Lost) -> None:
+        if isinstance(message, rank_link.Lost):
+            self._on_loss(message.loss)
+        else:
+            console.start_thread("calling a silent rank", lambda: self._call_suspect(message.loss))
+
+    def _call_suspect(self, loss: Loss) -> None:
+        for _ in range(2):  # This rank may itself have been stopped during the first call.
+            with log.suppress(OSError), self._switchboard.call(loss.ranks[0], 1.0).socket:
+                return
+        self._client.send(rank_link.Lost(loss))
+
+    def _on_loss(self, loss: Loss) -> None:
+        with self._lock:
+            if self._loss:
+                return
+            self._loss, self._client.is_surviving = loss, True
+        self._is_lost.set()
+        console.start_thread("saving after a loss", lambda: self._survive(loss))
+
+    def _survive(self, loss: Loss) -> None:
+        try:
+            self._report = self._settle(loss)
+        finally:
+            self._is_settled.set()
+        if self._has_raised or not self._is_followed:
+            return
+        if self._confirmation is None:
+            self._end(Rescued(why=self._why_none))
+        elif claim := self._claim():
+            lost = loss.ranks if loss.summary != losses.FAILED else ()
+            seconds = float(
+                os.environ.get(variables.DRAIN_TIMEOUT, variables.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT)
+            )
+            try:
+                coordinator.coordinate(self._switchboard, self._rank, loss, lost, seconds)
+            finally:
+                with log.suppress(OSError):
+                    claim.unlink()
+        elif not self._is_called.wait(_CALLED_WITHIN):
+            self._end(None)
+
+    def _settle(self, loss: Loss) -> planning.Report:
+        """Stops the training thread, and finds out to which marks this rank can go back."""
+        self._is_parked.wait(_ERROR_SECONDS if loss.summary == losses.FAILED else _SETTLE_SECONDS)
+        marks, why = [], self._why_none
+        if self._is_followed and not self._has_raised:
+            self._parking.interrupt(self._is_parked.is_set)
+            replicas.abort_collectives()
+            self._is_parked.wait(_UPDATE_SECONDS if self._is_updating else _SETTLE_SECONDS)
+        if self._is_updating:
+            why = "they were in the middle of an update"
+        elif (recorder := self._recorder) and not self._has_raised:
+            try:
+                self._use_device()
+                replicas.settle(self._follower.wrapped_model())
+                marks = recorder.vouch_for()
+            except Exception as error:
+                log.ignored()
+                why = (
+                    str(error)
+                    if isinstance(error, InDoubt)
+                    else f"reading their state raised {describe(error)}"
+                )
+        with self._lock:
+            histories = {rank: each.copy() for rank, each in self._histories.items()}
+        return planning.Report(histories, {each.point: each.step for each in marks}, why, self._saves.last)
+
+    def _claim(self) -> Path | None:
+        """The first survivor to make this file coordinates. If there are two, both save the right step."""
+        path = self._loop.private / f"coordinator-{digest(self._switchboard.roster[0].key.hex())}"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            return None
+        except OSError:  # Then the save will fail too, and say why.
+            log.ignored()
+        return path
+
+    def _serve(self, channel: calls.Channel) -> None:
+        kind, detail = channel.receive(_SEND_SECONDS)
+        if kind == _NOTES:
+            history = self._histories.setdefault(detail, History())
+            while True:
+                update, mark, changes = channel.receive(None)
+                with self._lock:
+                    history.add(Point(update, mark), changes)
+        elif not self._is_called.is_set():
+            self._is_called.set()
+            self._on_loss(detail)
+            result = None
+            try:
+                result = self._answer(channel)
+            finally:
+                self._end(result)
+
+    def _answer(self, channel: calls.Channel) -> Rescued:
+        self._is_settled.wait()
+        channel.send(self._report)
+        while isinstance(message := channel.receive(None), writing.Order):
+            channel.send(self._save(message))
+        result: Rescued = message
+        return result
+
+    def _save(self, order: writing.Order) -> Rescued:
+        loop, recorder, began = self._loop, self._recorder, time.monotonic()
+        assert recorder
+        ended_at = next(each.at for each in recorder.marks if each.point == order.point)
+        try:
+            self._use_device()
+            meeting = order.store and (self._switchboard.host_of(order.store[0]), order.store[1])
+            replicas.regroup(self._layout, meeting, order.team_size, order.seconds)
+            save = writing.write(self._saves, self._follower, recorder, self._layout, order)
+        except BaseException as error:  # torch.distributed.checkpoint raises one that is no Exception.
+            log.ignored()
+            return Rescued(why=f"their save failed with {describe(error)}")
+        saved = loop.record(save.step, str(save.path), save.reason, began, loop.identity.loop)
+        spared = max(0.0, saved.seconds_of_work_saved - (began - ended_at))
+        return Rescued(dataclasses.replace(saved, seconds_of_work_saved=spared))
+
+    def _use_device(self) -> None:
+        if self._device.type != "cpu":
+            getattr(torch(), self._device.type).set_device(self._device)
+
+    def _end(self, result: Rescued | None) -> None:
+        """None means that the coordinator has not told how it went."""
+        client = self._client
+        if self._has_raised or not self._is_followed:
+            return
+        client.send(result or Rescued(why="the survivor that was to save has gone too"))
+        if result and result.checkpoint and client.stopping:
+            client.send(rank_link.Saved(result.checkpoint, ("drain",)))
+        client.send(rank_link.Followed(self._rank, False, has_survived=True))
+        was_parked = self._is_parked.is_set()
+        self._is_over.set()
+        time.sleep(_EXIT_SECONDS if was_parked else 0.0)
+        client.exit_now(INTERRUPTED if client.stopping else 1)
