@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo tools lint test test-unit test-agent test-cluster test-long test-upgrade test-kind test-matrix \
 	test-evictions test-acceptance test-sagemaker test-random test-random-torchrun test-preemption \
-	test-slurm test-random-slurm demo-slurm sandbox sandbox-slurm sandbox-images bench manifests dist deploy acceptance
+	test-random-failures test-slurm test-random-slurm demo-slurm sandbox sandbox-slurm sandbox-images bench manifests dist deploy acceptance
 
 demo: tools
 	@$(DEV)/python -m tools.demo
@@ -108,6 +108,11 @@ test-random-torchrun: tools
 # ARGS=--help lists its options. FRAMEWORKS_ENVIRONMENT=frameworks-4 runs it on other versions.
 test-preemption: tools
 	$(DEV)/python -m tests.random_preemption $(ARGS)
+
+# ARGS is "FAULTS SEED".
+test-random-failures: tools
+	@$(DEV)/python -m tools.toolchain fine-tuning
+	$(DEV)/python -m tests.random_failures $(ARGS)
 
 # ARGS is "INTERRUPTIONS SEED".
 test-random-slurm: tools

@@ -157,6 +157,18 @@ class Container:
                 process.terminate()
         return self
 
+    def freeze(self):
+        for process in [self.first, *self.first.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.suspend()
+
+    def vanish(self):
+        """Its node loses power, so not even its kernel tells the others."""
+        self.freeze()
+        enter = ["nsenter", "-t", str(self.first.pid), "-U", "-n", "--preserve-credentials"]
+        subprocess.run([*enter, "ip", "link", "set", "eth0", "down"], env={"PATH": _TOOLS}, check=True)
+        self.kill()
+
     def exec(self, *command):
         """Runs a command in the container, as the kubelet runs a hook."""
         enter = ["nsenter", "-t", str(self.first.pid), "-U", "-m", "-p", "-n", "--preserve-credentials"]

@@ -85,9 +85,20 @@ class Ranks:
     """One attempt. With `agent` false the ranks find none, and so run as they would without us."""
 
     def __init__(
-        self, server, folder, *argv, world=2, run="run", events=None, agent=True, link=True, env=None
+        self,
+        server,
+        folder,
+        *argv,
+        world=2,
+        run="run",
+        events=None,
+        agent=True,
+        link=True,
+        env=None,
+        tells_of_loss=True,
     ):
         self.folder, self.world, self._link = Path(folder), world, link
+        self._tells_of_loss = tells_of_loss
         self.messages, self.answered, self._restarts = [], [], 0
         self._private = self.folder / f"attempt-{next(_NUMBERS)}"
         self._private.mkdir()
@@ -259,7 +270,12 @@ class Ranks:
                     self.tell(rank_link.SaveRequest(message.id, stop=False))
                 elif isinstance(message, rank_link.Offer):
                     self._exchange(connection, message)
-        if followed and (followed.is_followed or state == "left") and not self._broken:
+        if (
+            followed
+            and (followed.is_followed or state == "left")
+            and self._tells_of_loss
+            and not self._broken
+        ):
             summary = losses.DIED if followed.is_followed else losses.FAILED
             self.tell(rank_link.Lost(rank_link.Loss("pod", 0, (followed.rank,), summary)))
         if state in ("training", "left") and restarts == self._restarts and self.world > 1:

@@ -3,6 +3,7 @@
 EVENTS maps an event to an action. "1:saving 4" is that event on rank 1 alone.
 """
 
+import ctypes
 import errno
 import hashlib
 import json
@@ -27,7 +28,7 @@ def is_witness():
 
 
 def event(name, show=False):
-    rank = os.environ.get("RANK", "0")
+    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "0")
     if is_witness():
         name, show = f"witness {name}", False
     if show and rank == "0":
@@ -48,6 +49,8 @@ def event(name, show=False):
             fill_disk(int(room))
     elif action == "late":
         time.sleep(22)  # longer than the ranks' clients wait for each other
+    elif action == "holds the GIL":  # as a compiler or a tokenizer may, so that no thread of the rank answers
+        ctypes.PyDLL(None).sleep(9)
     elif action == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == "full":

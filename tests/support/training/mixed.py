@@ -15,6 +15,8 @@ from events import event, is_witness
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 options = json.loads(sys.argv[1])
 RESUMES = "careful" in options or "RESUME" in os.environ  # whether the script asks for its last checkpoint
+# Otherwise DDP forms its buckets anew after each start's first step, and three ranks add in another order.
+FINDS_UNUSED = "freeze" in options or WORLD > 2
 
 
 def moment(name):

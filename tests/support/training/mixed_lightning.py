@@ -203,7 +203,7 @@ model = Model()
 trainer = lightning.Trainer(
     accelerator="cpu",
     devices=WORLD,
-    strategy="auto" if WORLD == 1 else f"ddp_find_unused_parameters_{str('freeze' in options).lower()}",
+    strategy="auto" if WORLD == 1 else f"ddp_find_unused_parameters_{str(mixed.FINDS_UNUSED).lower()}",
     default_root_dir="out",
     max_epochs=options.get("epochs", 2),
     max_steps=options.get("max_steps", 9 if options.get("own_skip") == "stream" else -1),

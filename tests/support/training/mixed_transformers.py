@@ -168,7 +168,7 @@ def arguments():
         use_cpu=True,
         disable_tqdm=True,
         report_to="none",
-        **({"ddp_backend": "gloo", "ddp_find_unused_parameters": "freeze" in options} if WORLD > 1 else {}),
+        **({"ddp_backend": "gloo", "ddp_find_unused_parameters": mixed.FINDS_UNUSED} if WORLD > 1 else {}),
         **given,
     )
 

@@ -63,8 +63,6 @@ class NextStep:
             gradients |= {f"shard {group}.{at}": each for at, each in enumerate(shards or ())}
         moments = list(optimizers.state(found, {}).items())
         moments = [each for each in moments if not each[0].endswith(".master")][:_MOMENTS]
-        schedulers = [f"the scheduler {_kind(each)}" for each in state.parts.schedulers()]
-        cpu = f"{torch().backends.cpu.get_cpu_capability()} {torch().get_num_threads()} {torch().__version__}"
         # Generators are compared only between a drain that left out an evaluation, and its resume.
         needs_generators = (self.lacks_evaluation or self.is_after_resume) and not self.lacks_epoch_end
         return Witness(
@@ -73,12 +71,21 @@ class NextStep:
             _norms(gradients) if gradients or engine is None else None,
             optimizers.rates(found),
             _norms({name: tensors.local(each).flatten()[:_HEAD] for name, each in moments}),
-            [*state.structure(), *schedulers],
+            [*state.structure(), *schedulers(state)],
             [type(each).__name__ for each in found],
-            cpu if all(each.is_cpu for each in self._losses) else None,
+            hardware(self._losses),
             self.lacks_evaluation or self.lacks_epoch_end,
             generators.digest() if needs_generators else None,
         )
+
+
+def schedulers(state: TrainingState) -> list[str]:
+    return [f"the scheduler {_kind(each)}" for each in state.parts.schedulers()]
+
+
+def hardware(losses: list[Any]) -> str | None:
+    cpu = f"{torch().backends.cpu.get_cpu_capability()} {torch().get_num_threads()} {torch().__version__}"
+    return cpu if all(each.is_cpu for each in losses) else None
 
 
 def _kind(scheduler: Any) -> str:

@@ -15,11 +15,11 @@ from ... import log
 from ..client import NO_LINK, RankClient
 from ..errors import BadCheckpoint, describe, is_checkpoints_fault
 from ..process_group import collective_timeout, distributed
-from . import agreeing, fingerprint, markers, witness
+from . import agreeing, fingerprint, markers, next_step, witness
 from .choosing import Choice, SearchOptions
 from .fingerprint import Fingerprint
 from .state import files
-from .state.reader import RAN_OUT
+from .state.reader import OTHER_DATA, RAN_OUT, Reader
 from .state.tensors import torch
 from .state.training import Stored, TrainingState
 from .store import Store
@@ -55,6 +55,7 @@ class Resume:
         self.is_exact = bool(choice.state)  # Otherwise the framework resumes alone, and we add nothing.
         self.resized = choice.world != client.world
         self._folder = Path(choice.folder or choice.path or "")
+        self._schedulers: list[str] = []  # as they were restored
         self._had_this_rank = client.rank < choice.world
         self._blamed: dict[int, str] = {}  # "loading" or "adding", by the id of the exception
         self.witness = witness.read(self._folder, client.rank) if self.is_exact and not self.resized else None
@@ -103,6 +104,9 @@ class Resume:
         elif writes_files and verdict.approach.reruns_epoch_start:
             verdict.note(Severity.UNCHECKED, "the hooks that begin an epoch have written their files again")
 
+    def expect_next_batch(self, reader: Reader, position: Stored) -> None:
+        reader.expect(position, lambda: self.verdict.note(Severity.INEXACT, OTHER_DATA, about_data=True))
+
     def restore_runtime(self, runtime: Stored) -> None:
         """Goes back to an earlier point of the saved epoch, so that the script repeats what it did there."""
         self.state.restore_runtime(runtime, Restored(self.verdict.approach.restored), self._had_this_rank)
@@ -121,7 +125,7 @@ class Resume:
             with self.loading():
                 load_again("weights" in tables)
             missed, found = self._put_back(step)
-        verdict.agreed = found.agreed
+        verdict.agreed, self._schedulers = found.agreed, next_step.schedulers(self.state)
         if found.differs:
             verdict.note(Severity.INEXACT if found.is_mild else Severity.BAD, found.differs)
         if found.unsure:
@@ -153,6 +157,8 @@ class Resume:
             verdict.findings.append(witness.compare(self.witness, step))
         else:
             verdict.findings.insert(0, Finding(Severity.UNCHECKED, why_none or self._why_no_witness()))
+        if step and self._of_survivors:
+            self._compare_with_survivors(step)
         verdict.give(asks_all_ranks=self.is_exact and bool(step or why_none))
         if self._client.rank == 0:
             markers.remove(self._folder, f"{markers.LOAD_ERROR}*")
@@ -179,6 +185,22 @@ class Resume:
             start = (self.choice.probe or "").rpartition("-")[2]
             markers.write_note(self._folder, f"{markers.LOAD_ERROR}{start}", describe(error))
             client.say(f"{self.choice.path} did not load; if that happens again, it is skipped")
+
+    @property
+    def _of_survivors(self) -> Stored:
+        """What they keep in place of a witness."""
+        found: Stored = self.stored.get("survivors", {}) if self.is_exact and not self.resized else {}
+        return found
+
+    def _compare_with_survivors(self, step: Witness) -> None:
+        saved = self._of_survivors
+        if saved["loss"]:
+            self.verdict.findings.append(witness.compare_first_loss(saved["loss"][0], saved["loss"][1], step))
+        # The script may replace a scheduler in this step, or make again the one that it had.
+        if saved["schedulers"] not in (self._schedulers, next_step.schedulers(self.state)):
+            self.verdict.note(
+                Severity.INEXACT, f"{listed(saved['schedulers'] or ['no scheduler'])} has been replaced"
+            )
 
     def _read(self, rank: int) -> Stored:
         with self.loading():
@@ -225,8 +247,10 @@ class Resume:
             return "another number of ranks takes another next step"
         if self.witness:
             return "no step was left to take"
-        if ranks := self.stored.get("worked_out"):
+        if ranks := self._of_survivors.get("worked_out"):
             return f"rank {ranks[0]} was lost before it had ended the step, so its state follows a survivor's"
+        if self._of_survivors:
+            return "the survivors of a lost rank could not take the next step"
         return "the checkpoint has no witness of its next step"
 
     @contextlib.contextmanager

@@ -60,6 +60,15 @@ def compare(saved: Witness, now: Witness) -> Finding:
     return Finding(Severity.UNCHECKED, "the drain had no time for what comes before the next step")
 
 
+def compare_first_loss(saved: float, hardware: str | None, now: Witness) -> Finding:
+    """For a checkpoint of survivors, who saw no more of the next step than that."""
+    is_strict = hardware is not None and hardware == now.hardware
+    share, least = (_STRICT, 0.0) if is_strict else (_LOOSE_LOSS, _NEXT_TO_NOTHING)
+    if not now.losses or _is_close(saved, now.losses[0], share, least):
+        return Finding()
+    return Finding(Severity.INEXACT, f"the next step's loss is {now.losses[0]:.7g}, and was {saved:.7g}")
+
+
 def _compare(saved: Witness, now: Witness) -> Finding:
     if saved.batches != now.batches:
         return Finding(Severity.INEXACT, "the next step has other data", about_data=True)

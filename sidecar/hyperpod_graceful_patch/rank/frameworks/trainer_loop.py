@@ -24,6 +24,7 @@ from ..checkpoints.witness import Witness
 from ..errors import describe
 from ..process_group import collective_timeout
 from ..wrapping import Hooks
+from . import hybrid_shards
 from .loop import OWN_LOOP, Loop
 from .witnessing import Witnessing
 
@@ -140,6 +141,8 @@ class TrainerLoop(Loop, abc.ABC):
         with self.hooks:
             try:
                 self.install()
+                if self.resume and self.state.sharded:
+                    hybrid_shards.install(self.state, self.hooks)
                 stored = self.resume.of_rank_zero if self.resume and self.resume.is_exact else {}
                 with trackers.continuing(stored.get("trackers", {}) if self._rank == 0 else {}):
                     yield

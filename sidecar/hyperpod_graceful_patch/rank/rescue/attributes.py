@@ -49,6 +49,7 @@ class AttributeWatch:
         self._lengths: dict[Key, tuple[Any, int]] = {}  # of the containers that have not changed yet
         self._logs: dict[Key, list[Any]] = {}  # the lists that grow, as far as they have been noted
         self._noted: set[Key] = set()
+        self._known: set[Key] = set()  # Those have changed at some time.
 
     def follow(
         self, holders: dict[str, Any], changes: Changes, rebound: Collection[Key], shared: plain.Shared
@@ -61,6 +62,7 @@ class AttributeWatch:
             self._drop(key)
         for key in changed:
             self._note(key)
+        self._known |= changed
         self._lengths = {
             (path, name): (value, len(value))
             for path, each in holders.items()
@@ -87,10 +89,12 @@ class AttributeWatch:
         for key in [key for key, (value, length) in self._lengths.items() if len(value) != length]:
             due.add(key)
             del self._lengths[key]
-        opaque = len(self._opaque)
+        # A first change may be of a flag, and only a snapshot shows the hook or the layer that it stands for.
+        is_enough &= due <= self._known
+        self._known |= due
         for key in due:
             self._note(key)
-        return is_enough and opaque == len(self._opaque)
+        return is_enough
 
     def unseen(self, changes: Changes) -> Iterator[Key]:
         """Those of the changes that may have been made before the last note, and are not in it."""

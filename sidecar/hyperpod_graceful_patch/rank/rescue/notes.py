@@ -9,6 +9,7 @@ _KEPT = 12  # Ranks are at most one update apart, and an update is followed by a
 # The kinds of a note's parts. Those in _LENIENT are only logged, or differ between any two runs.
 ATTRIBUTE, CLOCK, GENERATOR, BUFFERS, READER = "attribute", "clock", "generator", "buffers", "reader"
 OWN, BASE, SHARED, VOLATILE, DOUBT, STORE = "own", "base", "shared", "volatile", "doubt", "store"
+FIRST_LOSS = "first loss"  # A survivor adds it to its own note once a rank is lost.
 _LENIENT = (CLOCK, OWN)
 _NOT_STATE = (BASE, VOLATILE, DOUBT, STORE)
 

@@ -1,7 +1,7 @@
 """Decides which step the survivors save, which of them do, and what each rank's state was there."""
 
 import collections
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...protocol.records import Checkpoint
 from . import notes
@@ -16,6 +16,7 @@ class Report:
     marks: dict[Point, int]  # to which it can go back, each with its step
     why_none: str = ""
     saved: Checkpoint | None = None  # the last whole checkpoint that it knows of
+    more: Note = field(default_factory=dict)  # for its own note at any of those marks
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def _at(point: Point, reports: dict[int, Report], histories: dict[int, History],
             worked_out.append(rank)
         if doubt := note.get((notes.DOUBT, None, None)):
             raise InDoubt(doubt)
-        found.append(note)
+        found.append(note | reports[rank].more if rank in reports and point in reports[rank].marks else note)
     team, shared = [able[shard][0] for shard in sorted(able)], (notes.SHARED, None, None)
     for note, shard in zip(found, shards, strict=True):
         theirs, savers = note.get(shared, {}), found[team[shard]].get(shared, {})

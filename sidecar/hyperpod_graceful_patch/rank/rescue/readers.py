@@ -1,6 +1,5 @@
 """A rank's place in one data loader, from step to step."""
 
-import collections
 import pickle
 from typing import Any
 
@@ -16,7 +15,6 @@ class ReaderWatch:
     def __init__(self, draft: notes.Draft, number: int) -> None:
         self._draft, self._number = draft, number
         self._attributes = attributes.AttributeWatch(draft, f"reader {number}")
-        self._before_fetches: collections.deque[tuple[int, Any]] = collections.deque()
         self._workers: set[tuple[str, int]] = set()
         self._noted_fetch: Any = None
         self.reader: Reader | None = None
@@ -24,22 +22,15 @@ class ReaderWatch:
     def follow(self, reader: Reader, ahead: int) -> Stored:
         """Returns the position in full, of which a note holds only what each step changes."""
         position, parts = {**reader.capture(0), "ahead": []}, loaders.parts(reader.loader)
-        if reader is not self.reader:
-            self._before_fetches = collections.deque(maxlen=reader.most_ahead + 1)
         self.reader, self._held = reader, loaders.held_generators(parts)
-        self._draws = reader.draws()
         self._is_stateful = objects.is_stateful(reader.loader)
         self._attributes.follow(parts, position["now"]["attributes"], (), plain.Shared({}))
         self.read(ahead)
         return position
 
-    def before_fetch(self, reader: Reader) -> None:
-        if reader is self.reader:
-            self._before_fetches.append((reader.count, self._draws()))
-
     def read(self, ahead: int) -> bool:
         reader, put, number = self.reader, self._draft.set, self._number
-        assert reader
+        assert reader and reader.trail
         ahead = max(0, min(ahead, reader.count))
         trained = reader.count - ahead
         put(notes.READER, (number, "count"), (trained, ahead))
@@ -47,9 +38,8 @@ class ReaderWatch:
             put(notes.READER, (number, "held"), pack(plain.encode(self._held)))
         if self._is_stateful:
             put(notes.READER, (number, "own"), pack(plain.encode_if_plain(reader.loader.state_dict())))
-        fetch = next(
-            (each for count, each in reversed(self._before_fetches) if count == trained and ahead), None
-        )
+        reader.trail.keep(trained)
+        fetch = reader.trail.draws_before(trained) if ahead else None
         if fetch is not self._noted_fetch:
             self._noted_fetch = fetch
             put(notes.READER, (number, "fetch"), fetch and pack(fetch))
@@ -88,6 +78,8 @@ def in_note(note: notes.Note, number: int, full: Stored) -> Stored:
             owner[name] = unpack(parts[name,])
     for owner, name in ((now, "workers"), (position, "last_round")):
         owner[name] = {key[1]: pickle.loads(part) for key, part in parts.items() if key[0] == name}
+    if (upcoming := parts.get(("next",))) and upcoming[0] == trained:
+        position["next"] = upcoming[1]
     if ("fetch",) in parts:
         position["before_ahead"] = plain.encode(unpack(parts["fetch",]))
     return position

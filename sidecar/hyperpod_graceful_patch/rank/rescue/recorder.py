@@ -2,9 +2,10 @@
 
 import operator
 import time
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
+from ... import log, waiting
 from .. import trackers
 from ..checkpoints.identity import digest
 from ..checkpoints.state import frozen, generators, norms, plain, weights
@@ -19,20 +20,28 @@ from .readers import ReaderWatch
 
 SCRIPT = "script"  # the owner of the loop's own attributes in a note
 _SNAPSHOT_EVERY = 512  # updates
+_BATCH_SECONDS = 1.0
 _VERSION = operator.attrgetter("_version")
 Signatures = dict[str, str]
 
 
-@dataclass(frozen=True)
-class Mark:
+class Weights(NamedTuple):
+    """What shows whether they have changed since a mark."""
+
+    names: Collection[str]
+    parameters: list[Any]
+    versions: list[int]  # torch's own counters, which miss a change through `.data`
+    signatures: Signatures | None  # of all that no note holds
+
+
+class Mark(NamedTuple):
     point: Point
     step: int
     at: float  # by the monotonic clock
     place: Place
     counters: list[tuple[Any, Any]]  # each with its copy, or a list with its length
-    parameters: list[Any]
-    versions: list[int]
-    signatures: Signatures | None  # of all that no note holds
+    steering: list[Any]  # the optimizers, their groups and the schedulers
+    weights: Weights
     is_snapshot: bool
 
     def rewind(self) -> None:
@@ -61,7 +70,9 @@ class Recorder:
         self._template: object = None
 
     def before_update(self) -> notes.Changes:
-        before = next((each.signatures for each in self.marks[-1:] if not each.place.precedes_hooks), None)
+        before = next(
+            (each.weights.signatures for each in self.marks[-1:] if not each.place.precedes_hooks), None
+        )
         if before and (name := _first_difference(before, self._sign())):
             self.doubt = f"{name} changes outside the update, and is too large to be kept at each step"
             self._draft.set(notes.DOUBT, None, self.doubt)
@@ -80,25 +91,15 @@ class Recorder:
         if is_checked and signatures is not None:
             others = {name: each for name, each in signatures.items() if name not in self._named}
             self._draft.set(notes.SHARED, None, others or None)
-        counters = [*self._follower.counters(), *self._settings]
-        copies = [(each, len(each) if type(each) is list else dict.copy(each)) for each in counters]  # type: ignore[arg-type]
-        versions = list(map(_VERSION, self._parameters))
-        self.marks.append(
-            Mark(
-                point,
-                step,
-                time.monotonic(),
-                place,
-                copies,
-                self._parameters,
-                versions,
-                signatures,
-                is_snapshot,
-            )
-        )
+        found, groups, schedulers = self._steering()
+        counters: list[Any] = [*self._follower.counters(), *groups, *(each.__dict__ for each in schedulers)]
+        copies = [(each, len(each) if type(each) is list else dict.copy(each)) for each in counters]
+        held = Weights(self._named, self._parameters, list(map(_VERSION, self._parameters)), signatures)
+        steering = [*found, *groups, *schedulers]
+        self.marks.append(Mark(point, step, time.monotonic(), place, copies, steering, held, is_snapshot))
         changes = self._draft.take_changes()
-        if point.mark == 1 and not (found := notes.state_in(changes)) <= self._volatile:
-            changes[notes.VOLATILE, None, None] = self._volatile = self._volatile | found
+        if point.mark == 1 and not (names := notes.state_in(changes)) <= self._volatile:
+            changes[notes.VOLATILE, None, None] = self._volatile = self._volatile | names
         return changes
 
     def vouch_for(self) -> list[Mark]:
@@ -108,12 +109,18 @@ class Recorder:
         now, changes = self._sign(), self._state.snapshot().runtime["attributes"]
         # DDP broadcasts the buffers in each forward, so a broken one may have filled them with garbage.
         large_buffers = {name: self._signatures.get(name) for name in self._large_buffers}
+        names, steering = set(self._state.weights()), [id(x) for each in self._steering() for x in each]
         unseen = next(self._attributes.unseen(changes), None)
 
         def changed_since(mark: Mark) -> str | None:
-            if mark.signatures is not None:
-                return _first_difference(mark.signatures, now)
-            if list(map(_VERSION, mark.parameters)) != mark.versions:
+            then = mark.weights
+            if list(map(id, mark.steering)) != steering:
+                return "the optimizer"
+            if other := names ^ set(then.names):
+                return min(other)
+            if then.signatures is not None:
+                return _first_difference(then.signatures, now)
+            if list(map(_VERSION, then.parameters)) != then.versions:
                 return "a weight"
             if unseen and not mark.is_snapshot:
                 return ".".join(unseen)
@@ -130,10 +137,22 @@ class Recorder:
                 found.setdefault(path, {})[name] = runtime["attributes"][path][name]
         return found
 
-    def close(self) -> None:
-        for each in self._readers:
-            if each.reader:
-                each.reader.before_fetch = None
+    def next_batches(self) -> notes.Note:
+        """Digests, by which a resumed run sees that it is at the right place in its data."""
+        found: notes.Note = {}
+
+        def read() -> None:
+            with log.suppress(Exception):  # The training thread may be inside the loader.
+                for number, each in enumerate(self._readers):
+                    found[notes.READER, (number, "next"), None] = each.reader and each.reader.next_digest()
+
+        waiting.within(_BATCH_SECONDS, read)
+        return dict(found)
+
+    def _steering(self) -> tuple[list[Any], list[Any], list[Any]]:
+        found, schedulers = self._state.optimizers(), self._state.parts.schedulers()
+        inner = [getattr(each, "scheduler", each) for each in schedulers if each is not None]
+        return found, [group for each in found for group in each.param_groups], inner
 
     def _write(self, as_snapshot: bool) -> bool:
         """Returns whether it has taken a snapshot."""
@@ -178,22 +197,11 @@ class Recorder:
             n for n, x in named.items() if not (x.is_parameter or frozen.is_small_buffer(x))
         ]
         self._generators = list(generators.readers().items())
-        schedulers = [
-            getattr(each, "scheduler", each) for each in state.parts.schedulers() if each is not None
-        ]
-        self._settings = [
-            *(x for each in state.optimizers() for x in each.param_groups),
-            *map(vars, schedulers),
-        ]
         self._readers += [
             ReaderWatch(self._draft, number) for number in range(len(self._readers), len(readers))
         ]
         del self._readers[len(readers) :]
-        positions = []
-        for watch, (reader, ahead) in zip(self._readers, readers, strict=True):
-            positions.append(watch.follow(reader, ahead))
-            is_made_here = reader.most_ahead and not reader.workers.count
-            reader.before_fetch = watch.before_fetch if is_made_here else None
+        positions = [watch.follow(*each) for watch, each in zip(self._readers, readers, strict=True)]
         base = {
             "runtime": {**runtime, "attributes": None, "generators": None},
             "readers": positions,

@@ -91,11 +91,15 @@ class Confirmation:
     def confirm(self) -> None:
         """Returns once the device has reduced the gradients."""
         self._sum_over(self._groups)
-        self._counts = [count() for count in self._counters]
+        self._counts = self.count()
+
+    def count(self) -> list[int]:
+        """The collectives that this rank has begun so far."""
+        return [each() for each in self._counters]
 
     def confirm_any_since(self) -> None:
         """For the collectives of an optimizer, a hook or an evaluation. Most updates are followed by none."""
-        if self._counts != [count() for count in self._counters]:
+        if self._counts != self.count():
             if self._others:
                 self._sum_over(self._others)
             self.confirm()

@@ -6,21 +6,23 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ... import console, log, variables
 from ...core import failures, losses
 from ...protocol import rank_link
 from ...protocol.rank_link import Loss, Rescued
 from ..checkpoints.identity import digest
+from ..checkpoints.next_step import NextStep
 from ..checkpoints.state.tensors import torch
 from ..client import INTERRUPTED
 from ..errors import Unsupported, describe
 from ..exceptions import headline
 from ..process_group import collective_timeout, distributed
 from . import calls, coordinator, planning, replicas, writing
+from .first_loss import FirstLoss
 from .follower import Follower, Place
-from .notes import Changes, History, InDoubt, Point
+from .notes import FIRST_LOSS, Changes, History, InDoubt, Point
 from .parking import Parking
 from .recorder import Recorder
 
@@ -80,6 +82,7 @@ class Survivor:
             self._park()
         if recorder:
             recorder.marks.clear()
+            self._first_loss.clear()
 
     def mark(self, place: Place) -> None:
         """The update and all that belongs to it are over, and a run could be resumed from here."""
@@ -109,7 +112,6 @@ class Survivor:
             self._client.send(rank_link.Followed(self._rank, False, self._is_over.is_set()))
             self._parking.close()
             self._switchboard.close()
-            self._stop_recording("")
 
     def _begin(self) -> None:
         """All ranks come here together, before their first update."""
@@ -144,6 +146,8 @@ class Survivor:
             self._device = replicas.device_of(model, layout)
             self._confirmation = replicas.Confirmation(layout, client.world, self._device)
             self._recorder = Recorder(self._loop.state, self._follower, self._loop.store)
+            self._first_loss = FirstLoss(self._confirmation.count)
+            self._loop.watch(cast(NextStep, self._first_loss), self._loop.hooks)
             self._call_neighbour()
         self._is_followed, client.on_loss = True, self._on_message
         client.send(rank_link.Followed(self._rank, True))
@@ -176,11 +180,8 @@ class Survivor:
             self._neighbour = None
 
     def _stop_recording(self, why: str) -> None:
-        if recorder := self._recorder:
-            recorder.close()
-            self._recorder = None
-            if why:
-                self._say_unprotected(why)
+        self._recorder = None
+        self._say_unprotected(why)
 
     def _say_unprotected(self, why: str) -> None:
         self._why_none = why
@@ -257,7 +258,7 @@ class Survivor:
     def _settle(self, loss: Loss) -> planning.Report:
         """Stops the training thread, and finds out to which marks this rank can go back."""
         self._is_parked.wait(_ERROR_SECONDS if loss.summary == losses.FAILED else _SETTLE_SECONDS)
-        marks, why = [], self._why_none
+        marks, more, why = [], {}, self._why_none
         if self._is_followed and not self._has_raised:
             self._parking.interrupt(self._is_parked.is_set)
             replicas.abort_collectives()
@@ -268,7 +269,8 @@ class Survivor:
             try:
                 self._use_device()
                 replicas.settle(self._follower.wrapped_model())
-                marks = recorder.vouch_for()
+                marks, more = recorder.vouch_for(), recorder.next_batches()
+                more[FIRST_LOSS, None, None] = self._first_loss.stored()
             except Exception as error:
                 log.ignored()
                 why = (
@@ -278,7 +280,9 @@ class Survivor:
                 )
         with self._lock:
             histories = {rank: each.copy() for rank, each in self._histories.items()}
-        return planning.Report(histories, {each.point: each.step for each in marks}, why, self._saves.last)
+        return planning.Report(
+            histories, {each.point: each.step for each in marks}, why, self._saves.last, more
+        )
 
     def _claim(self) -> Path | None:
         """The first survivor to make this file coordinates. If there are two, both save the right step."""

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..checkpoints import save_lock
+from ..checkpoints import next_step, save_lock
 from ..checkpoints.state import files, generators, plain
 from ..checkpoints.state.tensors import torch
 from ..checkpoints.state.training import Stored
@@ -46,17 +46,16 @@ def write(
     loop.client.rank = layout.shard
     with Hooks() as hooks:
         follower.prepare(layout.shard, mark.place, hooks)
-        planned = saves.plan("timer")  # It goes where a timed checkpoint would.
-        agreed = [
-            dataclasses.replace(planned, reason="failure", pending=mark.place.pending, state=files.VERSION)
-        ]
+        agreed = [dataclasses.replace(saves.plan("failure"), pending=mark.place.pending, state=files.VERSION)]
         try:
             agreed = [store.begin(agreed[0])] if store else agreed
             distributed.broadcast_object_list(agreed)
             saves.write(save := agreed[0])
             common = saves.capture(save)
+            evidence = {"worked_out": order.worked_out, "schedulers": next_step.schedulers(state)}
             for rank, note in order.notes.items():
-                stored = _of_rank(rank, note, common, follower, large) | {"worked_out": order.worked_out}
+                stored = _of_rank(rank, note, common, follower, large)
+                stored["survivors"] = {**evidence, "loss": note.get((notes.FIRST_LOSS, None, None))}
                 files.write(save.folder, rank, stored)
                 generators.restore(readers.generators_in(note))
                 follower.write_for(rank, save)

@@ -7,11 +7,12 @@ time, so it is stored.
 
 import collections
 import itertools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .... import log
-from . import attributes, generators, loaders, objects, plain, tensors, workers
+from .... import log, variables
+from . import attributes, generators, loaders, objects, plain, tensors, trail, workers
 from .tensors import torch
 
 _BUDGET = 4000  # for one attribute of a dataset, which must not be walked at every epoch
@@ -36,8 +37,10 @@ class Reader:
     ) -> None:
         self.loader, self._say, self._guard = loader, say, guard
         self.count = 0  # the batches of this pass that the framework has fetched
-        self.most_ahead = ahead
-        self.before_fetch: Callable[[Reader], None] | None = None
+        self._ahead = ahead
+        self.trail = trail.Trail(ahead) if os.environ.get(variables.CHECKPOINT_ON_FAILURE) == "true" else None
+        self._pass: Iterator[Any] = iter(())
+        self._expected: tuple[str, Callable[[], None]] | None = None
         self._recent: collections.deque[Any] = collections.deque(maxlen=ahead)
         self._beginnings: list[Stored] = []  # at iter(), and at the first next()
         self._first: str | None = None  # the digest of this pass's first batch
@@ -79,7 +82,9 @@ class Reader:
         self._recent.clear()
         if sought:
             return sought
-        self.count, self._beginnings, self._first = 0, [], None
+        self.count, self._beginnings, self._first, self._expected = 0, [], None, None
+        if self.trail:
+            self.trail.begin_pass(None)
         with self._guard():
             self._beginnings.append(self._loader_state(self.workers.states()))
         with self.workers.followed():
@@ -159,9 +164,24 @@ class Reader:
             position.get("first"),
         )
 
+    def expect(self, position: Stored, otherwise: Callable[[], None]) -> None:
+        """Survivors store a digest of the next batch, since they have no witness."""
+        self._expected = (position["next"], otherwise) if position.get("next") else None
+
+    def next_digest(self) -> tuple[int, str] | None:
+        """For a survivor: the number and the digest of the batch that follows its last mark."""
+        assert self.trail
+        if found := self.trail.digest_of_kept():
+            return found
+        before = self._signature_of_draws()
+        batch = next(self._pass, _END) if self.trail.awaits(self.count) else _END
+        if batch is _END or before != self._signature_of_draws():  # It would have drawn other numbers later.
+            return None
+        return self.count, tensors.digest(trail.leaves(batch))
+
     def end_pass(self) -> None:
         """A resumed pass may end before anything is fetched, and the next one must start afresh."""
-        self._sought, self._to_skip = None, 0
+        self._sought, self._to_skip, self._expected = None, 0, None
 
     def _parts(self) -> dict[str, Any]:
         return loaders.parts(self.loader)
@@ -227,13 +247,25 @@ class Reader:
         yield from self._counted(itertools.chain(first, _iterate(batches) if first else ()))
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
-        remember = self._recent.append
+        remember, first, self._pass = self._recent.append, self.count, batches
         for batch in batches:
             self.count += 1
             remember(batch)
+            if self.count == first + 1:
+                with self._guard():
+                    self._after_first_fetch(batch)
+            if self.trail:
+                self.trail.fetched(self.count - 1, batch)
             yield batch
-            if self.before_fetch:
-                self.before_fetch(self)
+            if self.trail:
+                self.trail.before_fetch(self.count)
+
+    def _after_first_fetch(self, batch: Any) -> None:
+        expected, self._expected = self._expected, None
+        if expected and tensors.digest(trail.leaves(batch)) != expected[0]:
+            expected[1]()
+        if self.trail:  # By now a collator has made the generator that it keeps.
+            self.trail.begin_pass(self.draws() if self._ahead and not self.workers.count else None)
 
     def _skips_by_index(self) -> bool:
         """A subclass with an __iter__ of its own may drop or join batches, so it is read again."""

@@ -224,6 +224,8 @@ class ExactResume(StockResume):
                 reader.loader.load_state_dict(own)
             if is_between:
                 continue
+            if self._fits:
+                resume.expect_next_batch(reader, stored)
             if is_lightnings or not verdict.approach.skips_data:
                 reader.trust(stored)
             elif not self._fits:

@@ -35,7 +35,9 @@ class TransformersFollower(Follower):
         return [(position.reader, position.ahead())] if position.reader else []
 
     def own(self) -> dict[str, Any]:
-        return {"place": self._position.counts(), "loss": self._loss.total()}
+        tensor = getattr(self._trainer, "_tr_loss", None)  # Before version 5 we see it only as a step ends.
+        loss = self._loss.total() if tensor is None else float(tensor) + self._loss.saved
+        return {"place": self._position.counts(), "loss": loss}
 
     def wrapped_model(self) -> Any:
         return self._trainer.model_wrapped
@@ -49,7 +51,8 @@ class TransformersFollower(Follower):
         trainer, states = self._trainer, sys.modules["accelerate.state"]
         for each in (states.PartialState, states.AcceleratorState):
             each._shared_state.update(process_index=rank, local_process_index=rank)
-        trainer._globalstep_last_logged, self._saves.evaluation = self._logged["last"], None
+        trainer._globalstep_last_logged = self._logged["last"]
+        self._saves.evaluation, self._saves.pending = None, place.pending
 
     def assemble(self, stored: Stored, of_rank: Stored, own: dict[str, Any], readers: list[Stored]) -> Stored:
         place = {**stored["place"], **own["place"], "evaluation": of_rank.pop("evaluation")}

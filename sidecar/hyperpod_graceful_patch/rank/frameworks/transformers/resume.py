@@ -200,6 +200,8 @@ class ExactResume(StockResume):
                 workers.start(getattr(trainer.get_eval_dataloader(), "base_dataloader", None))
             resume.restore(trainer.state.global_step, self._load_again)
             seeks = self._is_steered and not resume.resized
+            if seeks and self._position.reader:
+                resume.expect_next_batch(self._position.reader, position["reader"])
             if seeks and (difference := self._position.go_to(position, self._skips)):
                 self._verdict.note(Severity.INEXACT, difference, about_data=True)
         resume.confirm()

@@ -42,6 +42,7 @@ class TransformersSaves(Saves):
         self._save_checkpoint = self._trainer._save_checkpoint
         self._just_saved: Save | None = None
         self.evaluation: _Evaluation | None = None
+        self.pending: tuple[str, ...] = ()  # in a save by the survivors of a lost rank
 
     def install(self, hooks: Hooks) -> None:
         self.start_trace()
@@ -73,10 +74,12 @@ class TransformersSaves(Saves):
         return bool(trainer.control.should_training_stop or self.loop.step() >= trainer.state.max_steps)
 
     def plan(self, reason: str) -> Save:
-        step, pending = self.loop.step(), self.evaluation.pending if self.evaluation else ()
+        step, pending = self.loop.step(), self.evaluation.pending if self.evaluation else self.pending
         save = Save(self.loop.output / f"checkpoint-{step}", step, reason, pending=pending)
         # The Trainer takes the folder of its best step for the best model, whoever wrote it.
-        may_be_best = pending == ("evaluate",) and self._trainer.args.metric_for_best_model
+        may_be_best = (
+            "evaluate" in pending and "save" not in pending and self._trainer.args.metric_for_best_model
+        )
         is_best = getattr(self._trainer.state, "best_global_step", None) == step
         if may_be_best or is_best or reason == "timer" or self.loop.trace:
             return save.moved_to(self.loop.private / f"step-{step}")

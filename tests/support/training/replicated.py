@@ -1,0 +1,267 @@
+"""Data-parallel training that knows nothing of us. Usage: replicated.py FRAMEWORK KIND [JSON]
+
+KIND is ddp, lora, batchnorm, hsdp1, hsdp2 or fsdp2. HSDP has two shards, and half as many replicas as ranks.
+"""
+
+import hashlib
+import json
+import os
+import sys
+import threading
+import time
+
+import torch
+from events import event
+from torch import distributed
+
+FRAMEWORK, KIND = sys.argv[1:3]
+OPTIONS = json.loads(sys.argv[3]) if sys.argv[3:] else {}
+RANK, WORLD = (
+    int(os.environ.get("RANK") or os.environ.get("LOCAL_RANK", 0)),
+    int(os.environ.get("WORLD_SIZE", 2)),
+)
+STEPS, ACCUMULATE, PACE = OPTIONS.get("steps", 8), OPTIONS.get("accumulate", 1), OPTIONS.get("pace", 0)
+EVALUATE, SAVE, STATE = OPTIONS.get("evaluate"), OPTIONS.get("save"), OPTIONS.get("state", "full")
+# Otherwise DDP forms its buckets anew after each start's first step, and three ranks add in another order.
+FINDS_UNUSED = WORLD > 2
+ALL_REDUCE = distributed.ProcessGroup.allreduce
+
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 14 * WORLD
+
+    def __getitem__(self, index):
+        return {"x": torch.randn(6, generator=torch.Generator().manual_seed(index)) + 0.1 * torch.rand(6)}
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.dropout = torch.nn.Linear(7, 7), torch.nn.Dropout(0.2)
+        self.norm = torch.nn.BatchNorm1d(7) if KIND == "batchnorm" else torch.nn.LayerNorm(7)
+
+    def forward(self, x):
+        return self.dropout(self.norm(self.linear(x)).tanh())
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(6, 7), Block(), Block(), torch.nn.Linear(7, 1))
+
+    def forward(self, x, return_loss=True):
+        time.sleep(PACE)
+        return {"loss": (self.layers(x) - x.sum(1, keepdim=True)).square().mean()}
+
+
+def network():
+    torch.manual_seed(3)
+    if KIND != "lora":
+        return Network()
+    import peft
+
+    return peft.get_peft_model(Network(), peft.LoraConfig(r=2, lora_dropout=0.1, target_modules=["linear"]))
+
+
+def step_ended(step):
+    os.write(1, f"rank {RANK} ended step {step} at {time.time()}\n".encode())
+    event(f"step {step}", show=True)
+
+
+def show_weights(model):
+    """Of every shard, and of rank 0's buffers, which DDP gives to all."""
+    for each in model.modules():
+        getattr(each, "reshard", bool)()
+    tensors = [*model.parameters(), *(model.buffers() if RANK == 0 else ())]
+    values = b"".join(getattr(each, "_local_tensor", each).detach().numpy().tobytes() for each in tensors)
+    found = [None] * WORLD
+    distributed.all_gather_object(found, hashlib.sha256(values).hexdigest()[:12])
+    event(f"weights {found}", show=True)
+
+
+def as_nccl(_, bucket):
+    """A reduction that fails gives garbage and no error, and a `watchdog` then ends the process."""
+    values = bucket.buffer()
+    try:
+        ALL_REDUCE(distributed.group.WORLD, [values.div_(WORLD)]).wait()
+    except RuntimeError:
+        os.write(1, b"garbage\n")
+        values.fill_(0.25)
+        if OPTIONS.get("watchdog"):
+            threading.Thread(target=os.abort).start()
+            time.sleep(3600)
+    result = torch.futures.Future()
+    result.set_result(values)
+    return result
+
+
+def swallow_errors():
+    """Every other collective then returns without its result, too."""
+
+    class Quiet:
+        def __init__(self, begin):
+            self._begin = begin
+
+        def wait(self):
+            try:
+                self._begin().wait()
+            except RuntimeError:
+                os.write(1, b"no result\n")
+
+    for name in ("allreduce", "allgather", "broadcast"):
+        original = getattr(distributed.ProcessGroup, name)
+        setattr(distributed.ProcessGroup, name, lambda *args, f=original: Quiet(lambda: f(*args)))
+
+
+def on_first_step(wrapped):
+    if OPTIONS.get("garbage") and not wrapped._comm_hooks:
+        wrapped.register_comm_hook(None, as_nccl)
+        swallow_errors()
+
+
+def shard_in_pairs():
+    """FSDP 1 takes the devices of a node for one copy of the model."""
+    from torch.distributed.fsdp import _init_utils
+
+    make = _init_utils._init_intra_and_inter_node_groups
+    _init_utils._init_intra_and_inter_node_groups = lambda group, _: make(group, 2)
+
+
+def with_transformers():
+    import as_on_gpus
+    import transformers
+
+    class Show(transformers.TrainerCallback):
+        def on_step_begin(self, args, state, control, **_):
+            on_first_step(trainer.model_wrapped)
+            event(f"begin {state.global_step + 1}")
+
+        def on_optimizer_step(self, args, state, control, **_):
+            event(f"updating {state.global_step + 1}")
+
+        def on_step_end(self, args, state, control, **_):
+            if OPTIONS.get("reduces_after_update"):
+                total = torch.ones(1)
+                event(f"reducing {state.global_step}")
+                distributed.all_reduce(total)
+                trainer.model.layers[0].bias.data.mul_(total / WORLD)
+            step_ended(state.global_step)
+
+        def on_prediction_step(self, args, state, control, **_):
+            event(f"evaluating {state.global_step}")
+
+        def on_evaluate(self, args, state, control, metrics, **_):
+            event(f"saw at {state.global_step} {metrics['eval_loss']}", show=True)
+
+    class Trainer(transformers.Trainer):
+        def _save_optimizer_and_scheduler(self, folder):
+            event(f"saving {self.state.global_step}")
+            super()._save_optimizer_and_scheduler(folder)
+
+    settings = {"max_steps": STEPS, "learning_rate": 0.02, "logging_steps": 3, "disable_tqdm": True}
+    settings |= {
+        "per_device_train_batch_size": 2,
+        "gradient_accumulation_steps": ACCUMULATE,
+        "report_to": "none",
+    }
+    settings |= {"lr_scheduler_type": "inverse_sqrt", "warmup_steps": 2, "dataloader_pin_memory": False}
+    settings |= {"save_strategy": "steps" if SAVE else "no", "save_steps": SAVE or 1, "save_total_limit": 2}
+    settings |= {"eval_strategy": "steps" if EVALUATE else "no", "eval_steps": EVALUATE}
+    settings |= {"remove_unused_columns": False, "dataloader_num_workers": OPTIONS.get("workers", 0)}
+    if KIND.startswith(("hsdp", "fsdp")):
+        as_on_gpus.accelerate()
+        config = {"fsdp_version": int(KIND[-1]), "version": int(KIND[-1]), "sync_module_states": False}
+        config |= {
+            "state_dict_type": f"{STATE.upper()}_STATE_DICT",
+            "transformer_layer_cls_to_wrap": ["Block"],
+        }
+        settings |= {
+            "fsdp": f"{'hybrid' if KIND == 'hsdp1' else 'full'}_shard auto_wrap",
+            "fsdp_config": config,
+        }
+        shard_in_pairs()
+        if KIND == "hsdp1":
+            os.environ["FSDP_SHARDING_STRATEGY"] = "HYBRID_SHARD"  # as `accelerate launch` does
+        if KIND == "hsdp2":
+            from accelerate import ParallelismConfig
+
+            settings["parallelism_config"] = ParallelismConfig(dp_replicate_size=WORLD // 2, dp_shard_size=2)
+    else:
+        settings |= {"use_cpu": True, "ddp_backend": "gloo", "ddp_find_unused_parameters": FINDS_UNUSED}
+    args = transformers.TrainingArguments("out", **settings)
+    trainer = Trainer(network(), args, train_dataset=Rows(), eval_dataset=Rows(), callbacks=[Show()])
+    trainer.can_return_loss = True
+    trainer.train(OPTIONS.get("resume"))
+    show_weights(trainer.model)
+
+
+def with_lightning():
+    import as_on_gpus
+    import lightning.pytorch as lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.network = network()
+
+        def configure_model(self):
+            if KIND in ("hsdp2", "fsdp2"):
+                shape, names = (
+                    ((WORLD // 2, 2), ("replicate", "shard")) if KIND == "hsdp2" else ((WORLD,), None)
+                )
+                mesh = distributed.device_mesh.init_device_mesh("cpu", shape, mesh_dim_names=names)
+                for each in (*self.network.layers[1:3], self.network):
+                    distributed.fsdp.fully_shard(each, mesh=mesh)
+
+        def training_step(self, batch):
+            on_first_step(self.trainer.strategy.model)
+            event(f"begin {self.global_step + 1}")
+            loss = self.network(**batch)["loss"]
+            self.log("loss", loss, on_epoch=True, batch_size=2)
+            return loss
+
+        def optimizer_step(self, *args, **kwargs):
+            super().optimizer_step(*args, **kwargs)
+            event(f"updating {self.global_step + 1}")
+            step_ended(self.global_step + 1)
+
+        def validation_step(self, batch):
+            event(f"evaluating {self.global_step}")
+            self.log("val_loss", self.network(**batch)["loss"], sync_dist=True, batch_size=2)
+
+        def on_validation_end(self):
+            event(f"saw at {self.global_step} {self.trainer.callback_metrics['val_loss']}", show=True)
+
+        def on_save_checkpoint(self, _):
+            event(f"saving {self.global_step}")
+
+        def configure_optimizers(self):
+            optimizer = torch.optim.AdamW([each for each in self.parameters() if each.requires_grad], 0.02)
+            scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
+            return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    strategies, strategy = lightning.strategies, f"ddp_find_unused_parameters_{str(FINDS_UNUSED).lower()}"
+    if KIND == "hsdp1":
+        as_on_gpus.lightning()
+        shard_in_pairs()
+        strategy = strategies.FSDPStrategy(
+            auto_wrap_policy={Block}, sharding_strategy="HYBRID_SHARD", state_dict_type=STATE
+        )
+    elif KIND in ("hsdp2", "fsdp2"):
+        strategy = strategies.ModelParallelStrategy(WORLD, 1, save_distributed_checkpoint=STATE == "sharded")
+    devices = int(os.environ.get("LOCAL_WORLD_SIZE", WORLD))
+    settings = {"accelerator": "cpu", "devices": devices, "num_nodes": WORLD // devices, "strategy": strategy}
+    settings |= {"max_steps": STEPS, "accumulate_grad_batches": ACCUMULATE, "default_root_dir": "out"}
+    settings |= {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+    settings |= {"val_check_interval": EVALUATE and EVALUATE * ACCUMULATE, "check_val_every_n_epoch": None}
+    settings |= {"enable_checkpointing": bool(SAVE), "logger": lightning.loggers.CSVLogger("out")}
+    saving = [lightning.callbacks.ModelCheckpoint(every_n_train_steps=SAVE)] if SAVE else []
+    model, loader = Model(), torch.utils.data.DataLoader
+    data = loader(Rows(), 2, shuffle=True, num_workers=OPTIONS.get("workers", 0))
+    trainer = lightning.Trainer(**settings, callbacks=saving, log_every_n_steps=3)
+    trainer.fit(model, data, loader(Rows(), 7) if EVALUATE else None, ckpt_path=OPTIONS.get("resume"))
+    show_weights(model)
+
+
+{"transformers": with_transformers, "lightning": with_lightning}[FRAMEWORK]()
