@@ -56,10 +56,8 @@ def run_job(number, count, seed):
             job.kill()
             job.start().wait(lambda: job.ended, "a step")
             results.append((fault, lost := last - min(job.ended) + 1, named, over))
-            print(
-                f"job {number}: {fault} ({rank}) after step {last}: lost {lost}, in {over:.1f}s{said[:120] * bool(lost)}",
-                flush=True,
-            )
+            told = f"lost {lost}, in {over:.1f}s{said[:120] * bool(lost)}"
+            print(f"job {number}: {fault} ({rank}) after step {last}: {told}", flush=True)
         is_right = job.weights() == expected
     print(f"job {number} {config}: {'the same weights' if is_right else 'A WRONG MODEL'}", flush=True)
     return is_right, results

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fine_tuning.jobs import Node, example, llamafactory, losses, swift, trl
+from tests.support.rehearsing import rehearse
 from tools import models
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
@@ -52,6 +53,17 @@ def examples():
 def test_run_clm(folder, examples):
     job = example(examples / "run_clm.py", models.folder(models.DISTILGPT2), block_size=32)
     assert_a_preemption_changes_nothing(Node(folder, job, "own", 2), lambda: folder / "out")
+
+
+def test_run_clm_is_rehearsed_with_a_killed_rank(folder, examples):
+    job = example(examples / "run_clm.py", models.folder(models.DISTILGPT2), block_size=32)
+    Node(folder, job, "own", 2)  # It writes the job's files.
+    command = ("torchrun", "--nproc_per_node=2", examples / "run_clm.py", *job.words)
+    options = ("--kill-rank=0", "--compare", "--at-step=2", "--steps=3")
+    done = rehearse(folder, *options, "--", *command, environment=job.environment, private=True)
+    assert "the survivors saved step 4" in done.stdout, done.stdout[-3000:]
+    assert "is bit-identical to the undisturbed one (3 steps after step 4, on 2 ranks)" in done.stdout
+    assert done.returncode == 0
 
 
 def test_run_mlm_with_two_workers(folder, examples):

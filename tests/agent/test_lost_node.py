@@ -117,7 +117,9 @@ def test_torchrun_restarts_its_ranks_only_after_the_save(network):
 
     expected = start(stock=True)
     assert expected.exit_code() == 0
-    pod = start(run=ON_FAILURE, env=events(**{"1:updating 3": "die"}))
+    # In a store that outlives the ranks, Gloo may find the address of one that has died.
+    env = events(**{"1:updating 3": "die"}) | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    pod = start(run=ON_FAILURE, env=env)
     assert pod.exit_code() == 0 and re.search(OVER, pod.log)
     assert steps(pod.log) == [1, 2, 3, 4, 5, 6, 7, 8]
     assert lines(pod.log, "weights") == lines(expected.log, "weights")

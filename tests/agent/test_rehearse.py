@@ -107,6 +107,38 @@ def test_compare_shows_that_an_unseeded_script_resumes_bit_for_bit(folder, launc
     assert (done.returncode, "published" in done.stdout, processes_in(folder)) == (0, False, [])
 
 
+@pytest.mark.parametrize("case", long_except(["torchrun 1", "hyperpodrun 2"], "torchrun 1"))
+def test_compare_shows_that_a_killed_rank_changes_nothing(folder, case):
+    launcher, nodes = case.split()
+    options = ("--kill-rank=0", "--compare", "--at-step=3", "--steps=4", f"--nodes={nodes}", "-o", "json")
+    done = rehearse_script(folder, *options, launcher=launcher, ranks=2 // int(nodes))
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["stepsLost"], result["checkpoint"]["step"]) == (0, 0, 5), done.stderr[
+        -3000:
+    ]
+    assert [result["comparison"][key] for key in ("steps", "bitIdentical")] == [4, True]
+    assert [each["kind"] for each in result["incidents"]] == ["rank-lost"] and processes_in(folder) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("rank", "ranks", "code", "verdict"),
+    [
+        (1, 2, 0, "steps lost: 0 (killed after step 5, resumed from step 5)"),
+        (2, 2, 1, "NOTHING WAS SAVED: rank 2 was not killed, since its ranks are 0 to 1"),
+        (
+            0,
+            1,
+            1,
+            "NOTHING WAS SAVED: the survivors of a lost rank cannot save, since there is only one rank",
+        ),
+    ],
+)
+def test_a_rank_is_killed_and_the_steps_lost_are_counted(folder, rank, ranks, code, verdict):
+    done = rehearse_script(folder, f"--kill-rank={rank}", launcher="torchrun", ranks=ranks)
+    assert (done.returncode, f"[rehearse] {verdict}" in done.stdout) == (code, True), done.stdout[-3000:]
+
+
 @pytest.mark.parametrize("fault", long_except(FAULTS, "optimizer", "state"))
 def test_compare_names_the_first_step_and_the_part_that_differ(folder, fault):
     done = rehearse_script(folder, "--compare", "-o", "json", launcher="python", fault=fault)

@@ -73,6 +73,23 @@ def test_an_eviction_loses_no_step(namespace):
     )
 
 
+def test_a_pod_that_is_killed_with_no_grace_costs_at_most_one_step(namespace):
+    pods = train(namespace, checkpoint_on_failure="true")
+    (killed,) = (pod for pod in pods if "rank 0 of 2" in pod.log)
+    cluster.signal_container(killed.prints("ran step 3\n").status(), "SIGKILL")
+    killed.delete("--force", "--grace-period=0")
+    report = report_when(namespace, lambda it: it.attempts and it.attempts[-1].resumed_step, "the resumption")
+    (saved,) = report.checkpoints
+    assert (saved.reason, report.attempts[-1].resumed_step) == ("failure", saved.step)
+    namespace.printing(f"ran step {saved.step + 2}\n", 2)
+    for rank in (0, 1):
+        steps = steps_run(namespace.seen, rank)
+        assert len(steps) - len(set(steps)) <= 1 and {*range(1, saved.step), saved.step + 1} <= {*steps}
+    told = f"rank 0 on {killed.name} vanished with its node; the survivors saved step {saved.step} to "
+    assert told in namespace.event("RankLost")["message"]
+    assert told in cluster.run("hyperpod-graceful", "status", "job", "-n", namespace.name).stdout
+
+
 def test_a_suspension_and_its_end_lose_no_step(namespace):
     pods = train(namespace)
     namespace.suspend()

@@ -1,4 +1,4 @@
-"""tests/support/training/replicated.py under torchrun with `checkpoint-on-failure`, and what can befall it."""
+"""replicated.py under torchrun with `checkpoint-on-failure`, and what can befall it."""
 
 import json
 import re

@@ -76,7 +76,7 @@ class Survivors:
         attempt, progress, peers = self._attempt, self._attempt.progress, self._peers
         if self._has_followed and (failed := next((each for each in attempt.workers if each.failed), None)):
             rank = failed.raised.rank if failed.raised else attempt.global_rank(failed)
-            self._declare(self._own_loss(rank, losses.FAILED))
+            self._declare(self._own_loss(rank, losses.FAILED if failed.raised else losses.DIED))
         if progress.loss is None and (loss := peers.job.loss or peers.own.loss):
             self._begin(loss)
         if progress.loss and not progress.rescue and (rescue := peers.own.rescue or peers.job.rescue):

@@ -27,8 +27,14 @@ def is_witness():
     return frame is not None
 
 
+def own_rank():
+    return next(
+        (os.environ[name] for name in ("RANK", "SLURM_PROCID", "LOCAL_RANK") if name in os.environ), "0"
+    )
+
+
 def event(name, show=False):
-    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "0")
+    rank = own_rank()
     if is_witness():
         name, show = f"witness {name}", False
     if show and rank == "0":

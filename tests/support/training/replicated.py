@@ -11,13 +11,13 @@ import threading
 import time
 
 import torch
-from events import event
+from events import event, own_rank
 from torch import distributed
 
 FRAMEWORK, KIND = sys.argv[1:3]
 OPTIONS = json.loads(sys.argv[3]) if sys.argv[3:] else {}
 RANK, WORLD = (
-    int(os.environ.get("RANK") or os.environ.get("LOCAL_RANK", 0)),
+    int(own_rank()),
     int(os.environ.get("WORLD_SIZE", 2)),
 )
 STEPS, ACCUMULATE, PACE = OPTIONS.get("steps", 8), OPTIONS.get("accumulate", 1), OPTIONS.get("pace", 0)
@@ -29,7 +29,7 @@ ALL_REDUCE = distributed.ProcessGroup.allreduce
 
 class Rows(torch.utils.data.Dataset):
     def __len__(self):
-        return 14 * WORLD
+        return OPTIONS.get("rows", 14) * WORLD
 
     def __getitem__(self, index):
         return {"x": torch.randn(6, generator=torch.Generator().manual_seed(index)) + 0.1 * torch.rand(6)}

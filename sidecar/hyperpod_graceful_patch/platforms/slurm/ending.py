@@ -6,6 +6,7 @@ from ...core.worker import INTERRUPTED_CODE
 from .control import Job
 
 TIME_LIMIT, PREEMPTION, REQUEUE, CANCEL = "the time limit", "a preemption", "a requeue", "scancel"
+LOST_NODE = "a lost node"
 MOST_IDLE_REQUEUES = 3
 
 
@@ -49,7 +50,7 @@ def decide(
 
     if cause == REQUEUE:
         return ending("requeued", "Slurm starts the job again")
-    if cause not in (TIME_LIMIT, PREEMPTION) or (cause == PREEMPTION and not job.is_running):
+    if cause not in (TIME_LIMIT, PREEMPTION, LOST_NODE) or (cause == PREEMPTION and not job.is_running):
         return ending("cancelled" if cause == CANCEL else "interrupted", "the job is not requeued")
     if not (job.may_requeue and job.batch_flag):
         return ending("interrupted", "this job may not be requeued")

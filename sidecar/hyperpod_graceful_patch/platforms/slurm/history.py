@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...protocol import journal
 from ...protocol.records import Checkpoint
-from .ending import TIME_LIMIT
+from .ending import LOST_NODE, TIME_LIMIT
 
 
 @dataclass
@@ -52,7 +52,7 @@ class History:
         return [each for each in saves if each.loop in loops[-1:]]
 
     def idle_requeues(self, restarts: int) -> int:
-        """How often the time limit has requeued the job since a new step was saved, up to this start."""
+        """How often we have requeued the job since a new step was saved, up to this start."""
         starts = {each.start.number: each for each in self.starts}
         best: dict[str | None, int] = {}
         count = 0
@@ -61,7 +61,9 @@ class History:
             if start and _has_advanced(start, best):
                 count = 0
             # A start with no line counts too, or a journal that cannot be written would requeue for ever.
-            if number < restarts and (not start or (start.end and start.end.cause == TIME_LIMIT)):
+            if number < restarts and (
+                not start or (start.end and start.end.cause in (TIME_LIMIT, LOST_NODE))
+            ):
                 count += 1
         return count
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ... import console, log, variables
+from ...core import losses
 from ...core.outcome import Outcome
 from ...protocol import journal as lines
 from . import ending, journal
@@ -62,6 +63,9 @@ class Lifecycle:
         history = self.journal.history()
         start = history.start(self._number)
         step = start.steps[-1] if start and start.steps else None
+        if step and step.failure and step.failure.summary in (losses.VANISHED, losses.SILENT):
+            # The survivors end long before Slurm gives the node up, which would have requeued the job.
+            stop = stop or ending.LOST_NODE
         if step and not code and (stop or step.outcome == "failed"):
             code = step.exit  # A script's last line often hides it.
         most = self._control.most_requeues if job and job.is_preempted else 0

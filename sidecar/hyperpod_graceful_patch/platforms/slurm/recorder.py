@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from ...protocol import journal
-from ...protocol.records import AttemptReport, OutcomeRecord
+from ...protocol.records import RANK_LOST, AttemptReport, OutcomeRecord
 
 _WORST_FIRST = ("failed", "timed-out", "interrupted", "completed")
 
@@ -24,6 +24,15 @@ def news(before: AttemptReport | None, now: AttemptReport) -> list[journal.Entry
         journal.Warned(at, each.kind, each.text) for each in now.incidents if each not in before.incidents
     ]
     return found
+
+
+def of_loss(attempt: AttemptReport) -> AttemptReport | None:
+    """What the other nodes add to node rank 0's account, since that node may be the one that was lost."""
+    if not (incidents := tuple(each for each in attempt.incidents if each.kind == RANK_LOST)):
+        return None
+    saved = tuple(each for each in attempt.checkpoints[-1:] if each.reason == "failure")
+    known = attempt.key, attempt.number, attempt.nodes, attempt.node_rank, attempt.began
+    return AttemptReport(*known, checkpoints=saved, incidents=incidents)
 
 
 def step_end(step: str, records: Iterable[OutcomeRecord]) -> journal.StepEnd | None:

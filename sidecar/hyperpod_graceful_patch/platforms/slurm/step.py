@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from ... import console, log, variables, waiting
 from ...core.worker import shell_code
 from ...protocol import journal as lines
-from ...protocol.records import Checkpoint
+from ...protocol.records import RANK_LOST, Checkpoint
 from ...protocol.step_link import TaskState
 from . import recorder
 from .clock import Clock
@@ -36,6 +36,7 @@ class Step:
         self._job, self._journal = job_id(environ), journal
         self._saves: list[Checkpoint] = []
         self._resumed_step: int | None = None  # Until the saves of earlier starts have been looked up.
+        self._last_loss: tuple[str, str] | None = None  # The step and its attempt.
         self._stopped_step: str | None = None
         self._signals: queue.SimpleQueue[float] = queue.SimpleQueue()
         self._asking = threading.Lock()
@@ -93,11 +94,22 @@ class Step:
             self._stopped_step = task.step
             self._signals.put(time.time())
         for entry in recorder.news(before.attempt if before else None, task.attempt) if task.attempt else ():
+            if self._is_repeat(entry, task):
+                continue
             self._journal.add(entry)
             if isinstance(entry, lines.Saved):
                 self._saves = [*self._saves[-16:], entry.checkpoint]
             elif isinstance(entry, lines.Resumed):
                 self._resumed_step = entry.step
+
+    def _is_repeat(self, entry: lines.Entry, task: TaskState) -> bool:
+        """Every task that has survived a loss tells of it."""
+        if isinstance(entry, lines.Saved):
+            return entry.checkpoint in self._saves
+        if not (isinstance(entry, lines.Warned) and entry.kind == RANK_LOST and task.attempt):
+            return False
+        last, self._last_loss = self._last_loss, (task.step, task.attempt.key)
+        return last == self._last_loss
 
     def _watch(self, on_tick: Callable[[], None]) -> None:
         while True:

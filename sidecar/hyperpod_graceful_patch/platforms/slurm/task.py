@@ -17,7 +17,7 @@ from ...protocol.step_link import TaskState
 from .. import entrypoint
 from ..platform import Platform
 from ..state_folder import StateFolder
-from . import script
+from . import recorder, script
 from .control import job_id
 from .task_link import TaskLink
 
@@ -64,7 +64,10 @@ class Task(Platform):
             return
         attempt, protection = state.report.attempts[-1], state.report.protection
         is_protected = bool(protection and protection.by)
-        self._link.tell(attempt=attempt if attempt.node_rank == 0 else None, is_protected=is_protected)
+        self._link.tell(
+            attempt=attempt if attempt.node_rank == 0 else recorder.of_loss(attempt),
+            is_protected=is_protected,
+        )
         if self._link.problem and not self._has_warned:
             self._has_warned = True
             host, port = self._link.address

@@ -1,6 +1,6 @@
 """Lets FSDP 1 with hybrid sharding load an optimizer from a sharded checkpoint.
 
-torch cuts that state into as many pieces as there are ranks, though FSDP then joins those of one replica only.
+torch cuts that state into one piece for each rank, though FSDP then joins those of one replica only.
 """
 
 import importlib

@@ -17,6 +17,9 @@ from hyperpod_graceful_patch import variables
         ("--compare --checkpoint off", "cannot go with --checkpoint off"),
         ("--compare --after 5s", "use --at-step in place of --after"),
         ("--resume --steps 3", "go with --compare"),
+        ("--kill-rank 0 --stock", "--kill-rank cannot count steps under --stock"),
+        ("--kill-rank 0 --checkpoint off", "cannot go with --checkpoint off"),
+        ("--kill-rank 0 --steps 3", "go with --compare"),
         ("--at-step 3", "go with --compare"),
     ],
 )
