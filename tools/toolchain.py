@@ -98,6 +98,8 @@ ENVIRONMENTS = {
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("ms-swift==4.6.0", "transformers==5.19.0", "accelerate==1.16.0", "trl==0.29.1", "peft==0.20.0"),
     ),
+    # For the classification reference of torchvision.
+    "vision": training("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST, conda=("torchvision ==0.23.0 cpu*",)),
     "matrix-first-agent": training("3.10", "2.4.0 cpu_generic*", "1.0.0", *_OLDEST),
     "matrix-oldest": training("3.10", "2.4.0 cpu_generic*", "1.1.2", *_OLDEST),
     "matrix-last-agent": training("3.12", "2.10.0 cpu_generic*", "1.1.3", *_NEWEST),

@@ -1,4 +1,4 @@
-"""What the hand-written loops here share. Copy it beside your script, which then runs with or without us."""
+"""For a loop that saves by itself. Copy it beside your script, which then runs with or without us."""
 
 import json
 import shutil

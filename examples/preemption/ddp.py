@@ -1,43 +1,38 @@
-"""A hand-written DDP loop whose checkpoint is one file. Usage: ddp.py CHECKPOINT_DIR STEPS"""
+"""A hand-written DDP loop. Usage: ddp.py CHECKPOINT_DIR EPOCHS"""
 
 import sys
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from checkpoints import delete_older, latest, saved, should_save
-
-SAVE_EVERY = 5000
-
-folder, steps = Path(sys.argv[1]), int(sys.argv[2])
-folder.mkdir(parents=True, exist_ok=True)
+from graceful import resumable
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler
 
 dist.init_process_group("gloo")  # On GPUs it is "nccl", with the model and the batch on the device.
-rank, world = dist.get_rank(), dist.get_world_size()
 torch.manual_seed(0)
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+samples = torch.randn(64, 8)
+sampler = DistributedSampler(samples)
+loader = DataLoader(samples, batch_size=8, sampler=sampler)
+model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 1))
+model = nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.Adam(model.parameters())
+scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
+totals = {"loss": 0.0}
 
-last_step, checkpoint = latest(folder) or (0, None)
-if checkpoint:
-    state = torch.load(checkpoint, weights_only=True)
-    model.load_state_dict(state["model"])
-    optimizer.load_state_dict(state["optimizer"])
-
-for step in range(last_step + 1, steps + 1):
-    # The batch depends only on the step and the rank, so a resumed run sees the same data.
-    batch = torch.randn(16, 8, generator=torch.Generator().manual_seed(step * world + rank))
-    torch.nn.functional.mse_loss(model(batch), batch.sum(1, keepdim=True)).backward()
-    optimizer.step()
-    optimizer.zero_grad()
-    if rank == 0:
-        print(f"step {step}", flush=True)
-
-    if should_save() or step % SAVE_EVERY == 0 or step == steps:
-        path = folder / f"step-{step}.pt"
-        if rank == 0:
-            torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, path)
-        saved(step, path)
-        delete_older(path)
+run = resumable(sys.argv[1], model=model, optimizer=optimizer, scheduler=scheduler, totals=totals)
+for epoch in run.epochs(int(sys.argv[2])):
+    sampler.set_epoch(epoch)
+    totals["loss"] = 0.0
+    for _, batch in run.batches(loader):
+        loss = nn.functional.mse_loss(model(batch), batch.sum(1, keepdim=True))
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        totals["loss"] += loss.item()
+        if dist.get_rank() == 0:
+            print(f"step {run.step}", flush=True)
+    scheduler.step()
+    if dist.get_rank() == 0:
+        print(f"epoch {epoch}: mean loss {totals['loss'] / len(loader)}", flush=True)
 
 dist.destroy_process_group()

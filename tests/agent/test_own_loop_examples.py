@@ -10,9 +10,9 @@ from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.ranks import SCRIPTS, ForkServer, attempts
 from tools.toolchain import ROOT
 
-EXAMPLES = ["ddp", "fsdp", "with_accelerate"]
+EXAMPLES = ["ddp", "fsdp", "with_accelerate", "own_saves"]
 MODULES = ("torch._dynamo", "torch.distributed.checkpoint", "torch.distributed.fsdp", "accelerate")
-STEPS = 10  # An epoch has four.
+STEPS, EPOCHS = 12, 3
 TIMED = rank_link.SaveRequest(f"{rank_link.TIMED}1", stop=False)
 WITHOUT_US = {"agent": False, "env": {"WITHOUT_US": "1"}}
 BEFORE_THE_GUIDES_LOOP = """
@@ -36,6 +36,10 @@ def example(name):
     return ROOT / f"examples/preemption/{name}.py"
 
 
+def length(name):
+    return str(STEPS if name == "own_saves" else EPOCHS)
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with contextlib.closing(ForkServer(tmp_path_factory.mktemp("server"), *MODULES)) as started:
@@ -49,9 +53,9 @@ def undisturbed(server, tmp_path_factory):
     @functools.cache
     def weights(name):
         with attempts(server, tmp_path_factory.mktemp(name), SCRIPTS / "watched.py") as start:
-            found = start(example(name), "out", str(STEPS), **WITHOUT_US).ends(0).lines("weights")
-        assert len(set(found)) == STEPS
-        return found
+            run = start(example(name), "out", length(name), **WITHOUT_US).ends(0)
+        assert (len(set(run.lines("weights"))), run.steps[-1]) == (STEPS, STEPS)
+        return run.lines("weights")
 
     return weights
 
@@ -59,7 +63,7 @@ def undisturbed(server, tmp_path_factory):
 @pytest.fixture
 def train(server, folder):
     with attempts(server, folder, SCRIPTS / "watched.py") as start:
-        yield lambda name, steps=STEPS, **more: start(example(name), "out", str(steps), **more)
+        yield lambda name, steps=None, **more: start(example(name), "out", str(steps or length(name)), **more)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -73,8 +77,9 @@ def test_it_is_bit_identical_after_a_drain_and_after_a_killed_node(train, undist
     assert (second.saved, second.lines("weights")[:3]) == ([(6, "timer")], expected[4:7])
 
     third = train(name).ends(0)
-    assert (third.steps, third.lines("weights")) == ([7, 8, 9, 10], expected[6:])
-    assert sorted(path.stem for path in folder.glob("out/step-*")) == ["step-10", "step-6"]
+    assert (third.steps, third.lines("weights")) == ([7, 8, 9, 10, 11, 12], expected[6:])
+    assert sorted(path.stem for path in folder.glob("out/**/step-*")) == ["step-12", "step-6"]
+    assert second.verdicts | third.verdicts == (set() if name == "own_saves" else {"checked"})
 
 
 @pytest.mark.long
@@ -85,17 +90,16 @@ def test_fsdp_resumes_on_another_number_of_ranks_with_the_same_global_batches(tr
 
     train("fsdp", events={"update 5": "pause"}).drain_at("update 5")
     resized = train("fsdp", world=world).ends(0)
-    assert resized.steps == [6, 7, 8, 9, 10]
+    assert resized.steps == [6, 7, 8, 9, 10, 11, 12]
     assert f"it was saved by 2 ranks, and there are now {world}" in resized.said[0]
     # Another number of ranks gives slightly other weights, without us too. A step moves the sum by 0.5.
     assert sums(resized.lines("weights")) == pytest.approx(sums(undisturbed("fsdp")[5:]), abs=0.1)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_without_us_it_resumes_from_its_own_last_save(train, undisturbed, name):
-    train(name, steps=5, **WITHOUT_US).ends(0)
-    assert train(name, **WITHOUT_US).ends(0).lines("weights") == undisturbed(name)[5:]
+def test_without_us_it_resumes_from_its_own_last_save(train, undisturbed):
+    train("own_saves", steps=5, **WITHOUT_US).ends(0)
+    assert train("own_saves", **WITHOUT_US).ends(0).lines("weights") == undisturbed("own_saves")[5:]
 
 
 @pytest.mark.long
@@ -111,13 +115,13 @@ def test_the_guides_asynchronous_save_is_drained_and_resumed(server, folder):
 
 
 def test_the_example_goes_on_from_what_it_saved_before_it_had_us(train, undisturbed):
-    train("ddp", steps=5, **WITHOUT_US).ends(0)
-    assert train("ddp").ends(0).lines("weights") == undisturbed("ddp")[5:]
+    train("own_saves", steps=5, **WITHOUT_US).ends(0)
+    assert train("own_saves").ends(0).lines("weights") == undisturbed("own_saves")[5:]
 
 
 def test_the_example_deletes_no_checkpoint_that_it_could_not_find(train, folder):
     (folder / "out").mkdir()
     for step in (70, 80, 90):
         (folder / f"out/step-{step}.pt").write_text("from another script")
-    train("ddp").ends(0)
-    assert sorted(path.stem for path in folder.glob("out/step-*")) == [f"step-{n}" for n in (10, 70, 80, 90)]
+    train("own_saves").ends(0)
+    assert sorted(path.stem for path in folder.glob("out/step-*")) == [f"step-{n}" for n in (12, 70, 80, 90)]

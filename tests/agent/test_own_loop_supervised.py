@@ -15,7 +15,7 @@ from tools.toolchain import ROOT
 
 EXAMPLES = ROOT / "examples/preemption"
 ENDLESS = ("out", "1000000")
-LOOP = (SCRIPTS / "watched.py", EXAMPLES / "ddp.py", *ENDLESS)
+LOOP = (SCRIPTS / "watched.py", EXAMPLES / "own_saves.py", *ENDLESS)
 PACE, INTERVAL = 0.05, 1
 TIMED = (*SAVING, f"--checkpoint-every={INTERVAL}s")
 TORCHRUN = ("torchrun", "--nproc-per-node=2")
@@ -47,6 +47,19 @@ def test_under_torchrun_it_is_timed_and_a_killed_node_loses_only_the_interval(ne
     assert 0 <= steps(first.log)[-1] - resumed <= INTERVAL / PACE
     assert_is_reported(second.record, steps(second.log)[-1])
     assert "timer" in {each["reason"] for each in second.record["report"]["checkpoints"]}
+
+
+def test_under_torchrun_a_resumable_loop_is_timed_drained_and_checked(network):
+    def start():
+        job = (*TORCHRUN, SCRIPTS / "watched.py", EXAMPLES / "ddp.py", *ENDLESS)
+        return network.start("node", *job, run=TIMED, env={"PACE": str(PACE)})
+
+    first = start().prints("] saved step")
+    first.terminate().ends("interrupted", 143)
+    last = steps(first.log)[-1]
+    assert [each["reason"] for each in first.record["report"]["checkpoints"]][-2:] == ["timer", "drain"]
+    second = start().prints(f"resumed step {last}, checked").prints(f"step {last + 1}\n")
+    assert steps(second.log)[0] == last + 1
 
 
 @pytest.mark.long
@@ -101,7 +114,7 @@ def test_rehearse_counts_the_steps_lost(folder):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["ddp", "fsdp", "with_accelerate"])
+@pytest.mark.parametrize("name", ["ddp", "fsdp", "with_accelerate", "own_saves"])
 def test_rehearse_finds_each_example_bit_identical(folder, name):
     job = (*TORCHRUN, EXAMPLES / f"{name}.py", *ENDLESS)
     options = ("--compare", "--checkpoint=auto", "--checkpoint-every=1s")
@@ -111,7 +124,9 @@ def test_rehearse_finds_each_example_bit_identical(folder, name):
 
 @pytest.mark.long
 def test_rehearse_names_what_a_loop_forgets_to_load(folder):
-    script = (EXAMPLES / "ddp.py").read_text().replace('optimizer.load_state_dict(state["optimizer"])', "")
+    script = (
+        (EXAMPLES / "own_saves.py").read_text().replace('optimizer.load_state_dict(state["optimizer"])', "")
+    )
     (folder / "train.py").write_text(script)
     (folder / "checkpoints.py").write_text((EXAMPLES / "checkpoints.py").read_text())
     done = rehearse(folder, "--compare", "-o", "json", "--", *TORCHRUN, "train.py", *ENDLESS, private=True)

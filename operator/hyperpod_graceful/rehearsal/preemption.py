@@ -14,7 +14,7 @@ from hyperpod_graceful.rehearsal.verdicts import Restart, steps_lost, summary
 # How long a job trains before its eviction: by default, and at the least when --after has run out sooner.
 _TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 10.0, 3.0
 # Ranks in these frameworks always record their steps. A loop that calls only should_stop does not.
-_FRAMEWORKS = ("transformers", "lightning")
+_FRAMEWORKS = ("transformers", "lightning", "resumable")
 
 
 def terminate_once(plan: Plan, after: float | None, say: Narrate) -> Result:

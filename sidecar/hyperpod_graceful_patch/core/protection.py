@@ -29,9 +29,8 @@ def outside_loop(
         alone = "only a terminated pod's ranks are drained. Set hyperpod-graceful/gang if a save needs all"
         return Protection(True, "handler", (alone, *texts) if nodes > 1 and not config.gang else texts)
     if config.checkpoint:
-        advice = (
-            "They are in no Transformers or Lightning loop so far; a loop of your own can call should_save"
-        )
+        own = "a loop of your own can call resumable or should_save"
+        advice = f"They are in no Transformers or Lightning loop so far; {own}"
     elif imported:
         advice = _ADD
     else:

@@ -3,11 +3,25 @@
 import functools
 import operator
 import os
+from typing import TYPE_CHECKING, Any
 
 from . import client
 from .frameworks.own_loop.loop import OwnLoop
 
-__all__ = ["latest", "saved", "should_save", "should_stop"]
+if TYPE_CHECKING:
+    from .frameworks.resumable.run import Run
+
+__all__ = ["latest", "resumable", "saved", "should_save", "should_stop"]
+
+
+def resumable(folder: "str | os.PathLike[str]", /, **objects: Any) -> "Run":
+    """Has the objects saved into the folder, and loaded from it in a resume. Call it on every rank.
+
+    Each is a dict, or has `state_dict` and `load_state_dict`. The result gives the epochs and the batches.
+    """
+    from .frameworks.resumable.run import Run  # A loop that saves for itself does not pay for this import.
+
+    return Run(os.path.abspath(folder), objects)
 
 
 def should_save() -> bool:

@@ -32,12 +32,15 @@ class NextStep:
         with self._guard():
             self._batches.append(tensors.digest(batch))
 
+    def loss(self, loss: Any) -> None:
+        with self._guard():
+            self._losses.append(tensors.local(loss).float().sum())
+
     def watch_backward(self, owner: Any, engine: Any, hooks: Hooks) -> None:
         """`engine` is DeepSpeed's, which keeps the gradients and makes the update by itself."""
 
         def backward(original: Callable[..., Any], loss: Any, *args: Any, **kwargs: Any) -> Any:
-            with self._guard():
-                self._losses.append(tensors.local(loss).float().sum())
+            self.loss(loss)
             return original(loss, *args, **kwargs)
 
         hooks.wrap(owner, "backward", backward)

@@ -13,15 +13,23 @@ VERSION = 1
 
 
 def write(folder: Path, rank: int, stored: dict[str, Any]) -> None:
-    with open(markers.state_file(folder, rank), "wb") as file:
+    save(markers.state_file(folder, rank), {"version": VERSION, **stored})
+
+
+def read(folder: Path, rank: int) -> dict[str, Any]:
+    return load(markers.state_file(folder, rank), VERSION)
+
+
+def save(path: Path, stored: dict[str, Any]) -> None:
+    with open(path, "wb") as file:
         try:
-            torch().save({"version": VERSION, **stored}, file)
+            torch().save(stored, file)
         except RuntimeError as error:  # torch hides the OSError of a full disk behind one of its own.
             raise error.__context__ or error from None
 
 
-def read(folder: Path, rank: int) -> dict[str, Any]:
-    path = os.fspath(markers.state_file(folder, rank))
+def load(file: Path, version: int) -> dict[str, Any]:
+    path = os.fspath(file)
     try:
         # Mapped, so that tensors are read straight into the model.
         stored: dict[str, Any] = torch().load(path, "cpu", weights_only=True, mmap=True)
@@ -30,6 +38,6 @@ def read(folder: Path, rank: int) -> dict[str, Any]:
             raise
         log.ignored()
         stored = torch().load(path, "cpu", weights_only=True)
-    if stored["version"] != VERSION:
-        raise ValueError(f"{path} has version {stored['version']}, and this version reads {VERSION}")
+    if stored["version"] != version:
+        raise ValueError(f"{path} has version {stored['version']}, and this version reads {version}")
     return stored
