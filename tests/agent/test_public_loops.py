@@ -86,7 +86,7 @@ def change(paths, changes):
 
 
 def assert_preemptions_change_nothing(server, folder, options, changes, updates, result):
-    """`updates` are how many each start makes before it is drained. `result` is the script's own checkpoint."""
+    """Each start is drained after so many `updates`. `result` is the script's own checkpoint."""
 
     def digest():
         python = toolchain.prefix(ENVIRONMENT) / "bin/python"
@@ -123,7 +123,7 @@ def test_torchvisions_classification_reference(request, folder):
     change([folder / "train.py", folder / "utils.py"], VISION_ON_CPUS)
     for part, count in (("train", 40), ("val", 8)):
         for number in range(count):
-            path = folder / f"images/{part}/{number % 4}/{number}.ppm"
+            path = folder / f"images/{part}/{number % 8}/{number}.ppm"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"P6 48 48 255\n" + random.Random(str(path.name)).randbytes(48 * 48 * 3))
     # An epoch has five steps, so the drains come within the first, at its end, and within the second.

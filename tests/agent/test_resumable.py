@@ -46,6 +46,21 @@ try:
 except RuntimeError as error:
     print("refused:", error)
 """
+PREFETCHING = """
+import torch
+from events import event
+from hyperpod_graceful_rank import resumable
+
+data, total = torch.arange(5), torch.tensor(0)
+kept = {"next": data[0], "total": total}
+run = resumable("out", kept=kept)
+for number in run.steps(4):
+    torch.ones(1, requires_grad=True).backward()
+    total += kept["next"]
+    kept["next"] = data[number + 1]
+    event(f"step {number + 1}")
+event(f"saw {data.tolist()} {total}", show=True)
+"""
 
 
 def shape(name, options, *moments, world=2, long=False):
@@ -83,6 +98,8 @@ def checkpoints(folder):
         shape("skipped-update", {"overflows": 1}, "step 1", "step 4"),
         shape("two-optimizers", {"optimizers": 2}, "step 1", "step 6"),
         shape("no-optimizer", {"optimizers": 0, "accumulate": 2}, "step 1", "step 5"),
+        shape("two-passes", {"two_passes": True, "data": "shuffled", "asks": True}, "step 7", "step 9"),
+        shape("epochs-only", {"reads_itself": True}, "step 2"),
         shape("hsdp", {"wrap": "hsdp", "batch_norm": True}, "step 2", world=4, long=True),
         shape("fsdp1-flat", {"wrap": "fsdp1", "original": False, "average": True}, "step 2", long=True),
         shape("compiled", {"wrap": "compiled"}, "step 2", long=True),
@@ -160,6 +177,23 @@ def test_a_start_after_the_last_epoch_runs_only_what_follows_the_loop(train, fol
     assert -signal.SIGKILL in train({}, events={"after the loop": "die"}).exit_codes()
     again = train({}).ends(0)
     assert (again.lines(RESULTS), again.saved) == (expected, [])
+
+
+def test_each_stage_of_a_script_has_its_own_checkpoints(train, folder):
+    options = {"epochs": 1, "second_stage": True}
+    expected = undisturbed(train, folder, options).lines(RESULTS)
+    first, second = drained(train, options, "second stage 2"), train(options).ends(0)
+    assert (first.saved, "checked" in second.verdicts) == ([(4, "end"), (2, "drain")], True)
+    assert first.lines(RESULTS) + second.lines(RESULTS) == expected
+
+
+def test_a_tensor_that_the_script_replaces_in_a_dict_is_not_written_to(server, folder):
+    (folder / "script.py").write_text(PREFETCHING)
+    with attempts(server, folder, folder / "script.py") as start:
+        first = start(events={"step 2": "pause"}).drain_at("step 2")
+        second = start().ends(0)
+    assert (first.saved, second.verdicts) == ([(2, "drain")], {"checked"})
+    assert second.lines("saw") == ["saw [0, 1, 2, 3, 4] 6"]
 
 
 def test_a_drain_in_the_last_step_lets_the_script_finish(train):

@@ -1,4 +1,4 @@
-"""The loop of examples/preemption/own_saves.py, as a Slurm user starts it. It is slow until there is a file `hurry`."""
+"""The DDP loop of the examples, as a Slurm user starts it. It is slow until there is a file `hurry`."""
 
 import hashlib
 import os

@@ -14,7 +14,7 @@ import as_on_gpus
 import torch
 import torch.distributed as dist
 from events import event
-from hyperpod_graceful_rank import resumable
+from hyperpod_graceful_rank import resumable, should_save
 from torch import nn
 from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
@@ -154,6 +154,7 @@ scheduler = torch.optim.lr_scheduler.StepLR(optimizers[0], 1, 0.5) if optimizers
 scaler = torch.amp.GradScaler("cpu", growth_interval=2) if option("overflows") else None
 totals, counter, loader = {"losses": [], "batches": 0}, Counter(), make_loader()
 validation = DataLoader(Noisy(), 16, num_workers=1, persistent_workers=True)
+other = DataLoader(Noisy(), 16, shuffle=True, generator=torch.Generator().manual_seed(rank))
 torch.manual_seed(rank)
 
 objects = {"model": model, "average": average, "scheduler": scheduler, "scaler": scaler, "totals": totals}
@@ -173,7 +174,10 @@ for epoch in run.epochs(option("epochs", 3)) if option("data") != "none" else ()
         loader = make_loader()
     elif hasattr(loader.sampler, "set_epoch"):
         loader.sampler.set_epoch(epoch)
-    for index, batch in run.batches(loader):
+    for index, batch in run.batches(other) if option("two_passes") else ():
+        train_on(index, batch)
+    for index, batch in enumerate(loader) if option("reads_itself") else run.batches(loader):
+        assert not (option("asks") and should_save())
         if "RAISES" in os.environ and run.step == int(os.environ["RAISES"]):
             raise ValueError("the script's own error")
         loss = train_on(index, batch)
@@ -184,6 +188,12 @@ for epoch in run.epochs(option("epochs", 3)) if option("data") != "none" else ()
     event(f"saw epoch {epoch} {loss.item()} {sum(totals['losses'])} {evaluate(epoch)}", show=True)
     if epoch == option("last_epoch"):
         break
+
+if option("second_stage"):
+    run = resumable("out", counter=counter, **objects)
+    for index, batch in run.batches(loader):
+        train_on(index, batch)
+        event(f"second stage {run.step}")
 
 event("after the loop")
 show_weights()

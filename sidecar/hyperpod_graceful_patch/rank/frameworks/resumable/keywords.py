@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...checkpoints.state import objects, optimizers, plain, tensors
@@ -79,11 +79,9 @@ class Keywords:
         for name, saved in stored.items():
             each = self.others[name]
             if _is_dict(each):
-                # The first value under such a key may be a view of the data, which must not be written to.
+                # The script replaces these values. The present one may be a view of its data, so we do too.
                 for key in plain.decode(saved["rebound"]):
-                    if isinstance(each.get(key), torch().Tensor | tuple | list) or hasattr(
-                        each.get(key), "base"
-                    ):
+                    if key in each and (type(each[key]) is dict or not isinstance(each[key], Mapping)):
                         del each[key]
                 plain.decode(saved["state"], each)
             elif _signature(state := plain.decode(saved["state"], None)) != _signature(each.state_dict()):
@@ -91,8 +89,8 @@ class Keywords:
 
     def _capture(self, name: str, encoder: plain.Encoder) -> Stored:
         with _naming(name):
-            state, first = self.state_of(name), self._first.get(name, {})
-            rebound = [key for key, each in first.items() if state.get(key) is not each]
+            state, first = self.state_of(name), self._first.get(name)
+            rebound = [] if first is None else [key for key in state if first.get(key) is not state[key]]
             return {"state": encoder.encode_or(state, None), "rebound": plain.encode(rebound)}
 
     def _verify(self) -> None:

@@ -7,7 +7,7 @@ process exits.
 import atexit
 import contextlib
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -127,14 +127,8 @@ class ResumableLoop(TrainerLoop):
 
     def epochs(self, numbers: range, has_head: bool) -> Generator[int, None, None]:
         """`has_head` says whether the script has lines of its own before an epoch's first pass."""
-        try:
+        with self._ending_on_error():
             yield from self._epochs(numbers, has_head)
-        except GeneratorExit:
-            self._cut()
-            raise
-        except BaseException as error:
-            self._end(error)
-            raise
         self._end(None)
 
     def batches(self, loader: Iterable[Any], numbers: range | None) -> Generator[tuple[int, Any], None, None]:
@@ -218,26 +212,35 @@ class ResumableLoop(TrainerLoop):
         choice = self.start(None, lambda: setup.settings(self.keywords))
         self._running.enter_context(self.running())
         atexit.register(self._at_exit)
-        try:
+        with self._ending_on_error():
             if self.resume:
                 self.updates.count, self.updates.is_paused = choice.step, True
                 self._resumed = Resuming(self.resume, self.keywords, self.position, self.client.rank)
                 self._resumed.load()
             self.before_start_up()
             self.after_start_up()
-        except BaseException as error:
-            self._end(error)
-            raise
 
     def _restore(self, source: Source | None) -> None:
         assert self._resuming
-        self._resuming.restore(source)
+        with self._ending_on_error():
+            self._resuming.restore(source)
         self.updates.is_paused = False
 
     def _on_unknown_optimizer(self, optimizer: Any) -> None:
         if optimizer.state and (name := f"the {type(optimizer).__name__}") not in self.saves.left_out:
             self.saves.left_out.add(name)
             self.client.warn(f"{name} that trains the model was not given to resumable(), so it is not saved")
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except GeneratorExit:
+            self._cut()
+            raise
+        except BaseException as error:
+            self._end(error)
+            raise
 
     def _exit_if_leaving(self) -> None:
         """The step that a drain stayed for has ended early. A generator that is being closed cannot raise."""

@@ -38,7 +38,7 @@ class Run:
     def __init__(self, folder: str, objects: dict[str, Any]) -> None:
         keywords = Keywords(objects)
         self._updates = Updates(keywords)
-        self._has_begun = self._in_epoch = False
+        self._has_begun = self._in_epoch = self._has_pass = False
         self._open_pass: object | None = None
         self._loop: ResumableLoop | None = None
         if os.environ.get(variables.CHECKPOINT) == "auto":
@@ -74,8 +74,10 @@ class Run:
             self._updates.install(hooks)
             hooks.callback(setattr, self, "_in_epoch", False)
             for epoch in epochs:
-                self._in_epoch, self._open_pass = True, None
+                self._in_epoch, self._has_pass, self._open_pass = True, False, None
                 yield epoch
+                if not self._has_pass:  # The script reads its data by itself, so the epoch is one batch.
+                    self._updates.end_batch()
 
     def _pass(self, loader: Iterable[Any], numbers: range | None) -> Iterator[tuple[int, Any]]:
         if not self._in_epoch:  # The pass is the whole loop.
@@ -86,7 +88,7 @@ class Run:
             yield from _numbered(loader, numbers)
         else:
             batches = self._loop.batches(loader, numbers) if self._loop else _numbered(loader, numbers)
-            self._open_pass = batches
+            self._has_pass, self._open_pass = True, batches
             try:
                 for each in batches:
                     self._updates.begin_batch()
