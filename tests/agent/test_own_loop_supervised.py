@@ -63,6 +63,14 @@ def test_under_torchrun_a_resumable_loop_is_timed_drained_and_checked(network):
 
 
 @pytest.mark.long
+def test_a_checkpoint_after_which_the_script_raises_is_passed_by_within_the_same_start(network):
+    job = (*TORCHRUN, SCRIPTS / "with_resumable.py", json.dumps({"epochs": 10**6, "needs_local": True}))
+    network.start("node", *job, run=SAVING).prints("step 3\n").terminate().ends("interrupted", 143)
+    second = network.start("node", *job, run=SAVING).prints("step 1\n")
+    assert "it failed its check: the resumed run raised NameError" in second.log
+
+
+@pytest.mark.long
 def test_under_the_agent_two_pods_are_timed_drained_and_resumed_together(folder):
     env = {"PACE": str(PACE), variables.RECORD: str(folder / "record")}
     with gang(folder, *LOOP, run=TIMED, env=env) as pods:

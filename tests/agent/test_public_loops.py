@@ -46,13 +46,14 @@ VISION_RESUMABLE = {
     "import presets": f"{IMPORT}\nimport presets",
     "for epoch in range(": "run = resumable(args.output_dir, model=model, optimizer=optimizer, "
     "scheduler=lr_scheduler, ema=model_ema, scaler=scaler)\n    for epoch in run.epochs(",
-    "data_loader, device, epoch, args, model_ema, ": "run.batches(data_loader), device, epoch, args, model_ema, ",
+    "\n        train_one_epoch(model, criterion, optimizer, data_loader": "\n        train_one_epoch(model, "
+    "criterion, optimizer, run.batches(data_loader)",
     "enumerate(metric_logger.log_every(": "(metric_logger.log_every(",
 }
-VISION_OPTIONS = """--data-path=images --output-dir=out --device=cpu --model=resnet18 --batch-size=4 --workers=2
---epochs=3 --lr=0.01 --lr-scheduler=cosineannealinglr --lr-warmup-epochs=1 --lr-warmup-method=linear
---auto-augment=ta_wide --random-erase=0.3 --mixup-alpha=0.2 --cutmix-alpha=1.0 --model-ema
---model-ema-steps=2 --train-crop-size=32 --val-crop-size=32 --val-resize-size=36"""
+VISION_OPTIONS = """--data-path=images --output-dir=out --device=cpu --model=resnet18 --batch-size=4
+--workers=2 --epochs=3 --lr=0.01 --lr-scheduler=cosineannealinglr --lr-warmup-epochs=1
+--lr-warmup-method=linear --auto-augment=ta_wide --random-erase=0.3 --mixup-alpha=0.2 --cutmix-alpha=1.0
+--model-ema --model-ema-steps=2 --train-crop-size=32 --val-crop-size=32 --val-resize-size=36"""
 DIGEST = """
 import hashlib, sys, torch
 def walk(value):

@@ -172,6 +172,12 @@ def test_a_timed_save_that_meets_a_full_disk_does_not_cost_the_job(train, folder
     assert (run.saved, checkpoints(folder), run.incidents[0][0]) == ([], [], "timed-save-failed")
 
 
+def test_a_sharded_state_dict_that_raises_on_one_rank_does_not_hold_the_others(train):
+    run = train({"wrap": "fsdp2", "state_fails": True, "epochs": 1}).ends(0)
+    assert (run.saved, len(run.lines("weights"))) == ([], 1)
+    assert run.said[0].endswith("step-4: ZeroDivisionError: division by zero")
+
+
 def test_a_start_after_the_last_epoch_runs_only_what_follows_the_loop(train, folder):
     expected = undisturbed(train, folder, {}).lines("weights")
     assert -signal.SIGKILL in train({}, events={"after the loop": "die"}).exit_codes()

@@ -157,6 +157,9 @@ validation = DataLoader(Noisy(), 16, num_workers=1, persistent_workers=True)
 other = DataLoader(Noisy(), 16, shuffle=True, generator=torch.Generator().manual_seed(rank))
 torch.manual_seed(rank)
 
+if option("state_fails") and rank:
+    model.register_state_dict_post_hook(lambda *_: 1 / 0)
+
 objects = {"model": model, "average": average, "scheduler": scheduler, "scaler": scaler, "totals": totals}
 objects |= {f"optimizer{at}": each for at, each in enumerate(optimizers)}
 objects = {name: each for name, each in objects.items() if name not in option("forgets", ())}
@@ -180,6 +183,8 @@ for epoch in run.epochs(option("epochs", 3)) if option("data") != "none" else ()
         assert not (option("asks") and should_save())
         if "RAISES" in os.environ and run.step == int(os.environ["RAISES"]):
             raise ValueError("the script's own error")
+        if option("needs_local") and run.step:
+            print(loss.item(), file=sys.stderr)  # noqa: F821  # A resumed run does not have it.
         loss = train_on(index, batch)
         if index == option("last_index"):
             break

@@ -1,11 +1,15 @@
 """The modules and the optimizers in a checkpoint: one file, and beside it the shards if there are any."""
 
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .... import log
 from ...checkpoints.state import files, optimizers, plain
 from ...checkpoints.state.training import Stored
+from ...errors import Unsupported, describe
+from ...process_group import distributed
 from .keywords import Keywords, has_fsdp_1, parameters
 
 VERSION = 1
@@ -59,10 +63,28 @@ def load_optimizers(folder: Path, keywords: Keywords) -> None:
 def _write_shards(folder: Path, keywords: Keywords) -> None:
     forms, model = _torchs("state_dict"), keywords.model
     state = {
-        "model": forms.get_model_state_dict(model),
-        "optimizers": {n: forms.get_optimizer_state_dict(model, x) for n, x in _stepped(keywords).items()},
+        "model": _on_all_ranks(forms.get_model_state_dict, model),
+        "optimizers": {
+            name: _on_all_ranks(forms.get_optimizer_state_dict, model, each)
+            for name, each in _stepped(keywords).items()
+        },
     }
     _torchs().save(state, checkpoint_id=folder / SHARDS)
+
+
+def _on_all_ranks(function: Callable[..., Any], *args: Any) -> Any:
+    """If it raises on one rank it raises on all, or the others would wait in the next collective."""
+    result, problem = None, ""
+    try:
+        result = function(*args)
+    except Exception as error:
+        log.ignored()
+        problem = describe(error)
+    problems = [""] * distributed().get_world_size()
+    distributed().all_gather_object(problems, problem)
+    if any(problems):
+        raise Unsupported(max(problems, key=len))
+    return result
 
 
 def _load_sharded_optimizer(folder: Path, model: Any, name: str, wrapper: Any, with_state: list[int]) -> None:

@@ -79,6 +79,8 @@ class ResumableLoop(TrainerLoop):
         self.saves.start_trace()
         self.hooks.replace(self.updates, "before", self.before_update)
         self.hooks.replace(self.updates, "on_unknown", self._on_unknown_optimizer)
+        if self.resume:
+            self.until_first_update.wrap(sys, "excepthook", self._on_uncaught)
 
     def step(self) -> int:
         return self.updates.count
@@ -257,6 +259,13 @@ class ResumableLoop(TrainerLoop):
             _cut_short.append(self)
             if self._has_updated:  # Until then a resume that has raised may still have the ranks start again.
                 self.client.finish()
+
+    def _on_uncaught(self, show: Callable[..., None], kind: Any, error: BaseException, frames: Any) -> None:
+        """The checkpoint may be the cause. At exit it is too late for another start: the job has failed."""
+        try:
+            self._end(error)
+        finally:
+            show(kind, error, frames)
 
     def _at_exit(self) -> None:
         error = getattr(sys, "last_value", None)

@@ -34,8 +34,10 @@ class Source:
     def capture(self, given: int) -> Stored:
         """`given` is how many batches of this pass the script has had. With 0 it is between two passes."""
         reader = self.reader
+        place = reader.capture(reader.count - given) if given else reader.between_passes()
         return {
-            "reader": reader.capture(reader.count - given) if given else reader.between_passes(),
+            # The state_dict of a loader inside Accelerate's lacks the order, so that loader is read again.
+            "reader": place | {"own": None} if self._is_accelerates else place,
             "length": loaders.length(self.loader),
             "is_remade": self.is_remade,
             "iteration": getattr(self.loader, "iteration", None) if self._is_accelerates else None,
