@@ -205,6 +205,7 @@ def test_a_tensor_that_the_script_replaces_in_a_dict_is_not_written_to(server, f
 def test_a_drain_in_the_last_step_lets_the_script_finish(train):
     run = train({}, events={"step 12": "pause"}).paused("step 12").request().go("step 12").ends(0)
     assert (run.saved, len(run.lines("weights"))) == ([(12, "end")], 1)
+    assert [each.requests for each in run.sent(rank_link.Saved)] == [("drain",)] * 2
 
 
 def test_an_exception_is_no_finish_and_a_break_is(train, folder):

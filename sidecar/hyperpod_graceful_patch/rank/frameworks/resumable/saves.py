@@ -88,9 +88,9 @@ class ResumableSaves(Saves):
 
     def at_end(self) -> None:
         """What follows the loop may outlast a drain, so the finished training is saved unasked."""
-        self._last = None
+        self.last = None
         self.safe_point()
-        if self.loop.active and self._last is None:
+        if self.loop.active and self.last is None:
             with self.loop.guard():
                 # As for the timer's requests, nobody waits for the answer.
                 self._answer([SaveRequest(f"{TIMED}{self.loop.name}/end", stop=True)])
