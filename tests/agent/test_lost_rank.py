@@ -91,6 +91,19 @@ def test_one_replica_of_each_shard_saves(job, case):
     job.ends_as_undisturbed(6)
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "world"), [("batchnorm", {"workers": 2}, 2), ("hsdp2", {}, 4)], ids=["ddp", "hsdp"]
+)
+def test_a_resumable_loop_loses_no_step_either(job, kind, options, world):
+    job = job("resumable", kind, options, world=world)
+    job.saves(3, 0, "begin 4")
+    job.saves(5, 1, "updating 5")
+    job.saves(7, 0, "begin 8")  # That is the first batch of an epoch.
+    job.saves(8, 0, "updating 8")
+    job.ends_as_undisturbed(9)
+    assert len(list(job.out.rglob("hyperpod-graceful.json"))) == 2
+
+
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_death_in_an_update_an_evaluation_or_a_periodic_save_costs_no_step(job, framework):
     job = job(framework, "batchnorm", {"evaluate": 3, "save": 5, "steps": 9})
@@ -134,7 +147,7 @@ def test_a_watchdog_that_aborts_the_process_waits_for_the_save(job):
     job.ends_as_undisturbed(4)
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", [*FRAMEWORKS, "resumable"])
 def test_an_error_of_one_rank_is_survived_and_one_of_all_ranks_is_not_saved_over(job, framework):
     job = job(framework, "ddp")
     run = job.run({"begin 3": "out of memory"}).ends(1)

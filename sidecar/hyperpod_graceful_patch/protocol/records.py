@@ -72,7 +72,7 @@ class Protection:
     """Whether a preemption would keep the work."""
 
     protected: bool
-    by: str | None = None  # "transformers", "lightning", "loop" (a loop of its own) or "handler"
+    by: str | None = None  # "transformers", "lightning", "resumable", "loop" (should_save) or "handler"
     warnings: tuple[str, ...] = ()  # there can be some for a job that is protected
 
 

@@ -265,7 +265,7 @@ class RankClient:
         self._exit_if_hopeless()
 
     def _give_up(self, request: SaveRequest, why: str) -> None:
-        must_exit = self.broken is not None and self.in_loop
+        must_exit = (self.broken is not None or self.is_surviving) and self.in_loop
         self.decline([request], self.broken or why, wants_signal=not must_exit)
         self._exit_if_hopeless()
 

@@ -68,5 +68,5 @@ class Saves:
         if not self._config.checkpoint:
             return "the job does not have hyperpod-graceful/checkpoint: auto"
         if not in_loop:
-            return "its ranks are not in a Transformers or Lightning training loop, nor call should_save"
+            return "its ranks are not in a Transformers, Lightning or resumable() loop, nor call should_save"
         return "this pod has no job link" if self._peers.unreachable else self._peers.broken

@@ -4,6 +4,7 @@ KIND is ddp, lora, batchnorm, hsdp1, hsdp2 or fsdp2. HSDP has two shards, and ha
 """
 
 import hashlib
+import importlib
 import json
 import os
 import sys
@@ -264,4 +265,37 @@ def with_lightning():
     show_weights(model)
 
 
-{"transformers": with_transformers, "lightning": with_lightning}[FRAMEWORK]()
+def with_resumable():
+    from hyperpod_graceful_rank import resumable
+
+    distributed.init_process_group("gloo")
+    model = network()
+    if KIND == "hsdp2":
+        mesh = distributed.device_mesh.init_device_mesh("cpu", (WORLD // 2, 2), mesh_dim_names=("a", "b"))
+        for each in (*model.layers[1:3], model):
+            importlib.import_module("torch.distributed.fsdp").fully_shard(each, mesh=mesh)
+    else:
+        model = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=FINDS_UNUSED)
+    optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 0.02)
+    scheduler, totals = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9), {"loss": 0.0}
+    sampler = torch.utils.data.DistributedSampler(Rows())
+    loader = torch.utils.data.DataLoader(Rows(), 2, sampler=sampler, num_workers=OPTIONS.get("workers", 0))
+    run = resumable("out", model=model, optimizer=optimizer, scheduler=scheduler, totals=totals)
+    for epoch in run.epochs(3):
+        sampler.set_epoch(epoch)
+        for index, batch in run.batches(loader):
+            event(f"begin {run.step + 1}")
+            loss = model(**batch)["loss"]
+            loss.backward()
+            totals["loss"] += loss.item()
+            if (index + 1) % ACCUMULATE == 0 or index + 1 == len(loader):
+                optimizer.step()
+                optimizer.zero_grad()
+                event(f"updating {run.step}")
+                step_ended(run.step)
+        scheduler.step()
+        event(f"saw {totals['loss']}", show=True)
+    show_weights(model)
+
+
+{"transformers": with_transformers, "lightning": with_lightning, "resumable": with_resumable}[FRAMEWORK]()

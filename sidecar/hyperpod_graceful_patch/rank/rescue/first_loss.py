@@ -16,18 +16,22 @@ class FirstLoss:
         self.clear()
 
     def clear(self) -> None:
-        self._before: object = None
+        self._before = self._count()
         self._loss: Any = None
-        self._is_sound = False
+        self._has_begun = self._is_sound = False
 
     def batch(self, _batch: Any) -> None:
-        self._before = self._before or self._count()
+        if not self._has_begun:
+            self._before, self._has_begun = self._count(), True
+
+    def loss(self, loss: Any) -> None:
+        if self._loss is None:
+            # On a device, a collective in the forward may yet be aborted, and leave garbage in the loss.
+            self._loss, self._is_sound = loss.detach(), loss.is_cpu or self._before == self._count()
 
     def watch_backward(self, owner: Any, _engine: Any, hooks: Hooks) -> None:
         def backward(original: Callable[..., Any], loss: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._loss is None:
-                # On a device, a collective in the forward may yet be aborted, and leave garbage in the loss.
-                self._loss, self._is_sound = loss.detach(), loss.is_cpu or self._before == self._count()
+            self.loss(loss)
             return original(loss, *args, **kwargs)
 
         hooks.wrap(owner, "backward", backward)

@@ -7,7 +7,6 @@ from typing import Any
 from ..checkpoints.state.reader import Reader
 from ..checkpoints.state.training import Stored
 from ..checkpoints.store import Save
-from ..wrapping import Hooks
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,17 @@ class Place:
     at: str = ""  # in the framework's own words
     # Hooks that may change the weights come before the next update, as in an evaluation or between epochs.
     precedes_hooks: bool = False
+    follows_hooks: bool = False  # Such hooks have run since the update, so no rank's note can be worked out.
+
+
+@dataclass(frozen=True)
+class OfRank:
+    """What a Follower had given on one rank at the mark."""
+
+    seldom: Stored  # from `of_rank`
+    own: dict[str, Any]
+    objects: dict[str, Any]
+    readers: list[Stored]  # as Reader.capture gives them
 
 
 class Follower(abc.ABC):
@@ -35,7 +45,14 @@ class Follower(abc.ABC):
     def own(self) -> dict[str, Any]:
         """The few values that differ between ranks. Those that an update changes are only logged."""
 
+    def objects(self) -> dict[str, Any]:
+        """The small state that the script has declared, in plain.Encoder's form."""
+        return {}
+
     # These are seldom asked.
+
+    def large_objects(self) -> dict[str, Any]:
+        return {}
 
     @abc.abstractmethod
     def wrapped_model(self) -> Any:
@@ -47,13 +64,13 @@ class Follower(abc.ABC):
 
     # These are for the save. The counters have been put back.
 
-    @abc.abstractmethod
-    def prepare(self, rank: int, place: Place, hooks: Hooks) -> None:
+    def prepare(self, rank: int, place: Place) -> None:
         """Has the framework take this process for that rank of those that save, at that place."""
+        return
 
     @abc.abstractmethod
-    def assemble(self, stored: Stored, of_rank: Stored, own: dict[str, Any], readers: list[Stored]) -> Stored:
-        """One rank's `stored["trainer"]`, from the saver's."""
+    def assemble(self, stored: Stored, rank: OfRank) -> Stored:
+        """The framework's own entries in that rank's state file. `stored` is the saver's."""
 
     def write_for(self, rank: int, save: Save) -> None:
         """Writes the framework's own file of that rank, if it has one. Its generators are in place."""

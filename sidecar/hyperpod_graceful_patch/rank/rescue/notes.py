@@ -9,6 +9,7 @@ _KEPT = 12  # Ranks are at most one update apart, and an update is followed by a
 # The kinds of a note's parts. Those in _LENIENT are only logged, or differ between any two runs.
 ATTRIBUTE, CLOCK, GENERATOR, BUFFERS, READER = "attribute", "clock", "generator", "buffers", "reader"
 OWN, BASE, SHARED, VOLATILE, DOUBT, STORE = "own", "base", "shared", "volatile", "doubt", "store"
+OBJECT = "object"
 FIRST_LOSS = "first loss"  # A survivor adds it to its own note once a rank is lost.
 _LENIENT = (CLOCK, OWN)
 _NOT_STATE = (BASE, VOLATILE, DOUBT, STORE)
@@ -80,6 +81,8 @@ def worked_out(theirs: Note, before: Note, after: Note) -> Note:
     if only_theirs := {*theirs.get((VOLATILE, None, None), ())} - {*after.get((VOLATILE, None, None), ())}:
         raise InDoubt(f"{name_of(min(only_theirs, key=repr))} changes after an update on that rank alone")
     changed, differing = _differences(before, after), _differences(before, theirs)
+    # What has changed for the first time was alike before, and that says nothing.
+    differing |= {each for each in changed - {key[:2] for key in before} if each[0] != SHARED}
     if unknown := [each for each in changed & differing if each[0] not in _LENIENT]:
         raise InDoubt(
             f"{name_of(min(unknown, key=repr))} changes after an update, on each rank in its own way"
@@ -97,7 +100,12 @@ def name_of(part: tuple[str, Hashable]) -> str:
     kind, name = part
     if kind == ATTRIBUTE and isinstance(name, tuple):
         return ".".join(name[1:])
-    names = {GENERATOR: f"the {name} generator", BUFFERS: "a buffer", READER: "the place in the data"}
+    names = {
+        OBJECT: f"`{name}`",
+        GENERATOR: f"the {name} generator",
+        BUFFERS: "a buffer",
+        READER: "the place in the data",
+    }
     return names.get(kind, "a large attribute")
 
 

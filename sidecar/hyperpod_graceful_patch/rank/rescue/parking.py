@@ -1,13 +1,14 @@
 """Stops the training thread wherever it is, and keeps a watchdog from ending the process before the save."""
 
 import _thread
+import contextlib
 import ctypes
 import re
 import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 from ... import console, log, variables
@@ -62,6 +63,18 @@ class Parking:
         # A script that trains while it is being imported holds that lock throughout.
         if not self._is_closed and _locks_held(frame) <= self._locks_held:
             self._park()
+
+
+@contextlib.contextmanager
+def without_handlers() -> Iterator[None]:
+    """A script's handler would run on the parked thread, and may save, raise or begin a collective."""
+    numbers = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+    before = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
 
 
 def _locks_held(frame: FrameType | None) -> int:

@@ -68,6 +68,7 @@ class Recorder:
         self._signatures: Signatures = {}  # the latest
         self._volatile: frozenset[Any] = frozenset()
         self._template: object = None
+        self._objects: set[str] = set()
 
     def before_update(self) -> notes.Changes:
         before = next(
@@ -164,6 +165,10 @@ class Recorder:
             put(notes.GENERATOR, name, pack(read()))
         for name, value in self._follower.own().items():
             put(notes.OWN, name, pack(value))
+        objects = self._follower.objects()
+        for name in self._objects | objects.keys():
+            put(notes.OBJECT, name, pack(objects[name]) if name in objects else None)
+        self._objects = set(objects)
         if self._store and self._store.template is not self._template:
             self._template = self._store.template
             put(notes.STORE, None, pack((self._template, self._store.recipe)))
@@ -219,7 +224,7 @@ class Recorder:
         for path, name in self._attributes.large:
             value = getattr(self._holders.get(path), "__dict__", {}).get(name)
             found[f"{path}.{name}"] = attributes.signature(value, self._shared)
-        for path, stored in state.state_dicts().items():
+        for path, stored in (state.state_dicts() | self._follower.large_objects()).items():
             found[path] = digest(attributes.signature(stored, self._shared))
         return found
 

@@ -49,6 +49,8 @@ def _of_ddp(model: Any) -> Layout | None:
         return None
     if any(each.parameters_to_ignore or each._join_config.enable for each in wrappers):
         raise Unsupported("DDP leaves out some parameters or steps, so the ranks may differ")
+    if len({each.process_group for each in wrappers}) > 1:
+        raise Unsupported("its parts are under DDP in different process groups")
     return Layout((wrappers[0].process_group,))
 
 

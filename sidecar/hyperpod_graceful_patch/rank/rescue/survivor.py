@@ -19,11 +19,10 @@ from ..client import INTERRUPTED
 from ..errors import Unsupported, describe
 from ..exceptions import headline
 from ..process_group import collective_timeout, distributed
-from . import calls, coordinator, planning, replicas, writing
+from . import calls, coordinator, parking, planning, replicas, writing
 from .first_loss import FirstLoss
 from .follower import Follower, Place
 from .notes import FIRST_LOSS, Changes, History, InDoubt, Point
-from .parking import Parking
 from .recorder import Recorder
 
 if TYPE_CHECKING:
@@ -90,7 +89,7 @@ class Survivor:
             self._confirmation.confirm_any_since()
         if (recorder := self._recorder) and self._is_followed:
             self._is_updating = True  # A mark that is half made would be of no use.
-            self._point = point = Point(self._point.update, self._point.mark + 1)
+            self._point = point = Point(self._point.update, self._point.mark + 1 + place.follows_hooks)
             self._note(lambda: recorder.mark(point, self._loop.step(), place))
         self._is_updating = False
 
@@ -100,11 +99,19 @@ class Survivor:
             return
         follows_loss = self._loss and (self._loss.summary != losses.FAILED or isinstance(error, SystemExit))
         if follows_loss or failures.speaks_of_lost_peer(headline(error)):
-            self._is_parked.set()
-            if self._is_lost.wait(_NAMED_WITHIN):
-                self._await_end()
+            self._await_end(_NAMED_WITHIN)
         else:
             self._has_raised = True
+
+    def was_cut_short(self) -> bool:
+        """For a loop that a `break` or an exception has left. Returns whether a loss has ended training."""
+        if self._is_followed and not self._is_over.is_set():
+            # After a `break` or the script's own error all ranks come here, and after a loss the news does.
+            self._client.exchange(f"{self._loop.name}/cut", "", _ERROR_SECONDS)
+            if self._loss:  # The script must not go on as after a `break`, so it ends here.
+                self._await_end()
+                self._client.exit_now(1)
+        return self._is_over.is_set()
 
     def close(self) -> None:
         if self._is_followed:
@@ -121,7 +128,7 @@ class Survivor:
             self._say_unprotected("there is only one rank")
             return
         try:
-            self._parking = Parking(self._on_interrupt, self.await_save)
+            self._parking = parking.Parking(self._on_interrupt, self.await_save)
             self._loop.hooks.callback(self._parking.close)
             is_one_pod = os.environ.get("LOCAL_WORLD_SIZE") == str(client.world)
             self._switchboard = calls.Switchboard(is_one_pod, self._serve)
@@ -197,12 +204,15 @@ class Survivor:
             self._park()
 
     def _park(self) -> None:
-        self._is_parked.set()
         self._await_end()
         raise SystemExit(1)  # No `except Exception` may catch it and train on.
 
-    def _await_end(self) -> None:
-        self._is_over.wait()  # The parent ends this rank at its deadline.
+    def _await_end(self, named_within: float = 0.0) -> None:
+        self._is_parked.set()
+        with parking.without_handlers():
+            if not self._is_lost.wait(named_within):
+                return
+            self._is_over.wait()  # The parent ends this rank at its deadline.
         if self._client.stopping:
             self._loop.stop()
 

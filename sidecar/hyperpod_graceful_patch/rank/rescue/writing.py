@@ -10,9 +10,8 @@ from ..checkpoints.state.tensors import torch
 from ..checkpoints.state.training import Stored
 from ..checkpoints.store import Save, Store
 from ..checkpoints.trial import Restored
-from ..wrapping import Hooks
 from . import attributes, buffers, notes, readers, replicas
-from .follower import Follower
+from .follower import Follower, OfRank
 from .notes import Note, Point
 from .packing import unpack
 from .recorder import SCRIPT, Mark, Recorder
@@ -44,33 +43,32 @@ def write(
     _go_back(saves, mark, order.of_rank_zero)
     saves.store = store = _stand_in(saves, order.of_rank_zero) if layout.shard == 0 else None
     loop.client.rank = layout.shard
-    with Hooks() as hooks:
-        follower.prepare(layout.shard, mark.place, hooks)
-        agreed = [dataclasses.replace(saves.plan("failure"), pending=mark.place.pending, state=files.VERSION)]
-        try:
-            agreed = [store.begin(agreed[0])] if store else agreed
-            distributed.broadcast_object_list(agreed)
-            saves.write(save := agreed[0])
-            common = saves.capture(save)
-            evidence = {"worked_out": order.worked_out, "schedulers": next_step.schedulers(state)}
-            for rank, note in order.notes.items():
-                stored = _of_rank(rank, note, common, follower, large)
-                stored["survivors"] = {**evidence, "loss": note.get((notes.FIRST_LOSS, None, None))}
-                files.write(save.folder, rank, stored)
-                generators.restore(readers.generators_in(note))
-                follower.write_for(rank, save)
-            finite: list[Any] = [None] * order.team_size
-            distributed.all_gather_object(finite, state.finite)  # Now every shard has been written.
-            if store:
-                store.finite = all(finite)
-                store.commit(save)
-        except BaseException:
-            if store:
-                store.abandon(agreed[0])
-            raise
-        finally:
-            if store:
-                store.save_lock.release()
+    follower.prepare(layout.shard, mark.place)
+    agreed = [dataclasses.replace(saves.plan("failure"), pending=mark.place.pending, state=files.VERSION)]
+    try:
+        agreed = [store.begin(agreed[0])] if store else agreed
+        distributed.broadcast_object_list(agreed)
+        saves.write(save := agreed[0])
+        common = saves.capture(save)
+        evidence = {"worked_out": order.worked_out, "schedulers": next_step.schedulers(state)}
+        for rank, note in order.notes.items():
+            stored = _of_rank(rank, note, common, follower, large)
+            stored["survivors"] = {**evidence, "loss": note.get((notes.FIRST_LOSS, None, None))}
+            files.write(save.folder, rank, stored)
+            generators.restore(readers.generators_in(note))
+            follower.write_for(rank, save)
+        finite: list[Any] = [None] * order.team_size
+        distributed.all_gather_object(finite, state.finite)  # Now every shard has been written.
+        if store:
+            store.finite = all(finite)
+            store.commit(save)
+    except BaseException:
+        if store:
+            store.abandon(agreed[0])
+        raise
+    finally:
+        if store:
+            store.save_lock.release()
     return save
 
 
@@ -113,7 +111,10 @@ def _of_rank(
     rank: int, note: Note, common: Stored, follower: Follower, large: dict[str, dict[str, Any]]
 ) -> Stored:
     base = unpack(note[notes.BASE, None, None])
-    own = {str(name): unpack(part) for (kind, name, _), part in note.items() if kind == notes.OWN}
+    own, objects = (
+        {str(name): unpack(part) for (kind, name, _), part in note.items() if kind == wanted}
+        for wanted in (notes.OWN, notes.OBJECT)
+    )
     positions = [readers.in_note(note, number, each) for number, each in enumerate(base["readers"])]
     # As in any checkpoint, only rank 0 keeps the tensors that all ranks hold alike.
     kept = {*common["buffers"], *common["shards"]} if rank else common["tensors"].keys()
@@ -123,6 +124,6 @@ def _of_rank(
         "tensors": {name: each for name, each in common["tensors"].items() if name in kept}
         | buffers.in_note(note),
         "gradients": {},  # Those are of the broken step.
-        "trainer": follower.assemble(common["trainer"], base["of_rank"], own, positions),
+        **follower.assemble(common, OfRank(base["of_rank"], own, objects, positions)),
         "trackers": base["trackers"],
     }

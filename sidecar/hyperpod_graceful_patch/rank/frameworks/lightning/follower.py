@@ -8,7 +8,7 @@ from typing import Any
 
 from ...checkpoints.state.reader import Reader
 from ...checkpoints.state.training import Stored
-from ...rescue.follower import Follower, Place
+from ...rescue.follower import Follower, OfRank, Place
 from ...rescue.survivor import Survivor
 from ...wrapping import Hooks
 from . import loggers, metrics
@@ -66,16 +66,17 @@ class LightningFollower(Follower):
             "loggers": loggers.capture(self._trainer, cuts_tables=False),
         }
 
-    def prepare(self, rank: int, place: Place, hooks: Hooks) -> None:
+    def prepare(self, rank: int, place: Place) -> None:
         trainer, position = self._trainer, self._position
-        hooks.replace(trainer.strategy.cluster_environment, "global_rank", lambda: rank)
+        trainer.strategy.cluster_environment.global_rank = lambda: rank
         position.at, position.is_accumulating, self._saves.before_validation = place.at, False, None
         if place.pending:  # The batch was in its last hooks.
             trainer.fit_loop.epoch_loop.batch_progress.increment_completed()
 
-    def assemble(self, stored: Stored, of_rank: Stored, own: dict[str, Any], readers: list[Stored]) -> Stored:
-        found = {"readers": readers, "consumed": own["consumed"]}
-        return {**stored, **of_rank, **found, "metrics": metrics.with_sums(stored["metrics"], own["sums"])}
+    def assemble(self, stored: Stored, rank: OfRank) -> Stored:
+        found = {"readers": rank.readers, "consumed": rank.own["consumed"]}
+        found["metrics"] = metrics.with_sums(stored["trainer"]["metrics"], rank.own["sums"])
+        return {"trainer": {**stored["trainer"], **rank.seldom, **found}}
 
     @functools.cached_property
     def _progress(self) -> list[dict[str, Any]]:

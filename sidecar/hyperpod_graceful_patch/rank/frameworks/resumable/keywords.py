@@ -34,6 +34,7 @@ class Keywords:
         # All ranks agree on this, whereas under FSDP 1 an optimizer's state may be empty on some of them.
         self.have_stepped: set[Any] = set()
         self.model = _joined(self.modules)
+        self.wrapped = _joined({name: given[name] for name in self.modules})
         self.sharded = _is_sharded(self.model)
         self._first = {name: dict(each) for name, each in self.others.items() if _is_dict(each)}
         try:

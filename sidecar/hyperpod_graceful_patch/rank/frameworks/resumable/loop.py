@@ -19,10 +19,12 @@ from ...checkpoints.state.tensors import torch
 from ...checkpoints.store import Store
 from ...checkpoints.trial import Severity
 from ...process_group import rank_and_world
+from ...rescue import survivor
 from ...wrapping import Hooks
 from .. import torch_internals
 from ..trainer_loop import TrainerLoop
 from . import setup
+from .follower import ResumableFollower
 from .keywords import Keywords
 from .position import Position, Source
 from .resume import Resuming
@@ -46,6 +48,7 @@ class ResumableLoop(TrainerLoop):
         self.keywords, self.updates = keywords, updates
         self.position = Position(self, keywords)
         self.saves = ResumableSaves(self, keywords, updates, self.position)
+        self._follower = ResumableFollower(keywords, updates, self.position)
         self._resumed: Resuming | None = None
         self._has_updated = False  # in this process
         self._running = contextlib.ExitStack()
@@ -79,7 +82,10 @@ class ResumableLoop(TrainerLoop):
         self.saves.start_trace()
         self.hooks.replace(self.updates, "before", self.before_update)
         self.hooks.replace(self.updates, "on_unknown", self._on_unknown_optimizer)
-        if self.resume:
+        if survivor.is_wanted():
+            self.survive_with(survivor.Survivor(self.saves, self._follower))
+            self.hooks.wrap(sys, "excepthook", self._on_uncaught)  # At exit no thread can save any more.
+        elif self.resume:
             self.until_first_update.wrap(sys, "excepthook", self._on_uncaught)
 
     def step(self) -> int:
@@ -109,10 +115,16 @@ class ResumableLoop(TrainerLoop):
         if not self._has_updated:
             self._has_updated = True
             self.before_first_update()
+        if self.survivor:
+            self._follower.is_in_batch = True
+            self.survivor.before_update()
 
-    def after_update(self) -> None:
+    def after_update(self, is_first_of_pass: bool = False) -> None:
         """The safe point before a batch, once the script has run all its lines for the update before it."""
         if self.updates.is_between:
+            if self.survivor and not self.saves.is_accumulating():
+                self._follower.is_in_batch = False
+                self.survivor.mark(self._follower.place(is_first_of_pass))
             self.saves.safe_point()
 
     def at_epoch_end(self, had_passes: bool) -> None:
@@ -123,7 +135,7 @@ class ResumableLoop(TrainerLoop):
             self._on_witness(None, "")  # No checkpoint is deleted while a resume has no verdict.
             self.saves.at_end()
         elif not had_passes:
-            self.after_update()
+            self.after_update(is_first_of_pass=True)
 
     # The generators.
 
@@ -195,7 +207,7 @@ class ResumableLoop(TrainerLoop):
         """
         position, is_first = self.position, True
         if position.passes == 1:
-            self.after_update()
+            self.after_update(is_first_of_pass=True)
         for batch in loader:
             if end is None and not is_first:
                 self.after_update()
@@ -252,6 +264,9 @@ class ResumableLoop(TrainerLoop):
     def _cut(self) -> None:
         """From here a drain lets the script run on. Only a clean exit marks the training as finished."""
         self._exit_if_leaving()
+        if self.survivor and self.survivor.was_cut_short():
+            self._end(SystemExit())
+            return
         self.timer.stop()
         self.hooks.close()
         self.witnessing.close()

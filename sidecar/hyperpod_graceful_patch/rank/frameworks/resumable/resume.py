@@ -116,7 +116,9 @@ class Resuming:
             reader.skip(position.index)
         elif not position.index:
             reader.restore(stored["reader"])
-        elif not resume.verdict.approach.skips_data:
-            reader.trust(stored["reader"])
-        elif difference := reader.seek(stored["reader"]):
-            resume.verdict.note(Severity.INEXACT, difference, about_data=True)
+        else:
+            resume.expect_next_batch(reader, stored["reader"])
+            if not resume.verdict.approach.skips_data:
+                reader.trust(stored["reader"])
+            elif difference := reader.seek(stored["reader"]):
+                resume.verdict.note(Severity.INEXACT, difference, about_data=True)

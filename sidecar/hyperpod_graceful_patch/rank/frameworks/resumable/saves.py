@@ -1,5 +1,6 @@
 """Writes the checkpoints of a resumable loop, and keeps the last two."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _KEPT = 2
 
 
 class LastTwo(Store):
-    def keep_last(self, newest: Save) -> None:
+    def prune(self, newest: Save, reasons: Collection[str] = ()) -> None:
         """Deletes this training's older checkpoints, whatever each was saved for."""
         with self._lock:
             if newest.folder in self.own and (older := list(self._unscheduled)[:-_KEPT]):
@@ -40,12 +41,11 @@ class ResumableSaves(Saves):
 
     def can_save(self) -> bool:
         """We keep the gradients that an optimizer is still accumulating, but not if they are sharded."""
+        return self.at_last_step() or not (self.state.sharded and self.is_accumulating())
+
+    def is_accumulating(self) -> bool:
         waiting = (each for each in self.state.optimizers() if each not in self._updates.stepped)
-        return (
-            self.at_last_step()
-            or not self.state.sharded
-            or all(each.grad is None for optimizer in waiting for each in parameters(optimizer))
-        )
+        return any(each.grad is not None for optimizer in waiting for each in parameters(optimizer))
 
     def at_last_step(self) -> bool:
         return self._position.is_at_end
@@ -80,8 +80,8 @@ class ResumableSaves(Saves):
         return stored | {"position": position, "large": self._keywords.large(position["objects"])}
 
     def prune(self, save: Save, whole: bool) -> None:
-        if isinstance(self.store, LastTwo) and whole and not self.loop.trace:
-            self.store.keep_last(save)
+        if self.store and whole and not self.loop.trace:
+            self.store.prune(save, ())
 
     def saved_by_script(self, folder: Path) -> dict[str, Any]:
         return {name: self._keywords.state_of(name) for name in self._keywords.others}

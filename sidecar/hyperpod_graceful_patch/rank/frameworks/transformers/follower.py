@@ -6,8 +6,7 @@ from typing import Any
 from ...checkpoints.state.reader import Reader
 from ...checkpoints.state.training import Stored
 from ...checkpoints.store import Save
-from ...rescue.follower import Follower, Place
-from ...wrapping import Hooks
+from ...rescue.follower import Follower, OfRank, Place
 from . import tensorboard
 from .position import DataPosition, RunningLoss
 from .saves import TransformersSaves
@@ -47,18 +46,23 @@ class TransformersFollower(Follower):
         found = {"epoch_start": position.epoch_start, "tensorboard": tensorboard.folder(self._trainer)}
         return found | {"evaluation": position.of_evaluation()}
 
-    def prepare(self, rank: int, place: Place, hooks: Hooks) -> None:
+    def prepare(self, rank: int, place: Place) -> None:
         trainer, states = self._trainer, sys.modules["accelerate.state"]
         for each in (states.PartialState, states.AcceleratorState):
             each._shared_state.update(process_index=rank, local_process_index=rank)
         trainer._globalstep_last_logged = self._logged["last"]
         self._saves.evaluation, self._saves.pending = None, place.pending
 
-    def assemble(self, stored: Stored, of_rank: Stored, own: dict[str, Any], readers: list[Stored]) -> Stored:
-        place = {**stored["place"], **own["place"], "evaluation": of_rank.pop("evaluation")}
-        place |= {"reader": readers[0]} if readers else {}
+    def assemble(self, stored: Stored, rank: OfRank) -> Stored:
+        place = {
+            **stored["trainer"]["place"],
+            **rank.own["place"],
+            "evaluation": rank.seldom.pop("evaluation"),
+        }
+        place |= {"reader": rank.readers[0]} if rank.readers else {}
         logged = {name: each if each is None else float(each) for name, each in self._logged.items()}
-        return {**stored, **of_rank, "place": place, "loss": own["loss"], "logged": logged}
+        found = {"place": place, "loss": rank.own["loss"], "logged": logged}
+        return {"trainer": {**stored["trainer"], **rank.seldom, **found}}
 
     def write_for(self, rank: int, save: Save) -> None:
         sys.modules["accelerate.state"].PartialState._shared_state["process_index"] = rank
