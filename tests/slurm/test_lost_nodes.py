@@ -36,15 +36,27 @@ def test_the_survivors_save_before_slurm_kills_them_and_the_job_fails_as_ever(si
     assert again.ends() == ("COMPLETED", 0) and steps(again.log) == [4, 5, 6, 7, 8]
 
 
-def test_a_job_that_loses_a_node_is_requeued_and_goes_on_from_the_survivors_save(site):
+def lose_first_task(site, *actions):
     job = site.submit(script("tasks", **{"0:begin 4": "pause"}), ours=OURS)
     job.says("paused at")
     lost = [each for each in site.job_processes() if each.environ().get("SLURM_STEP_ID") == "0"]
     lost = [each for each in lost if each.environ().get("SLURM_PROCID") == "0"]
-    for action in (psutil.Process.suspend, psutil.Process.kill):
+    for action in actions:
         for each in lost:
             action(each)
     (site.folder / "go begin 4").touch()
+    return job
+
+
+def test_the_survivors_of_a_killed_task_save_though_slurm_terminates_them_at_once(site):
+    job = lose_first_task(site, psutil.Process.suspend, psutil.Process.kill)
+    assert job.ends()[0] == "FAILED"
+    [start] = job.status["starts"]
+    assert [(each["step"], each["reason"]) for each in start["checkpoints"]] == [(3, "failure")]
+
+
+def test_a_job_whose_node_falls_silent_is_requeued_and_goes_on_from_the_survivors_save(site):
+    job = lose_first_task(site, psutil.Process.suspend)
     assert job.ends() == ("COMPLETED", 0) and steps(job.log) == [1, 2, 3, 4, 5, 6, 7, 8], job.log
     first, second = job.status["starts"]
     assert (first["end"]["outcome"], first["end"]["cause"], second["resumedStep"]) == (
