@@ -88,12 +88,12 @@ def terminate_often(framework, count, seed):
     print(f"each of {last} steps ran once, and the weights equal an undisturbed run's")
 
 
-def try_scripts(framework, seeds, shrink):
+def try_scripts(framework, seeds, shrink, loses_ranks):
     """Returns whether they all hold: none is a fault, and at most one in a hundred a false alarm."""
     tally, stock = collections.Counter(), collections.Counter()
     with contextlib.closing(Runner(framework)) as runner:
         for seed in seeds:
-            verdict = runner.judge(case := runner.draw(seed))
+            verdict = runner.judge(case := runner.draw(seed, loses_ranks))
             if verdict.kind in FAULTS and shrink:
                 verdict = runner.judge(case := runner.shrink(case))
             tally[verdict.kind] += 1
@@ -121,6 +121,7 @@ def main():
     parser.add_argument(
         "--shrink", action="store_true", help="make each script that differs as small as can be"
     )
+    parser.add_argument("--lose-ranks", action="store_true", help="kill ranks under checkpoint-on-failure")
     parser.add_argument("--case", type=json.loads, help="run only this script, and show its output")
     args = parser.parse_args()
     if args.case:
@@ -129,7 +130,9 @@ def main():
     differences = 0
     for framework in [args.framework] if args.framework else OPTIONS:
         if args.scripts:
-            differences += not try_scripts(framework, range(args.seed, args.seed + args.scripts), args.shrink)
+            differences += not try_scripts(
+                framework, range(args.seed, args.seed + args.scripts), args.shrink, args.lose_ranks
+            )
         if args.terminations:
             terminate_often(framework, args.terminations, args.seed)
     return differences > 0

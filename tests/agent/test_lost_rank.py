@@ -141,6 +141,20 @@ def test_garbage_from_a_collective_after_the_update_is_never_saved(job):
     job.ends_as_undisturbed(3)
 
 
+def test_a_growing_list_comes_from_the_notes_and_a_large_tensor_from_a_survivor(job):
+    job = job("transformers", "ddp", {"queue": "alike"})
+    job.saves(3, 0, "begin 4")
+    job.saves(6, 1, "begin 7")
+    job.ends_as_undisturbed(7)
+
+
+@pytest.mark.parametrize("queue", ["own", "own, from step 5"])
+def test_a_large_tensor_that_differs_between_the_ranks_is_not_guessed(job, queue):
+    job = job("transformers", "ddp", {"queue": queue})
+    assert "queue differs between the ranks" in job.loses(0, "begin 7").rescue.why
+    job.ends_as_undisturbed(1)
+
+
 def test_a_watchdog_that_aborts_the_process_waits_for_the_save(job):
     job = job("transformers", "ddp", {"garbage": True, "watchdog": True})
     assert job.hears_late("begin 4", "garbage\n").rescue.checkpoint.step == 3

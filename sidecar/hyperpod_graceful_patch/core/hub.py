@@ -10,6 +10,7 @@ from . import failures, losses
 ROLL_CALL_SECONDS = 1.0
 UNLINKED_SECONDS = 10.0  # A link gets this long to come up or come back before exchanges fail.
 LOST_SECONDS = 2.0  # In a drain it gets less, because the ranks are waiting to leave.
+NAMED_SECONDS = 6.0  # Unless they may be survivors: then they stay until the loss has been named.
 ROLL_CALL_NOTICE = "/stop"  # A roll call asks whether all pods are healthy enough to save before they stop.
 
 _MOST_VALUES = 64
@@ -82,10 +83,10 @@ class Hub:
         if not self.state.notice:
             self._unlinked_since.update(dict.fromkeys(self._unlinked_since.keys() - self._peers.keys(), now))
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float, lost_seconds: float = LOST_SECONDS) -> None:
         if self.state.roll_call == "open" and now - self._roll_call_began >= ROLL_CALL_SECONDS:
             self._set(roll_call="failed")
-        patience = LOST_SECONDS if self.state.notice else UNLINKED_SECONDS
+        patience = lost_seconds if self.state.notice else UNLINKED_SECONDS
         for node, since in self._unlinked_since.items():
             if now - since >= patience:
                 if self.state.notice and node in self._peers and self._peers[node].alive:

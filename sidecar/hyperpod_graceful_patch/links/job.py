@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .. import console
+from ..core.hub import LOST_SECONDS, NAMED_SECONDS
 from ..protocol.peer_link import JobState, PeerState
 from ..protocol.rank_link import Loss
 
@@ -61,6 +62,11 @@ class JobLink(abc.ABC):
     @abc.abstractmethod
     def flushed(self) -> bool:
         """Whether all that can be sent has been."""
+
+    @property
+    def lost_seconds(self) -> float:
+        """How long a link may be down in a drain."""
+        return NAMED_SECONDS if self.always_beats else LOST_SECONDS
 
     @abc.abstractmethod
     def suspect(self) -> Loss | None:

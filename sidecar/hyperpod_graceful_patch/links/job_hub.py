@@ -121,7 +121,7 @@ class HubLink(JobLink):
                 self._drop_silent_peers()
                 if self.awaits_newcomers():
                     hub.await_newcomers(self._clock())
-                hub.tick(self._clock())
+                hub.tick(self._clock(), self.lost_seconds)
             self._sent = state
             if self._hub.state is not delivered:
                 delivered = self._hub.state

@@ -11,7 +11,7 @@ from ..config import PatchConfig
 from ..core import failures
 from ..core.attempt import Attempt, Start
 from ..core.history import History
-from ..core.hub import LOST_SECONDS, UNLINKED_SECONDS
+from ..core.hub import UNLINKED_SECONDS
 from ..links.job import JobLink
 from ..links.job_hub import HubLink, PeerConnection
 from ..links.job_spoke import SpokeLink
@@ -56,8 +56,8 @@ class Peers:
     @property
     def unreachable(self) -> bool:
         """Whether it is no use waiting for the hub."""
-        patience = LOST_SECONDS if self.own.notice else UNLINKED_SECONDS
-        return self.link is None or self.link.down_for >= patience
+        link = self.link
+        return link is None or link.down_for >= (link.lost_seconds if self.own.notice else UNLINKED_SECONDS)
 
     def join(self, attempt: Attempt, start: Start) -> None:
         if self.link:

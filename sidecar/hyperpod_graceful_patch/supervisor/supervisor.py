@@ -258,8 +258,9 @@ class Supervisor:
 
     def publish(self) -> None:
         """Passes any change on to the peers, the ranks and the sidecar."""
-        self.peers.tell_health()
         was_saving = self.ranks.survivors.are_saving
+        self.ranks.survivors.name_failed_rank()  # Of a fault alone, the ranks of a drain would exit.
+        self.peers.tell_health()
         self.ranks.pass_on_news()
         if self.ranks.survivors.are_saving and not was_saving:
             self.workload.on_loss()

@@ -72,11 +72,14 @@ class Survivors:
                 return
         self._peers.tell(followed=tuple(sorted(self._ranks.values())))
 
-    def pass_on_news(self) -> None:
-        attempt, progress, peers = self._attempt, self._attempt.progress, self._peers
+    def name_failed_rank(self) -> None:
+        attempt = self._attempt
         if self._has_followed and (failed := next((each for each in attempt.workers if each.failed), None)):
             rank = failed.raised.rank if failed.raised else attempt.global_rank(failed)
             self._declare(self._own_loss(rank, losses.FAILED if failed.raised else losses.DIED))
+
+    def pass_on_news(self) -> None:
+        progress, peers = self._attempt.progress, self._peers
         if progress.loss is None and (loss := peers.job.loss or peers.own.loss):
             self._begin(loss)
         if progress.loss and not progress.rescue and (rescue := peers.own.rescue or peers.job.rescue):

@@ -5,6 +5,7 @@ import importlib.util
 import json
 
 from hyperpod_graceful_patch.rank import frameworks
+from hyperpod_graceful_patch.rank.rescue import internals as rescue
 
 adapted = {}
 for name in frameworks.FRAMEWORKS:
@@ -24,6 +25,8 @@ libraries = [
     *map(of("lightning.internals").of, ("lightning.pytorch", "pytorch_lightning")),
     of("torch_internals").TORCH,
     of("torch_internals").FSDP,
+    rescue.TORCH,
+    rescue.FSDP,
     of("deepspeed_internals").DEEPSPEED,
 ]
 installed = [each for each in libraries if importlib.util.find_spec(each.package)]

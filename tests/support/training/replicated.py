@@ -155,6 +155,26 @@ def with_transformers():
         def on_evaluate(self, args, state, control, metrics, **_):
             event(f"saw at {state.global_step} {metrics['eval_loss']}", show=True)
 
+    class Remember(transformers.TrainerCallback):
+        """A list that grows in each rank's own way, and a tensor that is too large for a note."""
+
+        def __init__(self):
+            self.draws, self.queue = [], torch.zeros(10**5)
+
+        def on_step_begin(self, *_, **__):
+            self.draws.append(RANK + torch.rand(1).item())
+
+        def on_step_end(self, args, state, control, **_):
+            if OPTIONS["queue"] != "own, from step 5":
+                self.queue[state.global_step] = 1 + RANK * (OPTIONS["queue"] == "own")
+            elif state.global_step >= 5:
+                self.queue = self.queue + RANK + 1
+
+        def on_train_end(self, *_, **__):
+            found = [None] * WORLD
+            distributed.all_gather_object(found, (self.draws, self.queue[:10].tolist()))
+            event(f"saw {found}", show=True)
+
     class Trainer(transformers.Trainer):
         def _save_optimizer_and_scheduler(self, folder):
             event(f"saving {self.state.global_step}")
@@ -191,7 +211,8 @@ def with_transformers():
     else:
         settings |= {"use_cpu": True, "ddp_backend": "gloo", "ddp_find_unused_parameters": FINDS_UNUSED}
     args = transformers.TrainingArguments("out", **settings)
-    trainer = Trainer(network(), args, train_dataset=Rows(), eval_dataset=Rows(), callbacks=[Show()])
+    callbacks = [Show(), Remember()] if "queue" in OPTIONS else [Show()]
+    trainer = Trainer(network(), args, train_dataset=Rows(), eval_dataset=Rows(), callbacks=callbacks)
     trainer.can_return_loss = True
     trainer.train(OPTIONS.get("resume"))
     show_weights(trainer.model)

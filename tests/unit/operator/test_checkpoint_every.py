@@ -23,10 +23,10 @@ def every(value):
     return {"hyperpod-graceful/checkpoint-every": value}
 
 
-def injected(*layers):
+def injected(*layers, variable=CHECKPOINT_EVERY):
     settings, warnings = resolve(layers, ON)
     (trainer,) = inject({"spec": SPEC}, settings, SidecarSpec("image")).pod["spec"]["containers"]
-    return {each["name"]: each.get("value") for each in trainer["env"]}.get(CHECKPOINT_EVERY), warnings
+    return {each["name"]: each.get("value") for each in trainer["env"]}.get(variable), warnings
 
 
 def codes(annotations, *inherited):

@@ -1,6 +1,7 @@
 """The names in torch that we lean on, and that are not part of its documented interface.
 
 Those of its C++ classes cannot be looked up ahead. process_group.py has a default for the ones that it reads.
+These are used only where they exist: _orig_mod and _create_chunk_sharded_tensor.
 """
 
 from .internals import Internals
@@ -10,8 +11,8 @@ TORCH = Internals(
     {
         "torch": "_C._get_accelerator _C._get_privateuse1_backend_name",
         "torch:Tensor": "_base _version _backward_hooks _post_accumulate_grad_hooks",
-        "torch.nn:Module": """self._parameters self._buffers self._forward_hooks self._forward_pre_hooks
-            self._backward_hooks self._backward_pre_hooks""",
+        "torch.nn:Module": """self._parameters self._buffers self._modules self._forward_hooks
+            self._forward_pre_hooks self._backward_hooks self._backward_pre_hooks""",
         "torch.optim:Optimizer": "self._optimizer_step_pre_hooks self._optimizer_step_post_hooks",
         "torch.optim.optimizer": "register_optimizer_step_post_hook",
         "torch.utils.data:DataLoader": "_get_iterator _index_sampler self._iterator",

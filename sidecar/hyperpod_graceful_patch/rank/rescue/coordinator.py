@@ -3,10 +3,12 @@
 import concurrent.futures
 import datetime
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from ... import log
 from ...protocol.rank_link import Loss, Rescued
+from ..checkpoints.identity import digest
 from ..checkpoints.state.tensors import torch
 from ..errors import describe
 from . import planning
@@ -17,6 +19,19 @@ from .writing import Order
 ASKS = "asks"  # begins the coordinator's call
 CALL_SECONDS = 2.0
 _MOST_CALLS = 128  # at once
+
+
+def claim(folder: Path, switchboard: Switchboard) -> Path | None:
+    """The first survivor to make this file coordinates. If there are two, both save the right step."""
+    path = folder / f"coordinator-{digest(switchboard.roster[0].key.hex())}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return None
+    except OSError:  # Then the save will fail too, and say why.
+        log.ignored()
+    return path
 
 
 def coordinate(

@@ -66,6 +66,7 @@ class Recorder:
         self._readers: list[ReaderWatch] = []
         self._needs_snapshot = True
         self._signatures: Signatures = {}  # the latest
+        self._signed_large: set[tuple[str, str]] = set()
         self._volatile: frozenset[Any] = frozenset()
         self._template: object = None
         self._objects: set[str] = set()
@@ -87,6 +88,8 @@ class Recorder:
         is_due = point.mark > 1 or place.precedes_hooks or point.update % _SNAPSHOT_EVERY == 0
         is_snapshot = self._write(is_checked or is_due)
         self._needs_snapshot = place.precedes_hooks
+        if self._attributes.large != self._signed_large:  # Each must be seen to be alike on all ranks.
+            is_checked, self._signed_large = True, set(self._attributes.large)
         signatures = self._sign() if is_checked or place.precedes_hooks else None
         self._signatures = signatures or self._signatures
         if is_checked and signatures is not None:

@@ -8,6 +8,7 @@ from typing import Any
 from ... import waiting
 from ..checkpoints.state.tensors import torch
 from ..errors import Unsupported
+from . import internals
 
 _ABORT_SECONDS = 5.0
 _TOKENS = 101
@@ -29,6 +30,7 @@ class Layout:
 
 def layout(model: Any, optimizers: list[Any], world: int) -> Layout:
     """Raises Unsupported unless every part of the state is on more than one rank."""
+    internals.TORCH.verify()
     if any(hasattr(each, "consolidate_state_dict") for each in optimizers):
         raise Unsupported("each rank holds its own part of the optimizer")
     found = _of_fsdp1(model) or _of_mesh(model) or _of_ddp(model)
@@ -60,6 +62,7 @@ def _of_fsdp1(model: Any) -> Layout | None:
         return None
     if not all("HYBRID" in each.sharding_strategy.name for each in wrappers):
         raise Unsupported("FSDP keeps each shard on one rank only")
+    internals.FSDP.verify()
     return Layout((wrappers[0].process_group, wrappers[0]._inter_node_pg), wrappers[0].process_group)
 
 

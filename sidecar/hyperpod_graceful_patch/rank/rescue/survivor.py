@@ -5,31 +5,27 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ... import console, log, variables
 from ...core import failures, losses
 from ...protocol import rank_link
 from ...protocol.rank_link import Loss, Rescued
-from ..checkpoints.identity import digest
 from ..checkpoints.next_step import NextStep
 from ..checkpoints.state.tensors import torch
 from ..client import INTERRUPTED
 from ..errors import Unsupported, describe
 from ..exceptions import headline
 from ..process_group import collective_timeout, distributed
-from . import calls, coordinator, parking, planning, replicas, writing
+from . import calls, coordinator, neighbours, parking, planning, replicas, writing
 from .first_loss import FirstLoss
 from .follower import Follower, Place
-from .notes import FIRST_LOSS, Changes, History, InDoubt, Point
+from .notes import FIRST_LOSS, Changes, InDoubt, Point
 from .recorder import Recorder
 
 if TYPE_CHECKING:
     from ..frameworks.saves import Saves
 
-_NOTES = "notes"  # begins a neighbour's call
-_SEND_SECONDS = 10.0
 _NAMED_WITHIN = 10.0  # The parent names a loss this soon, if there is one.
 _ERROR_SECONDS = 2.0  # A script's own error gets this long to be raised on the other ranks too.
 _SETTLE_SECONDS = 0.3
@@ -49,10 +45,9 @@ class Survivor:
         self._point = Point(0, 0)
         self._confirmation: replicas.Confirmation | None = None
         self._recorder: Recorder | None = None
-        self._neighbour: calls.Channel | None = None
         self._why_none = ""  # why there is no recorder
-        self._histories = {self._client.rank: History()}
-        self._lock = threading.Lock()  # for the neighbours' histories
+        self._histories = neighbours.Histories(self._client.rank)
+        self._lock = threading.Lock()  # for `_loss`
         self._loss: Loss | None = None
         self._is_updating = False
         self._has_raised = False  # an error of its own
@@ -155,36 +150,17 @@ class Survivor:
             self._recorder = Recorder(self._loop.state, self._follower, self._loop.store)
             self._first_loss = FirstLoss(self._confirmation.count)
             self._loop.watch(cast(NextStep, self._first_loss), self._loop.hooks)
-            self._call_neighbour()
+            if why := self._histories.call_neighbour(self._switchboard) or "":
+                self._say_unprotected(why)
         self._is_followed, client.on_loss = True, self._on_message
         client.send(rank_link.Followed(self._rank, True))
 
     def _note(self, write: Callable[[], Changes]) -> None:
         try:
-            changes = write()
-            self._histories[self._rank].add(self._point, changes)
+            self._histories.add(self._point, write())
         except Exception as error:  # An error of ours ends only this protection.
             log.ignored()
             self._stop_recording(f"hyperpod-graceful raised {describe(error)}")
-            return
-        self._send(changes)
-
-    def _call_neighbour(self) -> None:
-        rank = calls.neighbour(self._switchboard.roster, self._rank)
-        try:
-            self._neighbour = self._switchboard.call(rank, _SEND_SECONDS)
-            self._neighbour.send((_NOTES, self._rank))
-        except OSError as error:
-            log.ignored()
-            self._say_unprotected(f"rank {self._rank} cannot reach rank {rank} ({error})")
-
-    def _send(self, changes: Changes) -> None:
-        try:
-            if self._neighbour:
-                self._neighbour.send((*self._point, changes))
-        except OSError:  # The neighbour may be the rank that is lost, so the notes go on without it.
-            log.ignored()
-            self._neighbour = None
 
     def _stop_recording(self, why: str) -> None:
         self._recorder = None
@@ -252,7 +228,7 @@ class Survivor:
             return
         if self._confirmation is None:
             self._end(Rescued(why=self._why_none))
-        elif claim := self._claim():
+        elif claim := coordinator.claim(self._loop.private, self._switchboard):
             lost = loss.ranks if loss.summary != losses.FAILED else ()
             seconds = float(
                 os.environ.get(variables.DRAIN_TIMEOUT, variables.DEFAULT_CHECKPOINT_DRAIN_TIMEOUT)
@@ -288,32 +264,13 @@ class Survivor:
                     if isinstance(error, InDoubt)
                     else f"reading their state raised {describe(error)}"
                 )
-        with self._lock:
-            histories = {rank: each.copy() for rank, each in self._histories.items()}
-        return planning.Report(
-            histories, {each.point: each.step for each in marks}, why, self._saves.last, more
-        )
-
-    def _claim(self) -> Path | None:
-        """The first survivor to make this file coordinates. If there are two, both save the right step."""
-        path = self._loop.private / f"coordinator-{digest(self._switchboard.roster[0].key.hex())}"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(exist_ok=False)
-        except FileExistsError:
-            return None
-        except OSError:  # Then the save will fail too, and say why.
-            log.ignored()
-        return path
+        steps = {each.point: each.step for each in marks}
+        return planning.Report(self._histories.copy(), steps, why, self._saves.last, more)
 
     def _serve(self, channel: calls.Channel) -> None:
-        kind, detail = channel.receive(_SEND_SECONDS)
-        if kind == _NOTES:
-            history = self._histories.setdefault(detail, History())
-            while True:
-                update, mark, changes = channel.receive(None)
-                with self._lock:
-                    history.add(Point(update, mark), changes)
+        kind, detail = channel.receive(neighbours.SEND_SECONDS)
+        if kind == neighbours.NOTES:
+            self._histories.keep_for(detail, channel)
         elif not self._is_called.is_set():
             self._is_called.set()
             self._on_loss(detail)

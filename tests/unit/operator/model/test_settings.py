@@ -148,6 +148,7 @@ def test_each_setting_is_explained_by_the_layer_that_decided_it():
         "container": ("", "chart"),
         "checkpoint": ("auto", "job"),
         "checkpoint-every": ("off", "chart"),
+        "checkpoint-on-failure": ("false", "chart"),
         "kinds": ("HyperPodPyTorchJob", "chart"),
         "run-id": ("llama", "template"),
         "release-after": ("900s", "namespace"),

@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from hyperpod_graceful_patch.core import losses
 from hyperpod_graceful_patch.core.hub import Hub
 from hyperpod_graceful_patch.protocol.peer_link import NodeOffer, PeerState
-from hyperpod_graceful_patch.protocol.rank_link import Exchanged
+from hyperpod_graceful_patch.protocol.rank_link import Exchanged, Loss
 from hyperpod_graceful_patch.protocol.records import Failure
 
 
@@ -110,3 +111,23 @@ def test_the_first_failure_is_decided_by_its_age_and_not_by_any_nodes_clock():
     assert hub.state.failure.rank == 1
     hub.update(peer(2, clock=104, failure=failure(2, 100)), 104)
     assert hub.state.failure == replace(failure(2, 100), elapsed=100)
+
+
+def test_a_pod_is_a_suspect_only_while_it_trains_and_its_link_is_gone_or_silent():
+    hub = linked()
+    hub.update(peer(1, name="b", followed=(2, 3)), 0)
+    hub.disconnected(2, 1)
+    assert hub.suspect([]) is None
+    assert hub.suspect([1]) == Loss("b", 1, (2, 3), losses.SILENT, is_whole_node=True)
+    hub.disconnected(1, 1)
+    assert hub.suspect([]) == Loss("b", 1, (2, 3), losses.VANISHED, is_whole_node=True)
+
+
+def test_the_first_loss_stands_and_nobody_waits_for_the_ranks_of_a_lost_node():
+    hub, first = linked(), Loss("b", 1, (1,), losses.SILENT, is_whole_node=True)
+    hub.update(peer(1, followed=(1,)), 0)
+    hub.update(peer(0, followed=(0,), loss=first), 1)
+    hub.update(peer(2, loss=Loss("c", 2, (2,), losses.DIED)), 2)
+    assert (hub.state.loss, hub.state.has_survivors) == (first, True)
+    hub.update(peer(0, loss=first), 3)
+    assert not hub.state.has_survivors

@@ -4,7 +4,7 @@ import pytest
 
 from hyperpod_graceful_patch.platforms.slurm import ending, environment, journal, srun_line
 from hyperpod_graceful_patch.platforms.slurm.control import Job, job_id, parse_job
-from hyperpod_graceful_patch.platforms.slurm.ending import PREEMPTION, TIME_LIMIT
+from hyperpod_graceful_patch.platforms.slurm.ending import LOST_NODE, PREEMPTION, TIME_LIMIT
 from hyperpod_graceful_patch.platforms.slurm.history import History
 from hyperpod_graceful_patch.platforms.slurm.margin import margin
 from hyperpod_graceful_patch.platforms.slurm.task import trains_with_others
@@ -48,6 +48,9 @@ def test_an_element_of_an_array_is_never_named_by_the_arrays_id():
         (143, TIME_LIMIT, Job(), 2, ("requeued", 143, True)),
         (143, TIME_LIMIT, None, 0, ("requeued", 143, True)),
         (143, TIME_LIMIT, Job(), 3, ("stalled", 143, False)),
+        (1, LOST_NODE, Job(), 2, ("requeued", 143, True)),
+        (1, LOST_NODE, Job(), 3, ("stalled", 143, False)),
+        (1, LOST_NODE, Job(state="COMPLETING"), 0, ("cancelled", 143, False)),
         (143, TIME_LIMIT, Job(may_requeue=False), 0, ("interrupted", 143, False)),
         (143, TIME_LIMIT, Job(batch_flag=0), 0, ("interrupted", 143, False)),
         (143, TIME_LIMIT, Job(state="COMPLETING"), 0, ("cancelled", 143, False)),

@@ -63,6 +63,7 @@ def test_a_name_is_required_only_from_the_version_that_brought_it(library):
 
 # Ours, Python's, torchmetrics' count of updates, and the value of torch's FSDP_FLATTENED.
 NO_INTERNALS = {"_loader", "_SteeringStep", "_replace", "_update_count", "_fsdp_flattened"}
+NO_INTERNALS |= {"_begin", "_end", "_in_epoch", "_oldest", "_changes"}
 
 
 def private_names(path):
@@ -75,7 +76,7 @@ def private_names(path):
 
 
 def test_each_private_name_that_we_use_is_in_a_list():
-    paths = {*RANK.glob("frameworks/**/*.py"), *RANK.glob("checkpoints/**/*.py")}
+    paths = {*RANK.glob("frameworks/**/*.py"), *RANK.glob("checkpoints/**/*.py"), *RANK.glob("rescue/*.py")}
     lists = {path for path in paths if path.name.endswith("internals.py")}
     listed = set(re.findall(r"\w+", "".join(path.read_text() for path in lists)))
     # libraries.py declares the state of classes that a script may not use, and skips what a version lacks.

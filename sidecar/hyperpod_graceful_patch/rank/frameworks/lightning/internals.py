@@ -1,4 +1,7 @@
-"""The names in Lightning that we lean on, and that are not part of its documented interface."""
+"""The names in Lightning that we lean on, and that are not part of its documented interface.
+
+These are hooked only where they exist: _save_topk_checkpoint, and _ChildProcessObserver with _terminate_all.
+"""
 
 from ..internals import Internals, Names
 
@@ -19,7 +22,7 @@ _NAMES = {
         self._restarting self._combined_loader self._combined_loader_states_to_load self._data_fetcher
         self._last_train_dl_reload_epoch self.epoch_progress self.epoch_loop""",
     "loops.training_epoch_loop:_TrainingEpochLoop": """on_run_start on_advance_end done self._results
-        self.batch_progress self.val_loop""",
+        self.batch_progress self.val_loop _should_check_val_fx""",
     "loops.evaluation_loop:_EvaluationLoop": """run _evaluation_step _on_evaluation_model_train
         self._combined_loader self._seen_batches_per_dataloader self.batch_progress""",
     "loops.fetchers:_PrefetchDataFetcher": "combined_loader self.batches",
@@ -27,7 +30,7 @@ _NAMES = {
     "utilities.combined_loader:_MaxSizeCycle": "self._consumed",
     "strategies.strategy:Strategy": "self._checkpoint_io",
     "plugins.precision:Precision": "_after_closure _clip_gradients",
-    "core.module:LightningModule": "self._strict_loading",
+    "core.module:LightningModule": "self._strict_loading self._current_fx_name",
     "callbacks:LearningRateFinder": "self._early_exit",
     "callbacks:BatchSizeFinder": "self._early_exit",
     "loggers:CSVLogger": "self._experiment self._version",

@@ -5,6 +5,7 @@ from ..internals import Internals
 ACCELERATE = Internals(
     "accelerate",
     {
+        "accelerate.state:PartialState": "_shared_state",
         "accelerate.data_loader:DataLoaderShard": """self.base_dataloader self.iteration
             self.end_of_dataloader""",
         "accelerate.data_loader:DataLoaderDispatcher": """self.base_dataloader self.iteration

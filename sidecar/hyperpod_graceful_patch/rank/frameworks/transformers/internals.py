@@ -1,4 +1,7 @@
-"""The names in Transformers that we lean on, and that are not part of its documented interface."""
+"""The names in Transformers that we lean on, and that are not part of its documented interface.
+
+Trainer._tr_loss is read only where it exists.
+"""
 
 from ..internals import Internals
 
@@ -10,7 +13,8 @@ TRANSFORMERS = Internals(
     {
         "transformers.trainer:Trainer": f"""{STEP_END} _inner_training_loop get_batch_samples _evaluate
             _save_checkpoint _save store_flos {LOAD_MODEL} {LOAD_OPTIMIZER} _load_callback_state
-            _load_rng_state _issue_warnings_after_load self._globalstep_last_logged self._total_loss_scalar
+            _save_rng_state _load_rng_state _issue_warnings_after_load
+            self._globalstep_last_logged self._total_loss_scalar
             self.is_deepspeed_enabled self.is_fsdp_enabled self.callback_handler self.control""",
         "transformers.trainer": """torch logger PreTrainedModel TrainerCallback TrainingArguments
             TRAINER_STATE_NAME _is_peft_model skip_first_batches deepspeed_load_checkpoint load_fsdp_optimizer

@@ -99,11 +99,14 @@ def test_timed_saves_push_nothing_out_of_the_report():
     assert (report.checkpoints, report.dropped.checkpoints) == ((PERIODIC, timed(80)), 0)
 
 
-def test_timed_saves_that_keep_failing_give_one_event():
-    failures = tuple(Incident("timed-save-failed", f"step {step}: the disk is full") for step in range(5))
+@pytest.mark.parametrize(
+    ("kind", "reason"), [("timed-save-failed", "TimedSaveFailed"), ("rank-lost", "RankLost")]
+)
+def test_timed_saves_that_keep_failing_and_a_loss_that_each_pod_tells_of_give_one_event(kind, reason):
+    failures = tuple(Incident(kind, f"in the words of {number}") for number in range(5))
     first = fold(seen(1700, replace(SAVED, incidents=failures[:1])))
     later = fold(seen(1800, replace(SAVED, incidents=failures)), report=first)
-    assert [incidents.event_reason(each) for _, each in incidents.added(BLANK, first)] == ["TimedSaveFailed"]
+    assert [incidents.event_reason(each) for _, each in incidents.added(BLANK, first)] == [reason]
     assert list(incidents.added(first, later)) == []
 
 
