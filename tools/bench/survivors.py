@@ -58,8 +58,8 @@ def from_death_to_checkpoint() -> None:
         print("  {:<8}named {}; whole {}; the save alone {}".format(how, *figures), flush=True)
 
 
-def _step_milliseconds(framework: str, run: tuple[str, ...] | None) -> float:
-    options = {"steps": _STEPS, "rows": 10**4}
+def _step_milliseconds(framework: str, run: tuple[str, ...] | None, **more: bool) -> float:
+    options = {"steps": _STEPS, "rows": 10**4, **more}
     with private_network() as network:
         job = FailingJob(network, framework, "batchnorm", options, nodes=1, ranks=2, run=run or ())
         job.start(stock=not run).weights()
@@ -71,11 +71,10 @@ def step_with_checkpoint_on_failure() -> None:
     ways = {"stock": None, "checkpoint: auto": SAVING, "checkpoint-on-failure": ON_FAILURE}
     for framework in ("transformers", "lightning"):
         print(f" {framework}")
-        alternate(
-            {name: functools.partial(_step_milliseconds, framework, run) for name, run in ways.items()},
-            5,
-            "ms",
-        )
+        measure = functools.partial(_step_milliseconds, framework)
+        contenders = {name: functools.partial(measure, run) for name, run in ways.items()}
+        floor = functools.partial(measure, None, one_more_all_reduce=True)
+        alternate({**contenders, "stock and an all-reduce": floor}, 5, "ms")
 
 
 ALL = [work_lost_to_a_killed_node, from_death_to_checkpoint, step_with_checkpoint_on_failure]

@@ -66,6 +66,8 @@ def network():
 
 
 def step_ended(step):
+    if OPTIONS.get("one_more_all_reduce"):
+        distributed.all_reduce(torch.ones(1))
     os.write(1, f"rank {RANK} ended step {step} at {time.time()}\n".encode())
     event(f"step {step}", show=True)
 

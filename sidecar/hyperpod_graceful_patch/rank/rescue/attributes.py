@@ -9,11 +9,11 @@ import operator
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from ..checkpoints.state import clocks, objects, plain, tensors
+from ..checkpoints.state import clocks, generators, objects, plain, tensors
 from ..checkpoints.state.attributes import Changes, Key
 from ..checkpoints.state.tensors import torch
 from . import notes
-from .packing import pack, unpack
+from .packing import GeneratorStates, pack, unpack
 
 _LARGEST = 64 * 1024  # bytes of one attribute in a note
 _BUDGET = 2000  # see plain.Encoder
@@ -49,6 +49,7 @@ class AttributeWatch:
         self._lengths: dict[Key, tuple[Any, int]] = {}  # of the containers that have not changed yet
         self._logs: dict[Key, list[Any]] = {}  # the lists that grow, as far as they have been noted
         self._noted: set[Key] = set()
+        self._states = GeneratorStates()
         self._known: set[Key] = set()  # Those have changed at some time.
 
     def follow(
@@ -120,7 +121,12 @@ class AttributeWatch:
         self._mutable.add(key)
         if type(value) is list and self._note_log(key, value):
             return
-        if packed := self._packed(key, value):
+        if kind := generators.kind_of(value):
+            state = generators.get(value, kind)
+            packed: bytes | None = self._states.pack(key, state, lambda _: pack(plain.encode(value)))
+        else:
+            packed = self._packed(key, value)
+        if packed:
             self._put(key, notes.ATTRIBUTE, packed)
 
     def _note_log(self, key: Key, value: list[Any]) -> bool:

@@ -1,8 +1,10 @@
 """Connections from rank to rank. They need no parent and no hub, since either may be what was lost."""
 
+import contextlib
 import hmac
 import os
 import pickle
+import select
 import socket
 import struct
 import threading
@@ -21,6 +23,7 @@ _LENGTH = struct.Struct("!Q")
 _KEY = 16  # bytes that each end shows the other
 _GREETING_SECONDS = 2.0
 _MOST_STRANGERS = 256
+_MOST_READ = 2**20
 _open: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
@@ -40,7 +43,7 @@ class Channel:
     """It carries pickles, so it exists only once both ends have shown the job's key."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
+        self.socket, self._pending = connection, bytearray()
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def send(self, message: object) -> None:
@@ -52,6 +55,26 @@ class Channel:
         if seconds != self.socket.gettimeout():
             self.socket.settimeout(seconds)
         return pickle.loads(_read(self.socket, *_LENGTH.unpack(_read(self.socket, _LENGTH.size))))
+
+    def is_readable(self, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
+
+    def arrived(self) -> tuple[list[Any], bool]:
+        """The whole messages that are here, and whether another has begun. Raises OSError after the last."""
+        found, pending = [], self._pending
+        self.socket.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            if not (piece := self.socket.recv(_MOST_READ)):
+                raise ConnectionError("the other rank has hung up")
+            pending += piece
+        while len(pending) >= _LENGTH.size:
+            if len(pending) < (end := _LENGTH.size + _LENGTH.unpack_from(pending)[0]):
+                break
+            found.append(pickle.loads(pending[_LENGTH.size : end]))
+            del pending[:end]
+        return found, bool(pending)
 
 
 class Switchboard:
@@ -143,7 +166,7 @@ def neighbour(roster: list[Entry], rank: int) -> int:
 def _read(connection: socket.socket, size: int) -> bytes:
     pieces = []
     while size:
-        if not (piece := connection.recv(min(size, 2**20))):
+        if not (piece := connection.recv(min(size, _MOST_READ))):
             raise ConnectionError("the other rank has hung up")
         pieces.append(piece)
         size -= len(piece)

@@ -3,6 +3,7 @@
 import ctypes
 import io
 import pickle
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..checkpoints.state.tensors import torch
@@ -21,6 +22,25 @@ def pack(value: Any) -> bytes:
     pickler.fast = True  # With a memo, the bytes would depend on which strings are one object.
     pickler.dump(value)
     return file.getvalue()
+
+
+class GeneratorStates:
+    """Packs each only when it has changed, since most are not drawn from in a step."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, tuple[Any, bytes]] = {}
+
+    def pack(self, name: Hashable, state: Any, packer: Callable[[Any], bytes] = pack) -> bytes:
+        seen, last = _comparable(state), self._last.get(name)
+        if last is None or last[0] != seen:
+            last = self._last[name] = seen, packer(state)
+        return last[1]
+
+
+def _comparable(state: Any) -> Any:
+    if type(state) is tuple:  # Python's holds only numbers, and NumPy's has an array in second place.
+        return state if type(state[1]) is tuple else (state[0], state[1].tobytes(), state[2:])
+    return bytes_of(state) if isinstance(state, torch().Tensor) else pack(state)
 
 
 def unpack(packed: bytes) -> Any:

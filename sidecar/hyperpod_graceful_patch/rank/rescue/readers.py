@@ -6,7 +6,7 @@ from typing import Any
 from ..checkpoints.state import loaders, objects, plain
 from ..checkpoints.state.reader import Reader, Stored
 from . import attributes, notes
-from .packing import pack, unpack
+from .packing import GeneratorStates, pack, unpack
 
 
 class ReaderWatch:
@@ -17,6 +17,7 @@ class ReaderWatch:
         self._attributes = attributes.AttributeWatch(draft, f"reader {number}")
         self._workers: set[tuple[str, int]] = set()
         self._noted_fetch: Any = None
+        self._states = GeneratorStates()
         self.reader: Reader | None = None
 
     def follow(self, reader: Reader, ahead: int) -> Stored:
@@ -42,7 +43,11 @@ class ReaderWatch:
         fetch = reader.trail.draws_before(trained) if ahead else None
         if fetch is not self._noted_fetch:
             self._noted_fetch = fetch
-            put(notes.READER, (number, "fetch"), fetch and pack(fetch))
+            put(notes.READER, (number, "fetch"), fetch and tuple(tuple(each) for each in fetch))
+            for group, found in enumerate(fetch or ()):
+                for name, state in found.items():
+                    key: tuple[Any, ...] = ("fetch", group, name)
+                    put(notes.READER, (number, *key), self._states.pack(key, state))
         if (workers := reader.workers).count:
             rounds = {"last_round": workers.carried(ahead + trained % workers.count)}
             rounds["workers"] = workers.carried() if workers.persist else {}
@@ -81,7 +86,9 @@ def in_note(note: notes.Note, number: int, full: Stored) -> Stored:
     if (upcoming := parts.get(("next",))) and upcoming[0] == trained:
         position["next"] = upcoming[1]
     if ("fetch",) in parts:
-        position["before_ahead"] = plain.encode(unpack(parts["fetch",]))
+        groups = enumerate(parts["fetch",])
+        draws = tuple({name: unpack(parts["fetch", at, name]) for name in names} for at, names in groups)
+        position["before_ahead"] = plain.encode(draws)
     return position
 
 

@@ -15,7 +15,7 @@ from . import attributes, notes
 from .buffers import BufferWatch
 from .follower import Follower, Place
 from .notes import InDoubt, Point
-from .packing import pack
+from .packing import GeneratorStates, pack
 from .readers import ReaderWatch
 
 SCRIPT = "script"  # the owner of the loop's own attributes in a note
@@ -64,6 +64,7 @@ class Recorder:
             BufferWatch(self._draft),
         )
         self._readers: list[ReaderWatch] = []
+        self._states = GeneratorStates()
         self._needs_snapshot = True
         self._signatures: Signatures = {}  # the latest
         self._signed_large: set[tuple[str, str]] = set()
@@ -165,7 +166,7 @@ class Recorder:
         if as_snapshot:
             self._snapshot(readers)
         for name, read in self._generators:
-            put(notes.GENERATOR, name, pack(read()))
+            put(notes.GENERATOR, name, self._states.pack(name, read()))
         for name, value in self._follower.own().items():
             put(notes.OWN, name, pack(value))
         objects = self._follower.objects()

@@ -113,6 +113,7 @@ class Survivor:
             self._is_followed, self._client.on_loss = False, lambda _: None
             self._client.send(rank_link.Followed(self._rank, False, self._is_over.is_set()))
             self._parking.close()
+            self._histories.hang_up()
             self._switchboard.close()
 
     def _begin(self) -> None:

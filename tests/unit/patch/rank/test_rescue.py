@@ -1,12 +1,17 @@
 """Which step the survivors of a lost rank save, and from whose notes."""
 
+import contextlib
 import socket
+import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
-from hyperpod_graceful_patch.rank.rescue import calls, notes
+from hyperpod_graceful_patch.rank.rescue import calls, neighbours, notes
 from hyperpod_graceful_patch.rank.rescue.notes import History, InDoubt, Point
 from hyperpod_graceful_patch.rank.rescue.planning import Report, plan
+from tools.waiting import until
 
 DRAWS, COUNT = (notes.GENERATOR, "torch", None), (notes.ATTRIBUTE, ("script", "callback", "count"), None)
 VOLATILE, SHARED = (notes.VOLATILE, None, None), (notes.SHARED, None, None)
@@ -99,24 +104,42 @@ def test_notes_are_kept_as_far_from_their_rank_as_can_be(machines, pods, expecte
     assert [calls.neighbour(roster, rank) for rank in range(len(roster))] == expected
 
 
-def test_a_rank_serves_only_callers_with_the_jobs_key(monkeypatch):
-    def gather(found, mine):
-        found[:] = [mine]
+@pytest.fixture
+def switchboard(monkeypatch):
+    """Of a world of one rank, which calls itself."""
+    distributed = SimpleNamespace(
+        get_world_size=lambda: 1, all_gather_object=lambda found, mine: found.__setitem__(0, mine)
+    )
+    monkeypatch.setattr(calls, "torch", lambda: SimpleNamespace(distributed=distributed))
+    with contextlib.ExitStack() as stack:
 
-    class Torch:
-        class distributed:
-            get_world_size, all_gather_object = staticmethod(lambda: 1), staticmethod(gather)
+        def make(serve):
+            stack.callback((board := calls.Switchboard(True, serve)).close)
+            board.join(0, 0)
+            return board
 
-    monkeypatch.setattr(calls, "torch", Torch)
-    board = calls.Switchboard(True, lambda channel: channel.send(("heard", channel.receive(5))))
-    board.join(0, 0)
-    try:
-        with socket.create_connection(("127.0.0.1", board.roster[0].port), 5) as stranger:
-            stranger.sendall(b"x" * 16)
-            assert stranger.recv(1) == b""
-        channel = board.call(0, 5)
-        with channel.socket:
-            channel.send("notes")
-            assert channel.receive(5) == ("heard", "notes")
-    finally:
-        board.close()
+        yield make
+
+
+def test_a_rank_serves_only_callers_with_the_jobs_key(switchboard):
+    board = switchboard(lambda channel: channel.send(("heard", channel.receive(5))))
+    with socket.create_connection(("127.0.0.1", board.roster[0].port), 5) as stranger:
+        stranger.sendall(b"x" * 16)
+        assert stranger.recv(1) == b""
+    with (channel := board.call(0, 5)).socket:
+        channel.send("notes")
+        assert channel.receive(5) == ("heard", "notes")
+
+
+def test_every_note_that_has_arrived_counts_however_seldom_they_are_read(switchboard, monkeypatch):
+    sender, keeper, large = neighbours.Histories(0), neighbours.Histories(1), b"x" * 2**25
+    board = switchboard(lambda channel: keeper.keep_for(channel.receive(5)[1], channel))
+    assert sender.call_neighbour(board) is None
+    sender.add(Point(1, 0), {COUNT: large})  # That is more than the sockets hold.
+    until(lambda: keeper.copy()[0].at(Point(1, 0)), "the large note")
+    asleep = threading.Event()
+    monkeypatch.setattr(neighbours, "time", SimpleNamespace(sleep=lambda _: asleep.set() or time.sleep(60)))
+    assert asleep.wait(30)
+    sender.add(Point(1, 1), {DRAWS: "last"})
+    assert keeper.copy()[0].at(Point(1, 1)) == {COUNT: large, DRAWS: "last"}
+    sender.hang_up()
