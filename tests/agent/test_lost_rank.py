@@ -92,6 +92,15 @@ def test_one_replica_of_each_shard_saves(job, case):
 
 
 @pytest.mark.parametrize(
+    "case", long_except([f"{f} {k}" for f in FRAMEWORKS for k in ("hsdp1", "hsdp2")], "transformers hsdp1")
+)
+def test_gradients_that_an_accumulation_has_gathered_are_dropped(job, case):
+    job = job(*case.split(), {"accumulate": 2, "steps": 3}, world=4)
+    job.saves(1, 1, "forward 4")
+    job.ends_as_undisturbed(2)
+
+
+@pytest.mark.parametrize(
     ("kind", "options", "world"), [("batchnorm", {"workers": 2}, 2), ("hsdp2", {}, 4)], ids=["ddp", "hsdp"]
 )
 def test_a_resumable_loop_loses_no_step_either(job, kind, options, world):

@@ -5,6 +5,7 @@ KIND is ddp, lora, batchnorm, hsdp1, hsdp2 or fsdp2. HSDP has two shards, and ha
 
 import hashlib
 import importlib
+import itertools
 import json
 import os
 import sys
@@ -25,6 +26,7 @@ STEPS, ACCUMULATE, PACE = OPTIONS.get("steps", 8), OPTIONS.get("accumulate", 1),
 EVALUATE, SAVE, STATE = OPTIONS.get("evaluate"), OPTIONS.get("save"), OPTIONS.get("state", "full")
 # Otherwise DDP forms its buckets anew after each start's first step, and three ranks add in another order.
 FINDS_UNUSED = WORLD > 2
+FORWARDS = itertools.count(1)
 ALL_REDUCE = distributed.ProcessGroup.allreduce
 
 
@@ -53,6 +55,7 @@ class Network(torch.nn.Module):
 
     def forward(self, x, return_loss=True):
         time.sleep(PACE)
+        event(f"forward {next(FORWARDS)}")
         return {"loss": (self.layers(x) - x.sum(1, keepdim=True)).square().mean()}
 
 

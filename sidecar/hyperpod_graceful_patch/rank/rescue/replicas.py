@@ -155,7 +155,8 @@ def settle(model: Any) -> None:
         if handle := wrapper._handle:
             handle._training_state, handle._prefetched = type(handle._training_state).IDLE, False
             flat = handle.flat_param
-            flat.grad = None
+            for each in (flat, *(flat._params or ())):  # An accumulation leaves whole gradients on those.
+                each.grad = None
             for name in ("_full_param_padded", "_full_prec_full_param_padded"):
                 if (gathered := getattr(flat, name, None)) is not None:
                     setattr(flat, name, empty := torch().empty_like(gathered))
