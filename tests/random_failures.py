@@ -51,7 +51,7 @@ def run_job(number, count, seed):
             began = time.monotonic()
             job.says(NAMED)
             named = time.monotonic() - began
-            job.says(OVER)
+            job.says(OVER, 60)
             over, last, said = time.monotonic() - began, max(job.ended), re.search(f"{OVER}.*", job.log)[0]
             job.kill()
             job.start().wait(lambda: job.ended, "a step")

@@ -141,6 +141,8 @@ def with_transformers():
     class Show(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, **_):
             on_first_step(trainer.model_wrapped)
+            if OPTIONS.get("ahead") == RANK:  # as if it had got through a batch that the others have not
+                trainer.current_flos += 0.0
             event(f"begin {state.global_step + 1}")
 
         def on_optimizer_step(self, args, state, control, **_):

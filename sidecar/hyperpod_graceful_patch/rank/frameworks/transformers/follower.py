@@ -51,6 +51,8 @@ class TransformersFollower(Follower):
         for each in (states.PartialState, states.AcceleratorState):
             each._shared_state.update(process_index=rank, local_process_index=rank)
         trainer._globalstep_last_logged = self._logged["last"]
+        # The save gathers it, and it is an int on a rank that has had no batch since the last log.
+        trainer.current_flos = float(trainer.current_flos)
         self._saves.evaluation, self._saves.pending = None, place.pending
 
     def assemble(self, stored: Stored, rank: OfRank) -> Stored:
