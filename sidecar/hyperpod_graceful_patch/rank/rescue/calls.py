@@ -1,6 +1,5 @@
 """Connections from rank to rank. They need no parent and no hub, since either may be what was lost."""
 
-import contextlib
 import hmac
 import os
 import pickle
@@ -64,8 +63,7 @@ class Channel:
     def arrived(self) -> tuple[list[Any], bool]:
         """The whole messages that are here, and whether another has begun. Raises OSError after the last."""
         found, pending = [], self._pending
-        self.socket.setblocking(False)
-        with contextlib.suppress(BlockingIOError):
+        if self.is_readable(0):
             if not (piece := self.socket.recv(_MOST_READ)):
                 raise ConnectionError("the other rank has hung up")
             pending += piece
