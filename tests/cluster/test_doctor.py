@@ -25,7 +25,7 @@ def test_it_says_which_settings_hold_here_and_where_they_come_from(namespaces):
     assert done.stdout.splitlines()[-1] == (
         f"ok    settings: jobs in namespace {namespace.name} are on (from the namespace); "
         "from the namespace: checkpoint=auto; from the chart: drain-signal=SIGTERM, stay-timeout=1800s, "
-        "checkpoint-every=off, release-after=off, kinds=HyperPodPyTorchJob; "
+        "checkpoint-every=off, checkpoint-on-failure=false, release-after=off, kinds=HyperPodPyTorchJob; "
         "from checkpoint=auto: drain-timeout=300s, gang=true"
     )
     document = yaml.safe_load(doctor(namespace, "-o", "yaml").stdout)
