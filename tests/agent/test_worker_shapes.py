@@ -34,6 +34,14 @@ def test_ranks_with_no_handler_die_at_once_and_have_not_failed(agent, shape):
     assert "idle for" not in job.log
 
 
+@pytest.mark.parametrize("how", ["slow-pipe", "endless-pipe"])
+def test_a_script_that_copies_its_ranks_output_is_ended_after_the_last_line(agent, how):
+    job = agent(str(PROGRAMS / "entry.py"), how, WORKER, "--save=0", "--lines=1", ranks=1, run=LONG_DRAIN)
+    job.start().prints(": training").terminate().ends("interrupted", 143)
+    assert "rank 0: line 0" in job.log
+    assert "went on" not in job.log
+
+
 def test_a_nested_launcher_neither_kills_a_slow_save_nor_hides_a_failed_one(agent):
     words, ranks = WORKER_SHAPES["torchrun"]
     job = agent(*words, WORKER, "--save=2", "--failed-save=7", ranks=1).start().prints(": training", ranks)

@@ -14,16 +14,27 @@ from .. import variables
 
 _WAITS = {"waitpid", "waitid", "wait", "wait3", "wait4", "system"}
 _LOG_SECONDS = 0.3  # torchrun's threads read the ranks' logs ten times a second.
+_COPY_SECONDS = 2  # for the ranks' last lines, if the script does not come to its wait before
 
 
 def hold(number: int, frame: FrameType | None) -> None:
     theirs = _signal.getsignal(_signal.SIGTERM)
+    is_parked = is_released = False
 
-    def end(number: int, frame: FrameType | None) -> None:
+    def release(number: int, frame: FrameType | None) -> None:
         """The supervisor sends SIGTERM when the ranks have exited."""
+        nonlocal is_released
+        is_released = True
+        if is_parked:
+            end(number, frame)
+        _signal.signal(_signal.SIGALRM, end)
+        _signal.alarm(_COPY_SECONDS)
+
+    def end(_number: int, frame: FrameType | None) -> None:
+        _signal.alarm(0)
         try:
             if callable(theirs):
-                theirs(number, frame)
+                theirs(_signal.SIGTERM, frame)
         finally:  # A launcher's handler raises, and its traceback would read as a failure.
             _exit()
 
@@ -36,6 +47,10 @@ def hold(number: int, frame: FrameType | None) -> None:
             _signal.signal(each, _signal.SIG_DFL if handler is None else handler)
 
     def park() -> None:
+        nonlocal is_parked
+        is_parked = True
+        if is_released:
+            end(_signal.SIGTERM, sys._getframe())
         while before:
             time.sleep(0.1)  # It is short, because a signal that lands on another thread does not end it.
 
@@ -46,7 +61,7 @@ def hold(number: int, frame: FrameType | None) -> None:
 
     # Ignoring HOLD_SIGNAL tells the supervisor that we are held, so it comes last.
     ours = {
-        _signal.SIGTERM: end,
+        _signal.SIGTERM: release,
         variables.HOLD_AT_WAIT_SIGNAL: resume,
         variables.HOLD_SIGNAL: _signal.SIG_IGN,
     }

@@ -27,10 +27,13 @@ if __name__ == "__main__":
         child = subprocess.Popen(command)
         while child.poll() is None:
             time.sleep(0.05)
-    elif how == "pipe":
+    elif how in ("pipe", "slow-pipe", "endless-pipe"):
         child = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         for line in child.stdout:
+            time.sleep(0.3 if how == "slow-pipe" else 0)  # as if it also sent the line to a service
             print(line, end="", flush=True)
+        if how == "endless-pipe":
+            time.sleep(3600)
         child.wait()
     elif how == "forward":
         child = subprocess.Popen(command)
