@@ -1,27 +1,21 @@
-"""One rank's side of `checkpoint-on-failure`: its notes while it trains, and its part once a rank is lost."""
+"""One rank's side of `checkpoint-on-failure`: what its threads do while it trains, and once a rank is lost."""
 
-import dataclasses
 import os
 import threading
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from ... import console, log, variables
 from ...core import failures, losses
 from ...protocol import rank_link
 from ...protocol.rank_link import Loss, Rescued
-from ..checkpoints.next_step import NextStep
-from ..checkpoints.state.tensors import torch
 from ..client import INTERRUPTED
 from ..errors import Unsupported, describe
 from ..exceptions import headline
 from ..process_group import collective_timeout, distributed
 from . import calls, coordinator, neighbours, parking, planning, replicas, writing
-from .first_loss import FirstLoss
 from .follower import Follower, Place
-from .notes import FIRST_LOSS, Changes, InDoubt, Point
-from .recorder import Recorder
+from .keeper import Keeper, say_unprotected
 
 if TYPE_CHECKING:
     from ..frameworks.saves import Saves
@@ -42,10 +36,8 @@ class Survivor:
     def __init__(self, saves: "Saves", follower: Follower) -> None:
         self._saves, self._follower, self._loop, self._client = saves, follower, saves.loop, saves.client
         self._has_begun = self._is_followed = False
-        self._point = Point(0, 0)
-        self._confirmation: replicas.Confirmation | None = None
-        self._recorder: Recorder | None = None
-        self._why_none = ""  # why there is no recorder
+        self._keeper: Keeper | None = None
+        self._why_none = ""  # why there is no keeper
         self._histories = neighbours.Histories(self._client.rank)
         self._lock = threading.Lock()  # for `_loss`
         self._loss: Loss | None = None
@@ -63,29 +55,23 @@ class Survivor:
             self._begin()
         if not self._is_followed:
             return
-        self._point = Point(self._point.update + 1, 0)
-        if recorder := self._recorder:
-            self._note(recorder.before_update)
-            if recorder.doubt:
-                self._stop_recording(recorder.doubt)
-        if self._confirmation and not self._loss:
-            self._confirmation.confirm()
+        if keeper := self._keeper:
+            keeper.note_before_update()
+            if not self._loss:
+                keeper.confirmation.confirm()
         self._is_updating = True
         if self._loss:
             self._is_updating = False
             self._park()
-        if recorder:
-            recorder.marks.clear()
-            self._first_loss.clear()
+        if keeper:
+            keeper.forget_marks()
 
     def mark(self, place: Place) -> None:
         """The update and all that belongs to it are over, and a run could be resumed from here."""
-        if self._confirmation and self._is_followed:
-            self._confirmation.confirm_any_since()
-        if (recorder := self._recorder) and self._is_followed:
+        if self._keeper and self._is_followed:
+            self._keeper.confirmation.confirm_any_since()
             self._is_updating = True  # A mark that is half made would be of no use.
-            self._point = point = Point(self._point.update, self._point.mark + 1 + place.follows_hooks)
-            self._note(lambda: recorder.mark(point, self._loop.step(), place))
+            self._keeper.mark(place)
         self._is_updating = False
 
     def raised(self, error: BaseException) -> None:
@@ -121,7 +107,7 @@ class Survivor:
         client, self._has_begun, layout, why = self._client, True, None, ""
         self._rank = client.rank
         if not (distributed() and client.world > 1):
-            self._say_unprotected("there is only one rank")
+            say_unprotected(self._saves, "there is only one rank")
             return
         try:
             self._parking = parking.Parking(self._on_interrupt, self.await_save)
@@ -140,39 +126,17 @@ class Survivor:
         why = why if self._loop.active else "!saving is off on a rank"
         answers = client.exchange(f"{self._loop.name}/on-failure", why, collective_timeout())
         if why := max(answers or ["!the ranks could not all be reached"]):
-            self._say_unprotected(why[1:])
+            self._why_none = why[1:]
+            say_unprotected(self._saves, self._why_none)
         if why.startswith("!"):  # Otherwise a loss is still noticed, even if nothing can be saved.
             return
         self._switchboard.join(self._rank, layout.shard if layout and not why else 0)
         if layout and not why:
-            self._layout, model = layout, self._follower.wrapped_model()
-            self._device = replicas.device_of(model, layout)
-            self._confirmation = replicas.Confirmation(layout, client.world, self._device)
-            self._recorder = Recorder(self._loop.state, self._follower, self._loop.store)
-            self._first_loss = FirstLoss(self._confirmation.count)
-            self._loop.watch(cast(NextStep, self._first_loss), self._loop.hooks)
+            self._keeper = Keeper(self._saves, self._follower, layout, self._histories)
             if why := self._histories.call_neighbour(self._switchboard) or "":
-                self._say_unprotected(why)
+                say_unprotected(self._saves, why)
         self._is_followed, client.on_loss = True, self._on_message
         client.send(rank_link.Followed(self._rank, True))
-
-    def _note(self, write: Callable[[], Changes]) -> None:
-        try:
-            self._histories.add(self._point, write())
-        except Exception as error:  # An error of ours ends only this protection.
-            log.ignored()
-            self._stop_recording(f"hyperpod-graceful raised {describe(error)}")
-
-    def _stop_recording(self, why: str) -> None:
-        self._recorder = None
-        self._say_unprotected(why)
-
-    def _say_unprotected(self, why: str) -> None:
-        self._why_none = why
-        left = "the timer is the protection"
-        if not os.environ.get(variables.CHECKPOINT_EVERY):
-            left = "set checkpoint-every to bound the loss"
-        self._client.warn(f"the survivors of a lost rank cannot save, since {why}; {left}", protected=True)
 
     # On the training thread, after a loss.
 
@@ -227,7 +191,7 @@ class Survivor:
             self._is_settled.set()
         if self._has_raised or not self._is_followed:
             return
-        if self._confirmation is None:
+        if self._keeper is None:
             self._end(Rescued(why=self._why_none))
         elif claim := coordinator.claim(self._loop.private, self._switchboard):
             lost = loss.ranks if loss.summary != losses.FAILED else ()
@@ -245,28 +209,14 @@ class Survivor:
     def _settle(self, loss: Loss) -> planning.Report:
         """Stops the training thread, and finds out to which marks this rank can go back."""
         self._is_parked.wait(_ERROR_SECONDS if loss.summary == losses.FAILED else _SETTLE_SECONDS)
-        marks, more, why = [], {}, self._why_none
         if self._is_followed and not self._has_raised:
             self._parking.interrupt(self._is_parked.is_set)
             replicas.abort_collectives()
             self._is_parked.wait(_UPDATE_SECONDS if self._is_updating else _SETTLE_SECONDS)
-        if self._is_updating:
-            why = "they were in the middle of an update"
-        elif (recorder := self._recorder) and not self._has_raised:
-            try:
-                self._use_device()
-                replicas.settle(self._follower.wrapped_model())
-                marks, more = recorder.vouch_for(), recorder.next_batches()
-                more[FIRST_LOSS, None, None] = self._first_loss.stored()
-            except Exception as error:
-                log.ignored()
-                why = (
-                    str(error)
-                    if isinstance(error, InDoubt)
-                    else f"reading their state raised {describe(error)}"
-                )
-        steps = {each.point: each.step for each in marks}
-        return planning.Report(self._histories.copy(), steps, why, self._saves.last, more)
+        if self._keeper and not (self._is_updating or self._has_raised):
+            return self._keeper.report()
+        why = "they were in the middle of an update" if self._is_updating else self._why_none
+        return planning.Report(self._histories.copy(), {}, why, self._saves.last)
 
     def _serve(self, channel: calls.Channel) -> None:
         kind, detail = channel.receive(neighbours.SEND_SECONDS)
@@ -285,29 +235,10 @@ class Survivor:
         self._is_settled.wait()
         channel.send(self._report)
         while isinstance(message := channel.receive(None), writing.Order):
-            channel.send(self._save(message))
+            assert self._keeper
+            channel.send(self._keeper.save(message, self._switchboard))
         result: Rescued = message
         return result
-
-    def _save(self, order: writing.Order) -> Rescued:
-        loop, recorder, began = self._loop, self._recorder, time.monotonic()
-        assert recorder
-        ended_at = next(each.at for each in recorder.marks if each.point == order.point)
-        try:
-            self._use_device()
-            meeting = order.store and (self._switchboard.host_of(order.store[0]), order.store[1])
-            replicas.regroup(self._layout, meeting, order.team_size, order.seconds)
-            save = writing.write(self._saves, self._follower, recorder, self._layout, order)
-        except BaseException as error:  # torch.distributed.checkpoint raises one that is no Exception.
-            log.ignored()
-            return Rescued(why=f"their save failed with {describe(error)}")
-        saved = loop.record(save.step, str(save.path), save.reason, began, loop.identity.loop)
-        spared = max(0.0, saved.seconds_of_work_saved - (began - ended_at))
-        return Rescued(dataclasses.replace(saved, seconds_of_work_saved=spared))
-
-    def _use_device(self) -> None:
-        if self._device.type != "cpu":
-            getattr(torch(), self._device.type).set_device(self._device)
 
     def _end(self, result: Rescued | None) -> None:
         """None means that the coordinator has not told how it went."""
