@@ -85,7 +85,7 @@ def test_either_rank_may_die_and_no_step_is_lost(job, framework, kind, options):
 )
 def test_one_replica_of_each_shard_saves(job, case):
     framework, kind, state = case.split()
-    job = job(framework, kind, {"state": state, "ahead": 2}, world=4)
+    job = job(framework, kind, {"state": state}, world=4)
     job.saves(3, 0, "begin 4")
     job.saves(5, 3, "updating 5")
     job.ends_as_undisturbed(6)

@@ -141,8 +141,6 @@ def with_transformers():
     class Show(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, **_):
             on_first_step(trainer.model_wrapped)
-            if OPTIONS.get("ahead") == RANK:  # as if it had got through a batch that the others have not
-                trainer.current_flos += 0.0
             event(f"begin {state.global_step + 1}")
 
         def on_optimizer_step(self, args, state, control, **_):
@@ -183,6 +181,9 @@ def with_transformers():
             event(f"saw {found}", show=True)
 
     class Trainer(transformers.Trainer):
+        def floating_point_ops(self, inputs):
+            return 10 + RANK
+
         def _save_optimizer_and_scheduler(self, folder):
             event(f"saving {self.state.global_step}")
             super()._save_optimizer_and_scheduler(folder)
@@ -222,6 +223,7 @@ def with_transformers():
     trainer = Trainer(network(), args, train_dataset=Rows(), eval_dataset=Rows(), callbacks=callbacks)
     trainer.can_return_loss = True
     trainer.train(OPTIONS.get("resume"))
+    event(f"saw {trainer.state.total_flos} operations", show=True)
     show_weights(trainer.model)
 
 

@@ -64,8 +64,8 @@ class Follower(abc.ABC):
 
     # These are for the save. The counters have been put back.
 
-    def prepare(self, rank: int, place: Place) -> None:
-        """Has the framework take this process for that rank of those that save, at that place."""
+    def prepare(self, rank: int, place: Place, own: list[dict[str, Any]]) -> None:
+        """Makes this process that rank of those that save. `own` is of each rank that it stands for."""
         return
 
     @abc.abstractmethod

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..checkpoints.state.tensors import torch
+from .notes import Note
 
 
 class _Pickler(pickle.Pickler):
@@ -46,6 +47,11 @@ def _comparable(state: Any) -> Any:
 def unpack(packed: bytes) -> Any:
     """Only for what a rank of this job has packed."""
     return pickle.loads(packed)
+
+
+def unpack_all(note: Note, wanted: str) -> dict[str, Any]:
+    """The note's parts of that kind, by name."""
+    return {str(name): unpack(part) for (kind, name, _), part in note.items() if kind == wanted}
 
 
 def bytes_of(tensor: Any) -> bytes:

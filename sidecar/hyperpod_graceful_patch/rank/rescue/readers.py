@@ -6,7 +6,7 @@ from typing import Any
 from ..checkpoints.state import loaders, objects, plain
 from ..checkpoints.state.reader import Reader, Stored
 from . import attributes, notes
-from .packing import GeneratorStates, pack, unpack
+from .packing import GeneratorStates, pack, unpack, unpack_all
 
 
 class ReaderWatch:
@@ -72,7 +72,7 @@ def in_note(note: notes.Note, number: int, full: Stored) -> Stored:
     }
     trained, ahead = parts["count",]
     changes = attributes.in_note(note, f"reader {number}")[0]
-    now = {**full["now"], "generators": plain.encode(generators_in(note))}
+    now = {**full["now"], "generators": plain.encode(unpack_all(note, notes.GENERATOR))}
     now["attributes"] = {
         **now["attributes"],
         **{p: now["attributes"].get(p, {}) | x for p, x in changes.items()},
@@ -90,7 +90,3 @@ def in_note(note: notes.Note, number: int, full: Stored) -> Stored:
         draws = tuple({name: unpack(parts["fetch", at, name]) for name in names} for at, names in groups)
         position["before_ahead"] = plain.encode(draws)
     return position
-
-
-def generators_in(note: notes.Note) -> dict[str, Any]:
-    return {str(name): unpack(part) for (kind, name, _), part in note.items() if kind == notes.GENERATOR}

@@ -1,4 +1,4 @@
-"""One rank's side of `checkpoint-on-failure`: what its threads do while it trains, and once a rank is lost."""
+"""One rank's side of `checkpoint-on-failure`: what its threads do in training, and once a rank is lost."""
 
 import os
 import threading

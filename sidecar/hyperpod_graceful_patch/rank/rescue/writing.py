@@ -13,7 +13,7 @@ from ..checkpoints.trial import Restored
 from . import attributes, buffers, notes, readers, replicas
 from .follower import Follower, OfRank
 from .notes import Note, Point
-from .packing import unpack
+from .packing import unpack, unpack_all
 from .recorder import SCRIPT, Mark, Recorder
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def write(
     _go_back(saves, mark, order.of_rank_zero)
     saves.store = store = _stand_in(saves, order.of_rank_zero) if layout.shard == 0 else None
     loop.client.rank = layout.shard
-    follower.prepare(layout.shard, mark.place)
+    follower.prepare(layout.shard, mark.place, [unpack_all(each, notes.OWN) for each in order.notes.values()])
     agreed = [dataclasses.replace(saves.plan("failure"), pending=mark.place.pending, state=files.VERSION)]
     try:
         agreed = [store.begin(agreed[0])] if store else agreed
@@ -55,7 +55,7 @@ def write(
             stored = _of_rank(rank, note, common, follower, large)
             stored["survivors"] = {**evidence, "loss": note.get((notes.FIRST_LOSS, None, None))}
             files.write(save.folder, rank, stored)
-            generators.restore(readers.generators_in(note))
+            generators.restore(unpack_all(note, notes.GENERATOR))
             follower.write_for(rank, save)
         finite: list[Any] = [None] * order.team_size
         distributed.all_gather_object(finite, state.finite)  # Now every shard has been written.
@@ -103,7 +103,7 @@ def _runtime(note: Note, large: dict[str, dict[str, Any]]) -> Stored:
         changes.setdefault(path, {}).update(found)
     runtime = unpack(note[notes.BASE, None, None])["runtime"]
     rebound += [key for key in runtime["rebound"] if key[1] in large.get(key[0], ())]
-    states = plain.encode(readers.generators_in(note))
+    states = plain.encode(unpack_all(note, notes.GENERATOR))
     return {**runtime, "attributes": changes, "rebound": rebound, "generators": states, "late": []}
 
 
@@ -111,10 +111,7 @@ def _of_rank(
     rank: int, note: Note, common: Stored, follower: Follower, large: dict[str, dict[str, Any]]
 ) -> Stored:
     base = unpack(note[notes.BASE, None, None])
-    own, objects = (
-        {str(name): unpack(part) for (kind, name, _), part in note.items() if kind == wanted}
-        for wanted in (notes.OWN, notes.OBJECT)
-    )
+    own, objects = unpack_all(note, notes.OWN), unpack_all(note, notes.OBJECT)
     positions = [readers.in_note(note, number, each) for number, each in enumerate(base["readers"])]
     # As in any checkpoint, only rank 0 keeps the tensors that all ranks hold alike.
     kept = {*common["buffers"], *common["shards"]} if rank else common["tensors"].keys()

@@ -66,7 +66,7 @@ class LightningFollower(Follower):
             "loggers": loggers.capture(self._trainer, cuts_tables=False),
         }
 
-    def prepare(self, rank: int, place: Place) -> None:
+    def prepare(self, rank: int, place: Place, own: list[dict[str, Any]]) -> None:
         trainer, position = self._trainer, self._position
         trainer.strategy.cluster_environment.global_rank = lambda: rank
         position.at, position.is_accumulating, self._saves.before_validation = place.at, False, None

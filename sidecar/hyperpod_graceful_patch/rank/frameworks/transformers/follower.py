@@ -36,7 +36,7 @@ class TransformersFollower(Follower):
     def own(self) -> dict[str, Any]:
         tensor = getattr(self._trainer, "_tr_loss", None)  # Before version 5 we see it only as a step ends.
         loss = self._loss.total() if tensor is None else float(tensor) + self._loss.saved
-        return {"place": self._position.counts(), "loss": loss}
+        return {"place": self._position.counts(), "loss": loss, "flos": self._trainer.current_flos}
 
     def wrapped_model(self) -> Any:
         return self._trainer.model_wrapped
@@ -46,13 +46,12 @@ class TransformersFollower(Follower):
         found = {"epoch_start": position.epoch_start, "tensorboard": tensorboard.folder(self._trainer)}
         return found | {"evaluation": position.of_evaluation()}
 
-    def prepare(self, rank: int, place: Place) -> None:
+    def prepare(self, rank: int, place: Place, own: list[dict[str, Any]]) -> None:
         trainer, states = self._trainer, sys.modules["accelerate.state"]
         for each in (states.PartialState, states.AcceleratorState):
             each._shared_state.update(process_index=rank, local_process_index=rank)
         trainer._globalstep_last_logged = self._logged["last"]
-        # The save gathers it, and it is an int on a rank that has had no batch since the last log.
-        trainer.current_flos = float(trainer.current_flos)
+        trainer.current_flos = float(sum(each["flos"] for each in own))  # The save adds up the savers'.
         self._saves.evaluation, self._saves.pending = None, place.pending
 
     def assemble(self, stored: Stored, rank: OfRank) -> Stored:
