@@ -174,9 +174,8 @@ class Store:
         with self._lock:
             if newest.folder not in self.own:
                 return
-            reasons = (
-                {*reasons, "failure"} if "timer" in reasons else reasons
-            )  # Both serve only until the next.
+            if "timer" in reasons:  # The survivors' checkpoint, too, serves only until the next.
+                reasons = {*reasons, "failure"}
             older = [each for each in self._unscheduled if each != newest.folder]
             # A checkpoint from the middle of an evaluation is needed only until the next save.
             if spare := [

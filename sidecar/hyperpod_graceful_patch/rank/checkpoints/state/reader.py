@@ -360,9 +360,8 @@ class Reader:
         every = (
             (f"{path}.{name}", each) for path, part in parts.items() for name, each in vars(part).items()
         )
-        return {name: each for name, each in every if generators.kind_of(each)} | loaders.held_generators(
-            parts
-        )
+        own = {name: each for name, each in every if generators.kind_of(each)}
+        return own | loaders.held_generators(parts)
 
     def _signature_of_draws(self) -> Any:
         return plain.Signer().encode(self.draws()())
