@@ -42,7 +42,7 @@ MATRICES = (
             "long or not long",
             *(f"tests/agent/test_{name}.py" for name in ("transformers", "lightning", "frameworks")),
             *(f"tests/agent/test_{name}.py" for name in ("exact_transformers", "exact_lightning")),
-            *(f"tests/agent/test_{name}.py" for name in ("floor", "same_training")),
+            *(f"tests/agent/test_{name}.py" for name in ("floor", "same_training", "lost_rank")),
         ),
     ),
     Matrix(

@@ -6,13 +6,26 @@ import pytest
 
 from hyperpod_graceful_patch.protocol import rank_link
 from tests.support.marks import long_except
+from tests.support.ranks import FRAMEWORKS as VERSIONS
 from tests.support.ranks import ON_FAILURE, SCRIPTS, attempts, lines
 
 FRAMEWORKS = ("transformers", "lightning")
 
 
+def why_stock_cannot(framework, kind):
+    if VERSIONS == "frameworks-oldest" and kind in ("hsdp2", "fsdp2"):
+        return "it has no FSDP 2"
+    if (VERSIONS, framework, kind) == ("frameworks-oldest", "transformers", "hsdp1"):
+        return "two undisturbed runs differ in the last bits"
+    if VERSIONS != "frameworks" and (framework, kind) == ("transformers", "hsdp2"):
+        return "version 4 cannot save with a parallelism_config"
+    return None
+
+
 class Job:
     def __init__(self, start, folder, *words, world=2):
+        if why := why_stock_cannot(*words[:2]):
+            pytest.skip(why)
         self._start, self._words, self._world, self.out = start, words, world, folder / "out"
         self.expected = start(*words, world=world, agent=False).ends(0).lines(("saw", "weights"))
         if self.out.exists():
@@ -60,6 +73,8 @@ def job(fine_tuning_server, folder):
     ids=["batchnorm-accumulation", "lora-workers"],
 )
 def test_either_rank_may_die_and_no_step_is_lost(job, framework, kind, options):
+    if (framework, VERSIONS) == ("transformers", "frameworks-oldest"):
+        options = {**options, "rows": 16}  # In 4.46 a step would span epochs.
     job = job(framework, kind, options)
     job.saves(2, 0, "begin 3")
     assert job.saves(5, 1, "begin 6").steps == [3, 4, 5]
@@ -181,6 +196,8 @@ def test_an_error_of_one_rank_is_survived_and_one_of_all_ranks_is_not_saved_over
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_the_framework_alone_resumes_from_the_survivors_checkpoint(fine_tuning_server, folder, framework):
+    if framework == "transformers" and VERSIONS != "frameworks":
+        pytest.skip("on several CPU ranks, version 4 cannot load its own checkpoints either")
     with attempts(fine_tuning_server, folder, SCRIPTS / "replicated.py") as start:
         path = Job(start, folder, framework, "batchnorm").saves(3, 0, "begin 4").rescue.checkpoint.path
         assert start(framework, "batchnorm", {"resume": path}, agent=False).ends(0).steps == [4, 5, 6, 7, 8]
