@@ -69,6 +69,7 @@ def test_a_script_that_looks_after_itself_resumes_as_well_as_under_stock(runners
         case("lightning", workers=2, persistent=True, collator=True, evaluate="epoch", long=True),
         case("transformers", workers=2, collator=True, augment=True, save=2, moment="step 15"),
         case("transformers", workers=2, persistent=True, collator=True, evaluate=2, long=True),
+        case("lightning", workers=2, persistent=True, stream="shuffled", moment="batch 1.2"),
         case("transformers", collator=True, evaluate=2, moment="evaluating 14"),
         case("transformers", late="hook", count_steps=True),
         case("lightning", prune=True),

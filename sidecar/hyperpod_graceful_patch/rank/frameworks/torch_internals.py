@@ -15,6 +15,7 @@ TORCH = Internals(
             self._forward_pre_hooks self._backward_hooks self._backward_pre_hooks""",
         "torch.optim:Optimizer": "self._optimizer_step_pre_hooks self._optimizer_step_post_hooks",
         "torch.optim.optimizer": "register_optimizer_step_post_hook",
+        "torch.utils.data:_DatasetKind": "create_fetcher",
         "torch.utils.data:DataLoader": "_get_iterator _index_sampler self._iterator",
         "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter": """_next_data _shutdown_workers
             self._index_sampler""",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .... import log
 from ...errors import describe
-from ...wrapping import replaced
+from ...wrapping import Hooks, replaced
 from . import attributes, generators, loaders, objects, plain
 from .libraries import by_class
 from .tensors import torch
@@ -168,8 +168,14 @@ def _start_worker(
         vars(torch().utils.data.get_worker_info())["seed"] = plain.decode(state["seed"])
     if theirs:
         theirs(worker)
-    if state:
-        parts, held = collate.parts
-        generators.restore(plain.decode(state["process"]))
-        attributes.apply(state["parts"], parts)
-        plain.decode(state["held"], dict(held))
+    if state:  # A new worker opens its stream at once, which may draw. The old one had done that before.
+        once = Hooks()
+        once.callback(_restore, state, collate)
+        once.after(torch().utils.data._DatasetKind, "create_fetcher", once.close)
+
+
+def _restore(state: Any, collate: _Collate) -> None:
+    parts, held = collate.parts
+    generators.restore(plain.decode(state["process"]))
+    attributes.apply(state["parts"], parts)
+    plain.decode(state["held"], dict(held))
