@@ -165,6 +165,12 @@ def test_garbage_from_a_collective_after_the_update_is_never_saved(job):
     job.ends_as_undisturbed(3)
 
 
+def test_buffers_that_ddp_does_not_broadcast_stay_each_ranks_own(job):
+    job = job("transformers", "batchnorm", {"own_buffers": True})
+    job.saves(3, 1, "begin 4")
+    job.ends_as_undisturbed(4)
+
+
 def test_a_growing_list_comes_from_the_notes_and_a_large_tensor_from_a_survivor(job):
     job = job("transformers", "ddp", {"queue": "alike"})
     job.saves(3, 0, "begin 4")

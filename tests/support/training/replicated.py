@@ -26,6 +26,7 @@ STEPS, ACCUMULATE, PACE = OPTIONS.get("steps", 8), OPTIONS.get("accumulate", 1),
 EVALUATE, SAVE, STATE = OPTIONS.get("evaluate"), OPTIONS.get("save"), OPTIONS.get("state", "full")
 # Otherwise DDP forms its buckets anew after each start's first step, and three ranks add in another order.
 FINDS_UNUSED = WORLD > 2
+OWN_BUFFERS = OPTIONS.get("own_buffers", False)
 FORWARDS = itertools.count(1)
 ALL_REDUCE = distributed.ProcessGroup.allreduce
 
@@ -55,6 +56,7 @@ class Network(torch.nn.Module):
 
     def forward(self, x, return_loss=True):
         time.sleep(PACE)
+        torch.rand(RANK)  # Otherwise one rank's generator would do for another's.
         event(f"forward {next(FORWARDS)}")
         return {"loss": (self.layers(x) - x.sum(1, keepdim=True)).square().mean()}
 
@@ -79,7 +81,7 @@ def show_weights(model):
     """Of every shard, and of rank 0's buffers, which DDP gives to all."""
     for each in model.modules():
         getattr(each, "reshard", bool)()
-    tensors = [*model.parameters(), *(model.buffers() if RANK == 0 else ())]
+    tensors = [*model.parameters(), *(model.buffers() if RANK == 0 or OWN_BUFFERS else ())]
     values = b"".join(getattr(each, "_local_tensor", each).detach().numpy().tobytes() for each in tensors)
     found = [None] * WORLD
     distributed.all_gather_object(found, hashlib.sha256(values).hexdigest()[:12])
@@ -218,6 +220,7 @@ def with_transformers():
             settings["parallelism_config"] = ParallelismConfig(dp_replicate_size=WORLD // 2, dp_shard_size=2)
     else:
         settings |= {"use_cpu": True, "ddp_backend": "gloo", "ddp_find_unused_parameters": FINDS_UNUSED}
+        settings["ddp_broadcast_buffers"] = not OWN_BUFFERS
     args = transformers.TrainingArguments("out", **settings)
     callbacks = [Show(), Remember()] if "queue" in OPTIONS else [Show()]
     trainer = Trainer(network(), args, train_dataset=Rows(), eval_dataset=Rows(), callbacks=callbacks)
