@@ -32,6 +32,16 @@ def test_under_the_agent_the_job_fails_as_ever_and_its_next_attempt_goes_on(fold
     assert steps(agents[0].log) == [4, 5, 6, 7, 8]
 
 
+@pytest.mark.long
+def test_a_stop_from_the_operator_waits_for_the_survivors_save(folder):
+    env = events(**{"0:begin 4": "die", "saving 3": "slow"})
+    with gang(folder, SCRIPT, "transformers", "ddp", run=ON_FAILURE, env=env) as agents:
+        survivor = agents[1].prints(NAMED)
+        survivor.stop()
+        survivor.reaches("ready")
+        assert re.search(SAVED, survivor.log)
+
+
 @pytest.mark.parametrize(
     "case",
     long_except(["0 vanish", "1 freeze", "0 freeze", "1 vanish", "0 kill", "1 kill"], "0 vanish", "1 freeze"),
@@ -102,7 +112,8 @@ def test_where_lightning_starts_the_ranks_its_first_may_die_too(network, rank):
     assert (pod := start()).exit_code() == 0 and steps(pod.log) == [4, 5, 6, 7, 8]
 
 
-def test_torchrun_restarts_its_ranks_only_after_the_save(network):
+@pytest.mark.parametrize("save", long_except(["quick", "slow"], "quick"))
+def test_torchrun_restarts_its_ranks_only_after_the_save(network, save):
     def start(**options):
         command = (
             "torchrun",
@@ -118,7 +129,7 @@ def test_torchrun_restarts_its_ranks_only_after_the_save(network):
     expected = start(stock=True)
     assert expected.exit_code() == 0
     # In a store that outlives the ranks, Gloo may find the address of one that has died.
-    env = events(**{"1:updating 3": "die"}) | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    env = events(**{"1:updating 3": "die", "saving 3": save}) | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     pod = start(run=ON_FAILURE, env=env)
     assert pod.exit_code() == 0 and re.search(OVER, pod.log)
     assert steps(pod.log) == [1, 2, 3, 4, 5, 6, 7, 8]

@@ -55,6 +55,8 @@ def event(name, show=False):
             fill_disk(int(room))
     elif action == "late":
         time.sleep(22)  # longer than the ranks' clients wait for each other
+    elif action == "slow":
+        time.sleep(35)  # longer than torch's launchers wait before SIGKILL
     elif action == "holds the GIL":  # as a compiler or a tokenizer may, so that no thread of the rank answers
         ctypes.PyDLL(None).sleep(9)
     elif action == "die":
