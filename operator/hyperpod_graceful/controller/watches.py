@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -66,7 +66,7 @@ def kopf_settings(kind: Kind, label_selectors: dict[str, str]) -> kopf.OperatorS
     # Peer notices wait for the watch, so it retries soon. When the retries run out, we start kopf again.
     settings.networking.error_backoffs = (0.5, 1, 1, 2, 2, 2, 2, 2)
     # kopf holds whole objects while they are listed or queued, so small pages and short waits save memory.
-    settings.watching.chunk_size = 100
+    settings.watching.chunk_size = 20
     settings.queueing.idle_timeout = 0.1
     return settings
 
@@ -119,6 +119,7 @@ class Watches:
             apply, forget = read(body, event["type"] == "DELETED")
             uid = body["metadata"]["uid"]
             self._loop.call_soon_threadsafe(tracker.take, uid, event["type"], apply, forget)
+            _strip(cast(Json, event["object"]))
 
         kopf.on.event(group, version, plural, id=plural, registry=self._registry)(handle)
 
@@ -149,6 +150,14 @@ class Watches:
         forget = partial(self._cache.set_limit_range, namespace, uid, None)
         limits = body["spec"].get("limits")
         return forget if deleted else partial(self._cache.set_limit_range, namespace, uid, limits), forget
+
+
+def _strip(body: Json) -> None:
+    """kopf wraps an object in reference cycles, which keep it until Python's next full collection."""
+    body["metadata"].pop("managedFields", None)
+    body["metadata"].pop("annotations", None)  # kubectl keeps a copy of the object in one
+    body.pop("spec", None)
+    body.pop("status", None)
 
 
 def _ignore() -> None:

@@ -30,8 +30,9 @@ class Reporter:
         self._lookups: dict[JobKey, asyncio.Future[list[Report]]] = {}
 
     def job_changed(self, job: Job, deleted: bool) -> None:
-        tracker = self._track(job)
-        tracker.job, tracker.gone = job, deleted
+        if self._may_have_report(job):
+            tracker = self._track(job)
+            tracker.job, tracker.gone = job, deleted
 
     def pod_changed(self, job: Job, pod: Pod, endings: list[Ending]) -> None:
         metrics.open_namespace(job.namespace)
@@ -87,6 +88,10 @@ class Reporter:
         ):
             await store.delete(metadata)
 
+    def _may_have_report(self, job: Job) -> bool:
+        """A cluster can hold thousands of Jobs that do not train, and a tracker takes 9 KB."""
+        return job.covered or job.uid in self._trackers or bool(self._services.cache.injected_pods(job))
+
     def _track(self, job: Job) -> JobTracker:
         if job.uid not in self._trackers:
             current = self._services.cache.jobs.get(job.key)
@@ -124,7 +129,7 @@ class Reporter:
             if held and not was_held:
                 cache = self._services.cache  # Pods may still name owners that have been deleted.
                 for job in {job.uid: job for job in (*cache.owners.values(), *cache.jobs.values())}.values():
-                    if job.uid:
+                    if job.uid and self._may_have_report(job):
                         self._track(job)
             reports = [tracker.report for tracker in self._trackers.values() if held and tracker.report]
             metrics.set_unprotected(Counter(each.namespace for each in reports if _is_unprotected(each)))

@@ -124,6 +124,32 @@ def test_a_replica_that_loses_the_lease_while_it_asks_a_pod_writes_nothing(job):
     play(scenario)
 
 
+def test_jobs_that_do_not_train_start_no_work(job):
+    async def scenario(start, sidecars):
+        harness = start("", job=replace(job, covered=False))
+        before = asyncio.all_tasks()
+        for number in range(3):
+            harness.change_job(name=f"backup-{number}", uid=str(number))
+        assert asyncio.all_tasks() == before
+
+    play(scenario)
+
+
+def test_a_job_that_stops_asking_for_us_is_followed_while_its_injected_pods_last(job):
+    async def scenario(start, sidecars):
+        kube = MemoryKube()
+        first, second = (start("a", kube, replace(job, covered=False), name) for name in ("first", "second"))
+        await first.report_when(bool)
+        await first.controller.reporter.close(30)
+        await second.controller.reporter.close(30)
+        await first.lease.release()
+        second.lease.contend()
+        second.change_job(finished=True)
+        assert await second.report_when(lambda report: report.verdict == "completed")
+
+    play(scenario)
+
+
 def test_a_pod_whose_job_is_gone_finds_its_report_and_the_sweep_closes_one_with_no_job(job):
     async def scenario(start, sidecars):
         first = start("a", job=job)
