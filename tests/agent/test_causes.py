@@ -83,6 +83,18 @@ def test_a_fatal_signal_and_a_log_rule_are_named_with_their_last_lines(recorded,
     assert ended["outcome"] == "failed"
 
 
+def test_a_fault_that_the_agent_shows_is_in_the_outcome_however_soon_the_pod_is_terminated(agent, folder):
+    told = 'log.debug("the agent tells the parent %s", message)'
+    late = '__import__("time").sleep(getattr(message, "state", "") == "faulted")'
+    slow = changed_patch(folder, "launchers/hyperpod/link.py", told, late)
+    rule = {"name": "Hang", "logPattern": "never", "expectedStartCutOffInSeconds": "1"}
+    job = agent("--tee=3", f"--log_dir={folder}/logs", WORKER, **slow).start(
+        log_monitoring_configuration=[rule]
+    )
+    assert job.reaches("faulted").terminate().exit_code() == 1
+    assert closing(job.log)[0] == "failed"
+
+
 def test_stacks_are_grouped_before_the_kill_even_of_a_rank_that_holds_the_gil(recorded, folder):
     (folder / "stuck.py").write_text(
         "import ctypes, os, signal, time\n"

@@ -149,23 +149,21 @@ class _AgentHooks:
             state = type(state).FAULTED
             if hasattr(agent, "_agent_reason"):  # Agent 1.0 takes no reason.
                 args, kwargs = (), {"reason": "PeerTerminated", "message": why}
+        given = dict(zip(("reason", "message"), args, strict=False)) | kwargs
+        reason, message = given.get("reason"), (given.get("message") or "")[:4096]
         with self._changing_state:
-            before, start = agent._agent_state, self._link.next_start
-            if (before.name, state.name) == ("READY", "RUNNING"):
-                # Only the parent knows whether this /start or a termination came first.
-                if not self._link.tell(messages.StateChanged("running", start)).withhold:
+            if self._link.terminating:
+                return
+            before = agent._agent_state
+            change = messages.StateChanged(state.name.lower(), self._link.next_start, reason, message)
+            if (before.name, state.name) in (("READY", "RUNNING"), ("RUNNING", "FAULTED")):
+                # Only the parent knows whether this or a termination came first.
+                if not self._link.tell(change).withhold:
                     original(agent, state, *args, **kwargs)
                 return
-            if not self._link.terminating:
-                original(agent, state, *args, **kwargs)
-            if agent._agent_state is not before:
-                reason, message = (
-                    getattr(agent, "_agent_reason", None),
-                    getattr(agent, "_agent_message", None),
-                )
-                self._link.tell(
-                    messages.StateChanged(state.name.lower(), start, reason, (message or "")[:4096])
-                )
+            original(agent, state, *args, **kwargs)
+            if agent._agent_state is not before:  # The agent may have refused the change.
+                self._link.tell(change)
 
     def _ask(self, question: object) -> messages.Go:
         with self._changing_state:
