@@ -100,6 +100,7 @@ ENVIRONMENTS = {
     "ms-swift": training(
         *("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST),
         *("ms-swift==4.6.0", "transformers==5.19.0", "accelerate==1.16.0", "trl==0.29.1", "peft==0.20.0"),
+        "msgspec==0.23.0",  # Its GRPO and GKD import this.
     ),
     # For the classification reference of torchvision.
     "vision": training("3.11", "2.8.0 cpu_generic*", "1.1.2", *_NEWEST, conda=("torchvision ==0.23.0 cpu*",)),

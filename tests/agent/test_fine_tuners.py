@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.closing import closing
 from tests.support.fine_tuning.jobs import Node, example, llamafactory, losses, swift, trl
 from tests.support.rehearsing import rehearse
 from tools import models
@@ -92,11 +93,17 @@ def test_trl(folder, kind, options):
 
 
 @pytest.mark.parametrize(
-    ("stage", "kind", "launcher", "ranks"),
-    [("sft", "lora", "own", 2), ("rm", "lora", "agent", 1)],
+    ("stage", "launcher", "ranks", "options"),
+    [
+        ("sft", "own", 2, {}),
+        ("rm", "agent", 1, {}),
+        ("pt", "agent", 1, {"cutoff_len": 16}),
+        ("dpo", "agent", 1, {}),
+        ("kto", "own", 1, {}),
+    ],
 )
-def test_llamafactory(folder, model, stage, kind, launcher, ranks):
-    node = Node(folder, llamafactory(model, stage, kind), launcher, ranks)
+def test_llamafactory(folder, model, stage, launcher, ranks, options):
+    node = Node(folder, llamafactory(model, stage, **options), launcher, ranks)
     assert_a_preemption_changes_nothing(node, lambda: folder / "out")
 
 
@@ -107,6 +114,26 @@ def last_checkpoint(folder):
 
 def test_swift(folder, model):
     assert_a_preemption_changes_nothing(Node(folder, swift(model), "own", 2), lambda: last_checkpoint(folder))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"command": "pt"},
+        *({"command": "rlhf", "rlhf_type": kind} for kind in ("dpo", "orpo", "cpo", "rm")),
+        {"command": "rlhf", "rlhf_type": "kto", "per_device_train_batch_size": 2},
+        {"command": "rlhf", "rlhf_type": "gkd", "teacher_model_type": "llama", "max_completion_length": 8},
+        {"command": "rlhf", "rlhf_type": "grpo", "num_generations": 2, "max_completion_length": 8},
+    ],
+    ids=lambda options: options.get("rlhf_type", "pt"),
+)
+def test_swifts_other_stages(folder, model, options):
+    models_too = {
+        "gkd": {"teacher_model": model},
+        "grpo": {"reward_funcs": "repetition", "repetition_n_grams": 1},
+    }
+    job = swift(model, **options, **models_too.get(options.get("rlhf_type"), {}))
+    assert_a_preemption_changes_nothing(Node(folder, job, "agent", 1), lambda: last_checkpoint(folder))
 
 
 def test_swift_that_links_its_last_checkpoint_even_as_it_is_stopped(folder, model):
@@ -120,3 +147,17 @@ def test_swift_that_starts_from_only_the_weights_of_an_earlier_job(folder, model
     earlier = last_checkpoint(folder).rename(folder / "earlier")
     job = swift(model, resume_from_checkpoint=earlier, resume_only_model=True, ignore_data_skip=True)
     assert_a_preemption_changes_nothing(Node(folder, job, "agent", 1), lambda: last_checkpoint(folder))
+
+
+def test_ppo_has_a_loop_of_its_own_which_trains_as_stock_and_is_not_called_saved(folder, model):
+    options = {"tuner_type": "full", "save_only_model": True}  # With LoRA, stock's PPO fails under DDP.
+    Node(folder, swift(model, "rlhf", rlhf_type="rm", max_steps=1, **options), "agent", 1).run(stock=True)
+    reward = last_checkpoint(folder).rename(folder / "reward")
+    options |= {"rlhf_type": "ppo", "reward_model": reward, "num_ppo_epochs": 1, "num_sample_generations": 0}
+    options |= {"max_completion_length": 4, "num_train_epochs": 1}
+    node = Node(folder, swift(model, "rlhf", **options, gradient_accumulation_steps=4), "agent", 1)
+    expected = losses(node.run(stock=True)), weights(last_checkpoint(folder))
+    node.forget()
+
+    assert closing(node.run(terminate_after=1))[2].endswith("saving nothing")
+    assert (losses(node.run()), weights(last_checkpoint(folder))) == expected

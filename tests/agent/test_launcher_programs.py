@@ -115,7 +115,7 @@ LAUNCHERS = {
     "lightning": LightningScript("python"),
     "python": Script("python"),
     "llamafactory": FineTuner(
-        jobs.llamafactory("model", "sft", "lora"), "max_steps=40 output_dir=OUTPUT", "out/*.safetensors"
+        jobs.llamafactory("model", "sft"), "max_steps=40 output_dir=OUTPUT", "out/*.safetensors"
     ),
     "swift": FineTuner(
         jobs.swift("model", max_steps=40), "--output_dir OUTPUT", "out/v*/checkpoint-40/*.safetensors"

@@ -34,7 +34,7 @@ class Job:
 
 def losses(log):
     """What the tool printed for each step."""
-    return re.findall(r"\{'loss': '?([\d.e-]+)", log)
+    return re.findall(r"(?:\{'loss'|'loss/policy_avg'): '?([\d.e-]+)", log)
 
 
 class Node:
@@ -155,16 +155,21 @@ def trl(kind, model, **more):
     return Job("fine-tuning", command, f"trl/scripts/{kind}.py", words, {"data/train.json": rows})
 
 
-def llamafactory(model, stage, kind):
-    answers = {"chosen": "chosen", "rejected": "rejected"} if stage == "rm" else {"response": "chosen"}
-    dataset = {"file_name": "sums.json", "ranking": stage == "rm", "columns": {"prompt": "prompt", **answers}}
-    settings = {"model_name_or_path": str(model), "stage": stage, "do_train": True, "finetuning_type": kind}
+def llamafactory(model, stage, **more):
+    pairs = {"chosen": "chosen", "rejected": "rejected"}
+    answers = {"pt": {}, "rm": pairs, "dpo": pairs, "kto": {"response": "chosen", "kto_tag": "label"}}
+    columns = {"prompt": "prompt", **answers.get(stage, {"response": "chosen"})}
+    dataset = {"file_name": "sums.json", "ranking": "chosen" in columns, "columns": columns}
+    settings = {"model_name_or_path": str(model), "stage": stage, "do_train": True, "finetuning_type": "lora"}
     settings |= {"dataset": "sums", "template": "chatml", "overwrite_output_dir": True, "save_steps": 500}
-    settings |= {"lora_dropout": 0.1, "disable_gradient_checkpointing": True, **_TRAINING}
+    settings |= {"lora_dropout": 0.1, "disable_gradient_checkpointing": True, **_TRAINING, **more}
     files = {
         "train.yaml": settings,
         "data/dataset_info.json": {"sums": dataset},
-        "data/sums.json": [dict(zip(("prompt", "chosen", "rejected"), row, strict=True)) for row in _ROWS],
+        "data/sums.json": [
+            {"prompt": question, "chosen": right, "rejected": wrong, "label": index % 3 > 0}
+            for index, (question, right, wrong) in enumerate(_ROWS)
+        ],
     }
     command = ("llamafactory-cli", "train")
     return Job(
@@ -172,12 +177,19 @@ def llamafactory(model, stage, kind):
     )
 
 
-def swift(model, **more):
+def swift(model, command="sft", **more):
     settings = {"model": model, "model_type": "llama", "template": "chatml", "dataset": "sums.json"}
     settings |= {"tuner_type": "lora", "torch_dtype": "float32", "gradient_checkpointing": False}
     settings |= {"dataloader_num_workers": 0, **_TRAINING, **more}
-    rows = [
-        {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
-        for question, answer, _ in _ROWS
-    ]
-    return Job("ms-swift", ("swift", "sft"), "swift/cli/sft.py", _words(settings), {"sums.json": rows})
+    rows = [_swift_row(more.get("rlhf_type", command), index, *row) for index, row in enumerate(_ROWS)]
+    return Job(
+        "ms-swift", ("swift", command), f"swift/cli/{command}.py", _words(settings), {"sums.json": rows}
+    )
+
+
+def _swift_row(stage, index, question, right, wrong):
+    asked, answered = {"role": "user", "content": question}, {"role": "assistant", "content": right}
+    if stage in ("pt", "grpo", "ppo"):
+        return {"messages": [{**answered, "content": f"{question} {right}"} if stage == "pt" else asked]}
+    more = {"sft": {}, "gkd": {}, "kto": {"label": index % 3 > 0}}.get(stage, {"rejected_response": wrong})
+    return {"messages": [asked, answered], **more}
