@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from tools import toolchain
+from tools.slurm import packages as slurm
 
 _VERSIONS = """
 import platform, sys
@@ -79,12 +80,19 @@ def _cluster_row(name: str) -> tuple[str, bool]:
     return f"| {' | '.join(each.partition('=')[2] for each in versions)} | {_word(passed)} |", passed
 
 
+def _slurm_row(name: str) -> tuple[str, bool]:
+    environ = {**os.environ, "SLURM_ENVIRONMENT": name}
+    passed = subprocess.run(["make", "test-slurm"], env=environ, cwd=toolchain.ROOT).returncode == 0
+    return f"| {name.partition('-')[2]} | {_word(passed)} |", passed
+
+
 def _word(passed: bool) -> str:
     return "passed" if passed else "FAILED"
 
 
 def main(names: list[str]) -> int:
-    known = [*(name for matrix in MATRICES for name in matrix.environments), *_named("node-")]
+    slurms = [name for name in slurm.SUITES if name.startswith("slurm-")]
+    known = [*(name for matrix in MATRICES for name in matrix.environments), *_named("node-"), *slurms]
     if unknown := [name for name in names if name not in known]:
         sys.exit(f"no environment {unknown[0]}; there are: {' '.join(known)}")
     wanted = names or known
@@ -93,6 +101,7 @@ def main(names: list[str]) -> int:
         for matrix in MATRICES
     }
     results["Kubernetes", "Helm"] = [_cluster_row(name) for name in _named("node-") if name in wanted]
+    results["Slurm",] = [_slurm_row(name) for name in slurms if name in wanted]
     for columns, rows in results.items():
         if rows:
             print(f"\n| {' | '.join(columns)} | Result |", *(row for row, _ in rows), sep="\n")

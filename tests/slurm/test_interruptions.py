@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.support.slurm.site import EXAMPLES, SHAPES, batch_script, result, steps, training
+from tools.slurm.packages import IS_OLD
 from tools.waiting import until
 
 ALL_STEPS = list(range(1, 2001))
@@ -96,11 +97,15 @@ def test_a_failed_job_names_its_first_failure_and_is_not_requeued(site, shape):
     site.assert_nothing_is_left()
 
 
+def most_requeues(count):
+    return "" if IS_OLD else f"MaxBatchRequeue={count}"
+
+
 def test_a_job_outlives_more_preemptions_in_grace_than_slurm_allows_and_then_runs_only_once(
     make_site, tracking
 ):
     """Slurm would hold it after MaxBatchRequeue, and runs a job that has requeued itself once more."""
-    site = make_site(tracking=tracking, grace=60, more="MaxBatchRequeue=3")
+    site = make_site(tracking=tracking, grace=60, more=most_requeues(3))
     job = site.submit(training())
     for start in range(4):
         job.trains(start)
@@ -108,11 +113,11 @@ def test_a_job_outlives_more_preemptions_in_grace_than_slurm_allows_and_then_run
     job.trains(start=4)
     assert_finishes_with_each_step_once(job)
     assert outcomes(job) == [*["requeued"] * 4, "completed"]
-    assert "has ended already, as completed, so this start does nothing" in job.log
+    assert IS_OLD or "has ended already, as completed, so this start does nothing" in job.log
 
 
 def test_a_job_that_is_cancelled_while_it_saves_for_a_preemption_does_not_come_back(make_site, tracking):
-    site = make_site(tracking=tracking, grace=60, more="MaxBatchRequeue=1")  # So we would requeue it.
+    site = make_site(tracking=tracking, grace=60, more=most_requeues(1))  # So we would requeue it.
     job = site.submit(training(), ours=["--checkpoint-every=off"])
     job.trains()
     (site.folder / "hold").touch()
@@ -122,6 +127,16 @@ def test_a_job_that_is_cancelled_while_it_saves_for_a_preemption_does_not_come_b
     (site.folder / "hold").unlink()
     assert job.ends()[0] in ("CANCELLED", "PREEMPTED")
     assert job.state.restarts == 0
+    assert job.status["lastCheckpoint"]["step"] == steps(job.log)[-1]
+
+
+def test_a_job_that_its_partition_cancels_when_it_is_preempted_saves_and_promises_no_more(make_site):
+    site = make_site(more="PartitionName=spot Nodes=ALL PriorityTier=1 PreemptMode=CANCEL GraceTime=60")
+    job = site.submit(training(), "--partition=spot")
+    job.trains()
+    site.preempt()
+    assert job.ends()[0] == ("FAILED" if IS_OLD else "PREEMPTED")
+    assert (outcomes(job), job.state.restarts) == (["interrupted"], 0)
     assert job.status["lastCheckpoint"]["step"] == steps(job.log)[-1]
 
 

@@ -15,6 +15,7 @@ import hyperpod_graceful_patch
 from hyperpod_graceful_patch.platforms.slurm import options
 from tests.support.agent import CLI
 from tests.support.slurm.site import batch_script, steps, training
+from tools.slurm.packages import IS_OLD
 from tools.waiting import until
 
 IS_WRAPPED = "sh -c 'echo wrapped in step $HYPERPOD_GRACEFUL_SLURM_STEP'"
@@ -22,7 +23,7 @@ OURS = "[hyperpod-graceful]"
 
 REFUSED = {
     "no such partition": (b"#!/bin/bash\n#SBATCH -p nowhere\ntrue\n", []),
-    "too many nodes": (b"#!/bin/bash\ntrue\n", ["-N99", "-n99", "-c99"]),
+    "a device that no node has": (b"#!/bin/bash\ntrue\n", ["--gres=tpu:1"]),
     "an unknown option": (b"#!/bin/bash\ntrue\n", ["--no-such-option=1"]),
     "an unknown directive": (b"#!/bin/bash\n#SBATCH --no-such-option\ntrue\n", []),
     "a stray word": (b"#!/bin/bash\n#SBATCH -N 1 2\ntrue\n", []),
@@ -210,6 +211,7 @@ def test_our_srun_works_in_an_allocation_and_outside_one(any_site):
 
 
 @pytest.mark.parametrize(("program", "syntax"), [("srun", options.SRUN), ("sbatch", options.SBATCH)])
+@pytest.mark.skipif(IS_OLD, reason="it has no --autocomplete to list them")
 def test_we_know_which_options_of_slurm_take_the_next_word(any_site, program, syntax):
     listed = any_site.run(program, "--autocomplete=--").stdout.split()
     words = {each.rstrip("=") for each in listed} | {

@@ -68,7 +68,9 @@ class Cluster:
         )
         fields = {"port": free_port(), "user": getpass.getuser(), "nodes": nodes, "options": options}
         (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, root=self._root, **fields))
-        (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        # 22.05 needs a plugin. That for version 1 touches no cgroup unless tracking or tasks use it.
+        plugin = "cgroup/v1" if packages.IS_OLD else "disabled"
+        (folder / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))
 

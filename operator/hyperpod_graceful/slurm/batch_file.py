@@ -32,7 +32,8 @@ def directives(script: str) -> list[tuple[int, Option]]:
 
 
 def directive_word(text: str) -> str:
-    return re.sub(r"""[\s#"'\\]""", r"\\\g<0>", text.replace("\n", " "))
+    """In quotes, since older versions of sbatch end a word even at a space that is escaped."""
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text.replace("\n", " ")) + '"'
 
 
 def warning_signal(found: Sequence[Option]) -> tuple[str, int] | None:

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ... import log, variables
 
@@ -28,6 +28,7 @@ class Job:
     is_preempted: bool = False
     log: str = ""
     folder: str = ""
+    partition: str = ""
 
     @property
     def is_running(self) -> bool:
@@ -67,6 +68,7 @@ def parse_job(text: str) -> Job | None:
         is_preempted=number("PreemptTime", "PreemptTime|PreemptEligibleTime") >= max(began, 1),
         log=field("StdOut", value=".*"),
         folder=field("WorkDir", value=".*"),
+        partition=field("Partition"),
     )
 
 
@@ -79,7 +81,10 @@ class Control:
         self._environ = {**environ, "SLURM_TIME_FORMAT": "%s"}
 
     def job(self, name: str) -> Job | None:
-        return parse_job(self.ask("show", "job", name))
+        job = parse_job(self.ask("show", "job", name))
+        if job and job.is_preempted and self._cancels_preempted_jobs(job.partition):
+            return replace(job, may_requeue=False)
+        return job
 
     def ask(self, *words: str) -> str:
         return self._run(*words)[1]
@@ -94,12 +99,18 @@ class Control:
 
     @property
     def most_requeues(self) -> int:
-        return self._setting("MaxBatchRequeue", 5)
+        """How often Slurm itself requeues a job that exits in its grace time. Before 24.05 it never did."""
+        return self._setting("MaxBatchRequeue", 5) if self._setting("SLURM_VERSION", 0) >= 24 else 0
 
     def requeue(self, name: str, has_ended: bool) -> str | None:
         """Returns why it has failed. With `Incomplete`, Slurm skips a job that was just cancelled."""
         code, text = self._run("requeue", *([] if has_ended else ["Incomplete"]), name)
         return (text.strip() or f"scontrol exited with code {code}") if code else None
+
+    def _cancels_preempted_jobs(self, partition: str) -> bool:
+        """Where a job's QOS decides, scontrol cannot say."""
+        decides = self.config.get("PreemptType") == "preempt/partition_prio"
+        return decides and bool(re.search(r"PreemptMode=\S*CANCEL", self.ask("show", "partition", partition)))
 
     def _setting(self, name: str, default: int) -> int:
         found = re.match(r"\d+", self.config.get(name, ""))

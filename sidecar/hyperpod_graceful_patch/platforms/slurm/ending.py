@@ -37,7 +37,7 @@ def slurms_cause(job: Job | None, restarts: int) -> str | None:
 def decide(
     code: int, stop: str | None, job: Job | None, restarts: int, idle_requeues: int, most_requeues: int
 ) -> Ending:
-    """`stop` is why we stopped the script, if we did. `most_requeues` is Slurm's MaxBatchRequeue."""
+    """`stop` is why we stopped the script, if we did. `most_requeues` is that of `Control`."""
     cause = slurms_cause(job, restarts) or stop
     job = job or Job()
     if code == 0:
