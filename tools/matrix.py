@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass
 
 from tools import toolchain
-from tools.slurm import packages as slurm
 
 _VERSIONS = """
 import platform, sys
@@ -63,6 +62,8 @@ MATRICES = (
     ),
 )
 
+SLURMS = {"slurm-22.05": {"SLURM_ENVIRONMENT": "slurm-22.05"}, "slurm-cgroup": {"PROCTRACK": "cgroup"}}
+
 
 def _row(matrix: Matrix, name: str) -> tuple[str, bool]:
     python = toolchain.prefix(name) / "bin/python"
@@ -81,7 +82,7 @@ def _cluster_row(name: str) -> tuple[str, bool]:
 
 
 def _slurm_row(name: str) -> tuple[str, bool]:
-    environ = {**os.environ, "SLURM_ENVIRONMENT": name}
+    environ = {**os.environ, **SLURMS[name]}
     passed = subprocess.run(["make", "test-slurm"], env=environ, cwd=toolchain.ROOT).returncode == 0
     return f"| {name.partition('-')[2]} | {_word(passed)} |", passed
 
@@ -91,8 +92,7 @@ def _word(passed: bool) -> str:
 
 
 def main(names: list[str]) -> int:
-    slurms = [name for name in slurm.SUITES if name.startswith("slurm-")]
-    known = [*(name for matrix in MATRICES for name in matrix.environments), *_named("node-"), *slurms]
+    known = [*(name for matrix in MATRICES for name in matrix.environments), *_named("node-"), *SLURMS]
     if unknown := [name for name in names if name not in known]:
         sys.exit(f"no environment {unknown[0]}; there are: {' '.join(known)}")
     wanted = names or known
@@ -101,7 +101,7 @@ def main(names: list[str]) -> int:
         for matrix in MATRICES
     }
     results["Kubernetes", "Helm"] = [_cluster_row(name) for name in _named("node-") if name in wanted]
-    results["Slurm",] = [_slurm_row(name) for name in slurms if name in wanted]
+    results["Slurm",] = [_slurm_row(name) for name in SLURMS if name in wanted]
     for columns, rows in results.items():
         if rows:
             print(f"\n| {' | '.join(columns)} | Result |", *(row for row, _ in rows), sep="\n")

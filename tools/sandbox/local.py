@@ -11,11 +11,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools import debian, images, toolchain
-from tools.waiting import until
+from tools import cgroups, debian, images, toolchain
 
 CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "systemd")
-CGROUPS = Path("/sys/fs/cgroup")
 NAMESPACES = (
     "--pid",
     "--fork",
@@ -33,7 +31,7 @@ def obstacle() -> str | None:
     """Why this machine cannot run it, or None."""
     if os.geteuid() != 0:
         return "it needs root"
-    if not all((CGROUPS / name).is_dir() and not (CGROUPS / name).is_symlink() for name in CONTROLLERS):
+    if not cgroups.are_mounted(CONTROLLERS):
         return "it needs cgroup v1, with each controller mounted separately"
     if not debian.available():
         return "it needs apt, for containerd"
@@ -45,7 +43,11 @@ def obstacle() -> str | None:
 def run(command: list[str], environ: dict[str, str], extras: images.Extras) -> int:
     node = toolchain.prefix(os.environ.get("NODE_ENVIRONMENT", "node"))
     archives = images.archives(extras)
-    with _image_store() as store, tempfile.TemporaryDirectory() as state, _cgroups() as groups:
+    with (
+        _image_store() as store,
+        tempfile.TemporaryDirectory() as state,
+        cgroups.private(CONTROLLERS) as groups,
+    ):
 
         def join_cgroups() -> None:
             for group in groups:
@@ -90,28 +92,3 @@ def _image_store() -> Iterator[Path]:
                 continue
             yield store
             return
-
-
-@contextlib.contextmanager
-def _cgroups() -> Iterator[list[Path]]:
-    """Makes cgroups below the caller's own, so that its limits still hold, and removes them afterwards."""
-    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    groups = []
-    try:
-        for name in CONTROLLERS:
-            parent = CGROUPS / name / own[name.replace("systemd", "name=systemd")].lstrip("/")
-            group = parent / f"hyperpod-graceful-{os.getpid()}"
-            group.mkdir()
-            groups.append(group)
-            for inherited in ("cpuset.cpus", "cpuset.mems") if name == "cpuset" else ():
-                (group / inherited).write_text((parent / inherited).read_text())
-        yield groups
-    finally:
-        until(lambda: all(map(_remove, groups)), "the cluster's cgroups to empty")
-
-
-def _remove(group: Path) -> bool:
-    for folder, _, _ in os.walk(group, topdown=False):
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
-    return not group.exists()

@@ -1,7 +1,7 @@
 """Runs a command, or a shell, beside a Slurm cluster that has no route out and ends with the command.
 
 Usage: python -m tools.slurm [COMMAND...]
-The variables PROCTRACK (linuxproc or pgid), NODES, KILL_WAIT and GRACE_TIME change the cluster.
+The variables PROCTRACK (linuxproc, pgid or cgroup), NODES, KILL_WAIT and GRACE_TIME change the cluster.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ def inside(command: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     given, default = os.environ.get, Options()
     options = Options(
-        given("PROCTRACK") or default.tracking,
+        default.tracking,
         int(given("NODES") or default.nodes),
         int(given("KILL_WAIT") or default.kill_wait),
         int(given("GRACE_TIME") or default.grace),

@@ -10,11 +10,13 @@ from pathlib import Path
 import psutil
 
 from hyperpod_graceful.rehearsal.agent_api import free_port
+from tools import cgroups
 from tools.slurm import packages
 from tools.waiting import until
 
 NODES = ("node1", "node2", "node3", "node4")
-TRACKINGS = ("linuxproc", "pgid")
+# PROCTRACK may also name `cgroup`, which needs root and cgroup v1.
+TRACKINGS = (os.environ["PROCTRACK"],) if os.environ.get("PROCTRACK") else ("linuxproc", "pgid")
 
 # A requeued job waits until its credential has expired, and five seconds is the least.
 _CONFIG = """\
@@ -50,7 +52,7 @@ PartitionName=high Nodes=ALL PriorityTier=2 PreemptMode=OFF
 
 @dataclass(frozen=True)
 class Options:
-    tracking: str = "linuxproc"
+    tracking: str = TRACKINGS[0]
     nodes: int = 2
     kill_wait: int = 30
     grace: int = 0  # The seconds that a job of `low` has after its preemption begins.
@@ -68,14 +70,17 @@ class Cluster:
         )
         fields = {"port": free_port(), "user": getpass.getuser(), "nodes": nodes, "options": options}
         (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, root=self._root, **fields))
-        # 22.05 needs a plugin. That for version 1 touches no cgroup unless tracking or tasks use it.
-        plugin = "cgroup/v1" if packages.IS_OLD else "disabled"
-        (folder / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
+        self._tracks_cgroups, self._cgroups = options.tracking == "cgroup", contextlib.ExitStack()
+        plugin = "cgroup/v1" if self._tracks_cgroups or packages.IS_OLD else "disabled"  # 22.05 needs one.
+        (folder / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\nCgroupMountpoint={folder}\n")
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))
 
     def start(self) -> None:
         folder = self.folder
+        if self._tracks_cgroups:
+            (group,) = self._cgroups.enter_context(cgroups.private(["freezer"]))
+            (folder / "freezer").symlink_to(group)
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "log", "pid", "seed")]
         self._start("munged", "munged", "--foreground", "--force", f"--socket={folder}/munge", *files)
         until((folder / "munge").exists, self.logs)
@@ -109,6 +114,7 @@ class Cluster:
         for daemon in self.daemons.values():
             daemon.kill()
             daemon.wait()
+        self._cgroups.close()
 
     def _start(self, name: str, program: str, *words: str) -> None:
         with open(self.folder / f"{name}.log", "ab") as log:
