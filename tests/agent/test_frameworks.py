@@ -48,16 +48,18 @@ def test_two_pods_of_two_ranks_are_preempted_twice_and_end_with_identical_weight
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["ddp", "with_lightning"])
-def test_the_example_runs_each_step_once_across_a_preemption(folder, name):
+@pytest.mark.parametrize(("name", "unit"), [("ddp", 4), ("with_lightning", 1)])
+def test_the_example_runs_each_step_once_across_a_preemption(folder, name, unit):
+    """An example is told its length in epochs or in steps, and `unit` is the steps in one of those."""
     example = (ROOT / f"examples/preemption/{name}.py", folder / "saved")
     with gang(folder, *example, 10_000_000) as first:
         first[0].wait(lambda: "step 3\n" in first[0].log, "three steps", 180)
         preempt(first, victim=1)
     last = steps(first[0].log)[-1]
-    with gang(folder, *example, last + 3) as second:
+    length = last // unit + 3
+    with gang(folder, *example, length) as second:
         complete(second)
-    assert steps(second[0].log) == [last + 1, last + 2, last + 3]
+    assert steps(second[0].log) == list(range(last + 1, length * unit + 1))
 
 
 @pytest.mark.long
