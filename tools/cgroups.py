@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import signal
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -35,7 +36,10 @@ def private(controllers: Iterable[str]) -> Iterator[list[Path]]:
 
 
 def _remove(group: Path) -> bool:
+    """Only the cluster's own processes are in it, such as the slurmstepd of a node that a test has lost."""
     for folder, _, _ in os.walk(group, topdown=False):
         with contextlib.suppress(OSError):
+            for pid in Path(folder, "cgroup.procs").read_text().split():
+                os.kill(int(pid), signal.SIGKILL)
             os.rmdir(folder)
     return not group.exists()

@@ -48,10 +48,11 @@ def lose_first_task(site, *actions):
     return job
 
 
-def test_the_survivors_of_a_killed_task_save_though_slurm_terminates_them_at_once(site):
+def test_the_survivors_of_a_killed_task_save_though_slurm_terminates_them_at_once(site, tracking):
     job = lose_first_task(site, psutil.Process.suspend, psutil.Process.kill)
-    assert job.ends()[0] == "FAILED"
-    [start] = job.status["starts"]
+    # With cgroups, Slurm reports the kill so late that the survivors take it for a lost node.
+    assert job.ends()[0] == ("COMPLETED" if tracking == "cgroup" else "FAILED")
+    start = job.status["starts"][0]
     assert [(each["step"], each["reason"]) for each in start["checkpoints"]] == [(3, "failure")]
 
 
