@@ -113,7 +113,7 @@ def test_a_job_outlives_more_preemptions_in_grace_than_slurm_allows_and_then_run
     job.trains(start=4)
     assert_finishes_with_each_step_once(job)
     assert outcomes(job) == [*["requeued"] * 4, "completed"]
-    assert IS_OLD or "has ended already, as completed, so this start does nothing" in job.log
+    assert ("has ended already, as completed, so this start does nothing" in job.log) != IS_OLD
 
 
 def test_a_job_that_is_cancelled_while_it_saves_for_a_preemption_does_not_come_back(make_site, tracking):

@@ -52,7 +52,8 @@ def test_the_survivors_of_a_killed_task_save_though_slurm_terminates_them_at_onc
     job = lose_first_task(site, psutil.Process.suspend, psutil.Process.kill)
     # With cgroups, Slurm reports the kill so late that the survivors take it for a lost node.
     assert job.ends()[0] == ("COMPLETED" if tracking == "cgroup" else "FAILED")
-    start = job.status["starts"][0]
+    start, *later = job.status["starts"]
+    assert len(later) == (tracking == "cgroup")
     assert [(each["step"], each["reason"]) for each in start["checkpoints"]] == [(3, "failure")]
 
 

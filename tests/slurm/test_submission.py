@@ -23,6 +23,7 @@ OURS = "[hyperpod-graceful]"
 
 REFUSED = {
     "no such partition": (b"#!/bin/bash\n#SBATCH -p nowhere\ntrue\n", []),
+    **({} if IS_OLD else {"too many nodes": (b"#!/bin/bash\ntrue\n", ["-N99", "-n99", "-c99"])}),
     "a device that no node has": (b"#!/bin/bash\ntrue\n", ["--gres=tpu:1"]),
     "an unknown option": (b"#!/bin/bash\ntrue\n", ["--no-such-option=1"]),
     "an unknown directive": (b"#!/bin/bash\n#SBATCH --no-such-option\ntrue\n", []),
