@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ... import log, variables
 
@@ -81,10 +81,7 @@ class Control:
         self._environ = {**environ, "SLURM_TIME_FORMAT": "%s"}
 
     def job(self, name: str) -> Job | None:
-        job = parse_job(self.ask("show", "job", name))
-        if job and job.is_preempted and self._cancels_preempted_jobs(job.partition):
-            return replace(job, may_requeue=False)
-        return job
+        return parse_job(self.ask("show", "job", name))
 
     def ask(self, *words: str) -> str:
         return self._run(*words)[1]
@@ -107,7 +104,7 @@ class Control:
         code, text = self._run("requeue", *([] if has_ended else ["Incomplete"]), name)
         return (text.strip() or f"scontrol exited with code {code}") if code else None
 
-    def _cancels_preempted_jobs(self, partition: str) -> bool:
+    def cancels_preempted_jobs(self, partition: str) -> bool:
         """Where a job's QOS decides, scontrol cannot say."""
         decides = self.config.get("PreemptType") == "preempt/partition_prio"
         return decides and bool(re.search(r"PreemptMode=\S*CANCEL", self.ask("show", "partition", partition)))

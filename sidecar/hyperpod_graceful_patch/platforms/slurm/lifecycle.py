@@ -68,8 +68,7 @@ class Lifecycle:
             stop = stop or ending.LOST_NODE
         if step and not code and (stop or step.outcome == "failed"):
             code = step.exit  # A script's last line often hides it.
-        most = self._control.most_requeues if job and job.is_preempted else 0
-        end = ending.decide(code, stop, job, self._number, history.idle_requeues(self._number), most)
+        end = self._decide(code, stop, job, history.idle_requeues(self._number))
         if step and step.outcome != "completed" and (end.cause or step.outcome == "failed"):
             end = replace(end, detail=f"{step.detail}; {end.detail}" if end.cause else step.detail)
         if end.outcome == "requeued":
@@ -77,13 +76,21 @@ class Lifecycle:
         self._note(end, job)
         if end.needs_requeue and (why := self._requeue(job)):
             job = self._ask()
-            end = ending.decide(code, stop, job, self._number, 0, most)
+            end = self._decide(code, stop, job, 0)
             if end.needs_requeue:
                 end = replace(end, outcome="interrupted", detail=f"stopped by {end.cause}; no requeue: {why}")
             self._note(end, job)
         seconds = round(time.monotonic() - self._began, 1)
         console.say(f"job {self._id}: {Outcome(end.outcome, end.exit, end.detail).closing_line(seconds)}")
         return end.exit
+
+    def _decide(self, code: int, stop: str | None, job: Job | None, idle_requeues: int) -> Ending:
+        most_requeues = 0
+        if job and job.is_preempted:  # Only a preemption needs Slurm's settings.
+            most_requeues = self._control.most_requeues
+            if self._control.cancels_preempted_jobs(job.partition):
+                job = replace(job, may_requeue=False)
+        return ending.decide(code, stop, job, self._number, idle_requeues, most_requeues)
 
     def _note(self, end: Ending, job: Job | None) -> None:
         flag = (job or self.job or Job()).batch_flag
