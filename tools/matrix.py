@@ -31,7 +31,7 @@ MATRICES = (
         ("agent", *_named("matrix-")),
         "AGENT_ENVIRONMENT",
         ("hyperpod-elastic-agent", "torch", "uvicorn"),
-        ("-n", "3", "-m", "matrix", "tests/agent"),
+        ("-m", "matrix", "tests/agent"),
     ),
     Matrix(
         tuple(_named("frameworks")),
@@ -65,30 +65,23 @@ MATRICES = (
 SLURMS = {"slurm-22.05": {"SLURM_ENVIRONMENT": "slurm-22.05"}, "slurm-cgroup": {"PROCTRACK": "cgroup"}}
 
 
-def _row(matrix: Matrix, name: str) -> tuple[str, bool]:
+def _row(versions: str, command: list[str], variables: dict[str, str]) -> tuple[str, bool]:
+    passed = subprocess.run(command, env={**os.environ, **variables}, cwd=toolchain.ROOT).returncode == 0
+    return f"| {versions} | {'passed' if passed else 'FAILED'} |", passed
+
+
+def _python_row(matrix: Matrix, name: str) -> tuple[str, bool]:
     python = toolchain.prefix(name) / "bin/python"
     versions = subprocess.check_output([python, "-c", _VERSIONS, *matrix.packages], text=True).strip()
-    pytest = [sys.executable, "-m", "pytest", "-q", *matrix.tests]
-    environ = {**os.environ, **({matrix.variable: name} if matrix.variable else {})}
-    passed = subprocess.run(pytest, env=environ).returncode == 0
-    return f"| {versions} | {_word(passed)} |", passed
+    pytest = [sys.executable, "-m", "pytest", "-q", "-n", "3", *matrix.tests]
+    return _row(versions, pytest, {matrix.variable: name} if matrix.variable else {})
 
 
 def _cluster_row(name: str) -> tuple[str, bool]:
-    environ = {**os.environ, "NODE_ENVIRONMENT": name, "CI": "true"}  # It fails if no cluster can start.
-    passed = subprocess.run(["make", "test-cluster"], env=environ, cwd=toolchain.ROOT).returncode == 0
-    versions = (each for each in toolchain.ENVIRONMENTS[name].conda if "server" in each or "helm" in each)
-    return f"| {' | '.join(each.partition('=')[2] for each in versions)} | {_word(passed)} |", passed
-
-
-def _slurm_row(name: str) -> tuple[str, bool]:
-    environ = {**os.environ, **SLURMS[name]}
-    passed = subprocess.run(["make", "test-slurm"], env=environ, cwd=toolchain.ROOT).returncode == 0
-    return f"| {name.partition('-')[2]} | {_word(passed)} |", passed
-
-
-def _word(passed: bool) -> str:
-    return "passed" if passed else "FAILED"
+    pins = (each for each in toolchain.ENVIRONMENTS[name].conda if "server" in each or "helm" in each)
+    versions = " | ".join(each.partition("=")[2] for each in pins)
+    # With CI, it fails if no cluster can start.
+    return _row(versions, ["make", "test-cluster"], {"NODE_ENVIRONMENT": name, "CI": "true"})
 
 
 def main(names: list[str]) -> int:
@@ -97,11 +90,17 @@ def main(names: list[str]) -> int:
         sys.exit(f"no environment {unknown[0]}; there are: {' '.join(known)}")
     wanted = names or known
     results = {
-        ("Python", *matrix.packages): [_row(matrix, name) for name in matrix.environments if name in wanted]
+        ("Python", *matrix.packages): [
+            _python_row(matrix, name) for name in matrix.environments if name in wanted
+        ]
         for matrix in MATRICES
     }
     results["Kubernetes", "Helm"] = [_cluster_row(name) for name in _named("node-") if name in wanted]
-    results["Slurm",] = [_slurm_row(name) for name in SLURMS if name in wanted]
+    results["Slurm",] = [
+        _row(name.partition("-")[2], ["make", "test-slurm"], SLURMS[name])
+        for name in SLURMS
+        if name in wanted
+    ]
     for columns, rows in results.items():
         if rows:
             print(f"\n| {' | '.join(columns)} | Result |", *(row for row, _ in rows), sep="\n")
