@@ -23,11 +23,12 @@ def runners(server):
         yield {"transformers": first, "lightning": second}
 
 
-def case(framework, moment=None, long=False, **options):
+def case(framework, moment=None, again=None, long=False, **options):
     label = "-".join(
         [framework, *(name if value is True else f"{name}={value}" for name, value in options.items())]
     )
-    found = Case(framework, {**CAREFUL, **options}, [("drain", moment or MOMENTS[framework])])
+    drains = [("drain", each) for each in (moment or MOMENTS[framework], again) if each]
+    found = Case(framework, {**CAREFUL, **options}, drains)
     return pytest.param(found, id=label, marks=[pytest.mark.long] * long)
 
 
@@ -69,7 +70,8 @@ def test_a_script_that_looks_after_itself_resumes_as_well_as_under_stock(runners
         case("lightning", workers=2, persistent=True, collator=True, evaluate="epoch", long=True),
         case("transformers", workers=2, collator=True, augment=True, save=2, moment="step 15"),
         case("transformers", workers=2, persistent=True, collator=True, evaluate=2, long=True),
-        case("lightning", workers=2, persistent=True, stream="shuffled", moment="batch 1.2"),
+        # Lightning 2.2 resumes such workers in their second epoch, so it takes a third to show its fault.
+        case("lightning", "batch 1.2", "batch 2.2", workers=2, persistent=True, stream="shuffled"),
         case("transformers", collator=True, evaluate=2, moment="evaluating 14"),
         case("transformers", late="hook", count_steps=True),
         case("lightning", prune=True),
