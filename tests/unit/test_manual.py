@@ -16,6 +16,7 @@ import sys
 import pytest
 import yaml
 
+from tools.bench.__main__ import find as benchmarks
 from tools.toolchain import ROOT
 
 DOCS = ROOT / "docs"
@@ -116,6 +117,11 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
+
+
+def test_every_benchmark_has_its_figures_in_the_manual():
+    named = set(re.findall(r"`(\w+)`", prose(DOCS / "reference/performance.md")))
+    assert set(benchmarks()) - named == set()
 
 
 def test_the_index_leads_to_every_page():

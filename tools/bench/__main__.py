@@ -59,4 +59,5 @@ def main(names: list[str]) -> int:
     return max(codes)
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
