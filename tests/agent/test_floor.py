@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from tests.support.random_scripts import Case, Runner
+from tests.support.ranks import FRAMEWORKS
 
 CAREFUL = {"careful": True, "save": "epoch", "epochs": 3}
 # The script's own checkpoint is that of the second epoch's end, and ours is from the middle of the third.
@@ -32,6 +33,11 @@ def case(framework, moment=None, again=None, long=False, **options):
     return pytest.param(found, id=label, marks=[pytest.mark.long] * long)
 
 
+# Transformers 4.56 and 4.57 resume a script's own checkpoint from within a later epoch in another order.
+WITHIN_AN_EPOCH = [case("transformers", save=2, moment="step 15")]
+FORGETS_THE_SHUFFLE = FRAMEWORKS in ("frameworks-4.56", "frameworks-4")
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -50,7 +56,7 @@ def case(framework, moment=None, again=None, long=False, **options):
         case("lightning", hard_rows=True),
         case("lightning", snapshots=True),
         case("transformers", snapshots=True),
-        case("transformers", save=2, moment="step 15"),  # The script's own is from within an epoch.
+        *WITHIN_AN_EPOCH * (not FORGETS_THE_SHUFFLE),
         case("lightning", rebuild="each_epoch"),
         case("lightning", rebuild="phase"),
         case("lightning", prune=True, rebuild="each_epoch"),
@@ -66,6 +72,7 @@ def test_a_script_that_looks_after_itself_resumes_as_well_as_under_stock(runners
 @pytest.mark.parametrize(
     "script",
     [
+        *WITHIN_AN_EPOCH * FORGETS_THE_SHUFFLE,
         case("lightning", workers=2, augment=True),
         case("lightning", workers=2, persistent=True, collator=True, evaluate="epoch", long=True),
         case("transformers", workers=2, collator=True, augment=True, save=2, moment="step 15"),
