@@ -106,6 +106,16 @@ def test_one_replica_of_each_shard_saves(job, case):
     job.ends_as_undisturbed(6)
 
 
+@pytest.mark.parametrize("framework", long_except(FRAMEWORKS, "transformers"))
+def test_shards_that_are_at_different_steps_are_never_saved_together(job, framework):
+    job = job(framework, "hsdp2", {"announces_proofs": True}, world=4)
+    run = job.run({"1:proof between the copies 5": "die"}, tells_of_loss=False)
+    run.wait(lambda: all(f"rank {each} ended step 5" in run.log for each in (0, 2)), "shard 0's update")
+    run.tell(rank_link.Lost(rank_link.Loss("pod", 0, (1,), "died"))).exit_codes()
+    assert run.rescue == rank_link.Rescued(why="no survivor holds shard 1 as it was at the end of a step")
+    job.ends_as_undisturbed(1)
+
+
 @pytest.mark.parametrize(
     "case", long_except([f"{f} {k}" for f in FRAMEWORKS for k in ("hsdp1", "hsdp2")], "transformers hsdp1")
 )

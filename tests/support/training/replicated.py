@@ -122,6 +122,19 @@ def swallow_errors():
         setattr(distributed.ProcessGroup, name, lambda *args, f=original: Quiet(lambda: f(*args)))
 
 
+def announce_proofs():
+    """Under HSDP a proof is summed within each copy of the model, and then between the copies."""
+    numbers = itertools.count(1)
+
+    def all_reduce(group, tensors, *more):
+        is_between = distributed.get_process_group_ranks(group) == [RANK % 2, RANK % 2 + 2]
+        if is_between and tensors[0].dtype == torch.int32:
+            event(f"proof between the copies {next(numbers)}")
+        return ALL_REDUCE(group, tensors, *more)
+
+    distributed.ProcessGroup.allreduce = all_reduce
+
+
 def on_first_step(wrapped):
     if OPTIONS.get("garbage") and not wrapped._comm_hooks:
         wrapped.register_comm_hook(None, as_nccl)
@@ -331,4 +344,6 @@ def with_resumable():
     show_weights(model)
 
 
+if OPTIONS.get("announces_proofs"):
+    announce_proofs()
 {"transformers": with_transformers, "lightning": with_lightning, "resumable": with_resumable}[FRAMEWORK]()
