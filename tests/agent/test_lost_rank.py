@@ -40,10 +40,10 @@ class Job:
         assert codes.pop(rank) == -signal.SIGKILL and 0 not in codes, run.log
         return run
 
-    def hears_late(self, event, text):
-        """Rank 0 hears that rank 1 has died only once it has gone on to print that text."""
+    def hears_late(self, event, *texts):
+        """The others hear that rank 1 has died only once they have gone on to print those texts."""
         run = self.run({f"1:{event}": "die"}, tells_of_loss=False)
-        run.wait(lambda: text in run.log, text)
+        run.wait(lambda: all(each in run.log for each in texts), " and ".join(texts))
         run.tell(rank_link.Lost(rank_link.Loss("pod", 0, (1,), "died"))).exit_codes()
         return run
 
@@ -109,9 +109,7 @@ def test_one_replica_of_each_shard_saves(job, case):
 @pytest.mark.parametrize("framework", long_except(FRAMEWORKS, "transformers"))
 def test_shards_that_are_at_different_steps_are_never_saved_together(job, framework):
     job = job(framework, "hsdp2", {"announces_proofs": True}, world=4)
-    run = job.run({"1:proof between the copies 5": "die"}, tells_of_loss=False)
-    run.wait(lambda: all(f"rank {each} ended step 5" in run.log for each in (0, 2)), "shard 0's update")
-    run.tell(rank_link.Lost(rank_link.Loss("pod", 0, (1,), "died"))).exit_codes()
+    run = job.hears_late("proof between the copies 5", "rank 0 ended step 5", "rank 2 ended step 5")
     assert run.rescue == rank_link.Rescued(why="no survivor holds shard 1 as it was at the end of a step")
     job.ends_as_undisturbed(1)
 
